@@ -1,0 +1,193 @@
+"""Building blocks for a log-partition whose derivatives keep their digits.
+
+Each function works under `jit`, `vmap` and nested differentiation in either mode, follows the dtype of
+its argument, and has accurate derivatives to fourth order at zero and in both tails.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+__all__ = [
+    "log1mexp",
+    "log_cosh",
+    "log_exprel",
+    "log_i0",
+    "log_i0_norm",
+    "log_sinhc",
+    "log_sinhc_norm",
+    "logexpm1",
+    "logsumexp",
+    "softplus",
+]
+
+_LOG2 = math.log(2)
+# Power series of (f(x) - 1) in x^2, and the expansion of i0e(x) sqrt(2 pi x) - 1 in 1 / x.
+_COSH = (0.0, *(1 / math.factorial(2 * k) for k in range(1, 13)))
+_SINHC = (0.0, *(1 / math.factorial(2 * k + 1) for k in range(1, 15)))
+_I0 = (0.0, *(1 / (4**k * math.factorial(k) ** 2) for k in range(1, 38)))
+_I0_TAIL = (0.0, *(math.comb(2 * k, k) ** 2 * math.factorial(k) / 32**k for k in range(1, 28)))
+
+
+def softplus(x: ArrayLike) -> Array:
+    """Return log(1 + exp(x))."""
+    return _softplus(_floating(x))
+
+
+def log1mexp(x: ArrayLike) -> Array:
+    """Return log(1 - exp(x)), for x < 0."""
+    return _log1mexp(_floating(x))
+
+
+def logexpm1(x: ArrayLike) -> Array:
+    """Return log(exp(x) - 1), for x > 0."""
+    x = _floating(x)
+    return x + _log1mexp(-x)
+
+
+def logsumexp(x: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Array:
+    """Return log(sum(exp(x))) over `axis` (all axes by default). Entries may be -inf."""
+    x = _floating(x)
+    peak = jnp.max(lax.stop_gradient(x), axis, keepdims=True)
+    peak = jnp.where(jnp.isfinite(peak), peak, 0)
+    is_peak = x == peak
+    ties = jnp.sum(is_peak, axis, dtype=x.dtype, keepdims=True)
+    # The shift carries the derivative of the largest entry, so that entry's share of the curvature
+    # is an exact zero and not a difference of two numbers near one.
+    shift = peak + jnp.sum(jnp.where(is_peak, x - peak, 0), axis, keepdims=True) / jnp.maximum(ties, 1)
+    rest = jnp.sum(jnp.exp(x - shift) - is_peak, axis, keepdims=True) + (ties - 1)
+    return jnp.squeeze(shift + jnp.log1p(rest), axis)
+
+
+def log_exprel(x: ArrayLike) -> Array:
+    """Return log((exp(x) - 1) / x), which is 0 at x = 0."""
+    x = _floating(x)
+    near = jnp.abs(x) < 4
+    small, large = jnp.where(near, x, 0) / 2, jnp.where(near, 4, jnp.abs(x))
+    tail = jnp.where(x > 0, x, 0) + _log1mexp(-large) - jnp.log(large)
+    return jnp.where(near, small + jnp.log1p(_polynomial(_SINHC, small * small)), tail)
+
+
+def log_cosh(x: ArrayLike) -> Array:
+    """Return log(cosh(x))."""
+    return _even(_COSH, 1, lambda r: r - _LOG2 + _softplus(-2 * r), _floating(x), norm=False)
+
+
+def log_sinhc(x: ArrayLike) -> Array:
+    """Return log(sinh(x) / x), which is 0 at x = 0."""
+    return _even(_SINHC, 2, _log_sinhc_tail, _floating(x), norm=False)
+
+
+def log_sinhc_norm(x: ArrayLike) -> Array:
+    """Return `log_sinhc` of the Euclidean norm over the last axis, smooth at the origin."""
+    return _even(_SINHC, 2, _log_sinhc_tail, _floating(x), norm=True)
+
+
+def log_i0(x: ArrayLike) -> Array:
+    """Return the log of the modified Bessel function I0(x)."""
+    return _log_i0(_floating(x), norm=False)
+
+
+def log_i0_norm(x: ArrayLike) -> Array:
+    """Return `log_i0` of the Euclidean norm over the last axis, smooth at the origin."""
+    return _log_i0(_floating(x), norm=True)
+
+
+def _floating(x: ArrayLike) -> Array:
+    return jnp.asarray(x, jnp.result_type(x, float))
+
+
+@jax.custom_jvp
+def _softplus(x: Array) -> Array:
+    return jnp.maximum(x, 0) + lax.log1p(lax.exp(-lax.abs(x)))
+
+
+@_softplus.defjvp
+def _softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _softplus(*primals), _sigmoids(*primals)[0] * tangents[0]
+
+
+@jax.custom_jvp
+def _sigmoids(x: Array) -> tuple[Array, Array]:
+    """Return sigmoid(x) and its complement, neither as one minus the other."""
+    odds = lax.exp(-lax.abs(x))
+    return jnp.where(x > 0, 1, odds) / (1 + odds), jnp.where(x > 0, odds, 1) / (1 + odds)
+
+
+@_sigmoids.defjvp
+def _sigmoids_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    p, q = _sigmoids(*primals)
+    change = p * q * tangents[0]
+    return (p, q), (change, -change)
+
+
+@jax.custom_jvp
+def _log1mexp(x: Array) -> Array:
+    # One log serves both ends: far from zero, the second term restores what rounding 1 - exp(x) lost.
+    rest = -lax.expm1(x)
+    return lax.log(rest) + jnp.where(x < -_LOG2, ((1 - rest) - lax.exp(x)) / rest, 0)
+
+
+@_log1mexp.defjvp
+def _log1mexp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _log1mexp(*primals), -_odds(*primals) * tangents[0]
+
+
+@jax.custom_jvp
+def _odds(x: Array) -> Array:
+    return lax.exp(x) / -lax.expm1(x)
+
+
+@_odds.defjvp
+def _odds_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    odds = _odds(*primals)
+    return odds, odds * (1 + odds) * tangents[0]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.jit, static_argnums=0)
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    """Evaluate a polynomial, constant term first. Each derivative is one more polynomial."""
+    total = jnp.zeros_like(x)
+    for coefficient in reversed(coefficients):
+        total = total * x + coefficient
+    return total
+
+
+@_polynomial.defjvp
+def _polynomial_jvp(
+    coefficients: tuple[float, ...], primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    slope = tuple(k * c for k, c in enumerate(coefficients))[1:]
+    return _polynomial(coefficients, *primals), _polynomial(slope, *primals) * tangents[0]
+
+
+def _even(
+    series: tuple[float, ...], radius: float, tail: Callable[[Array], Array], x: Array, norm: bool
+) -> Array:
+    """Return log f(r) for an even f with f(0) = 1: a series in r^2 within `radius`, else `tail(r)`."""
+    square = jnp.sum(x * x, -1) if norm else x * x
+    near = square < radius**2
+    r = jnp.sqrt(jnp.where(near, radius**2, square)) if norm else jnp.where(near, radius, jnp.abs(x))
+    return jnp.where(near, jnp.log1p(_polynomial(series, jnp.where(near, square, 0))), tail(r))
+
+
+def _log_sinhc_tail(r: Array) -> Array:
+    return r + _log1mexp(-2 * r) - jnp.log(2 * r)
+
+
+def _log_i0(x: Array, norm: bool) -> Array:
+    # The tail's expansion diverges: it is cut, and takes over, where it reaches the dtype's precision.
+    radius, terms, tail_terms = (20, 38, 28) if x.dtype == jnp.float64 else (9, 17, 14)
+
+    def tail(r: Array) -> Array:
+        return r - jnp.log(2 * math.pi * r) / 2 + jnp.log1p(_polynomial(_I0_TAIL[:tail_terms], 1 / r))
+
+    return _even(_I0[:terms], radius, tail, x, norm)
