@@ -1,0 +1,83 @@
+"""Options that hold a value for each row: offset, exposure, weights, trials and groups."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmjax.inputs.frames import Table, aligned, is_frame, no_such_column
+from glmjax.inputs.variables import Variable, library_of, read_variable
+
+_NON_NEGATIVE = ("weights", "freq_weights", "trials", "exposure")
+
+
+def row_values(name: str, value: Any, n: int, index: pd.Index | None = None, data: Any = None) -> np.ndarray:
+    """Turns a per-row option into a checked float64 array, with NaN for missing values.
+
+    Args:
+        name: The option. Weights, freq_weights, trials and exposure must be finite and not negative;
+            groups are labels of any type, and come back as codes from zero.
+        value: A column name (or a list of them), a number, an array, a Series or a frame.
+        n: The number of rows.
+        index: The labels of the rows, by which a pandas `value` is aligned.
+        data: The frame in which column names are looked up.
+
+    Returns:
+        An (n,) array, or (n, k) if `value` has two dimensions. It may share memory with `value`.
+    """
+    variables, is_matrix = _variables(name, aligned(value, index, name), n, data)
+    if not variables:
+        raise ValueError(f"{name} has no columns.")
+    if len(variables[0].values) != n:
+        raise ValueError(f"{name} has {len(variables[0].values):,} rows, but the data has {n:,}.")
+    if name == "groups":
+        if len(variables) > 1:
+            raise ValueError(f"groups must be one label for each row, not {len(variables)} columns.")
+        codes = variables[0].labelled().values.astype(np.float64)
+        return codes if variables[0].missing is None else np.where(variables[0].missing, np.nan, codes)
+    columns = [variable.numbers(f"It is given as {name}.") for variable in variables]
+    values = np.stack(columns, axis=1) if is_matrix else columns[0]
+    if name in _NON_NEGATIVE:
+        bad = (values < 0) | (values == np.inf)
+        if bad.any():
+            source = f" (column {value!r})" if isinstance(value, str) else ""
+            raise ValueError(
+                f"{name}{source} must be finite and not negative, but holds {values[bad][0]:g}. "
+                "Correct or drop those rows."
+            )
+    return values
+
+
+def _variables(name: str, value: Any, n: int, data: Any) -> tuple[list[Variable], bool]:
+    """Reads the columns of an option, and says whether it has two dimensions."""
+    if isinstance(value, str):
+        return _look_up(name, [value], data), False
+    if isinstance(value, list | tuple):
+        if name != "groups" and data is not None and value and all(isinstance(v, str) for v in value):
+            return _look_up(name, list(value), data), True
+        value = np.array(value, dtype=object)  # or one string would turn the numbers beside it into text
+    if hasattr(value, "columns") and is_frame(value):
+        if isinstance(value, pd.DataFrame):
+            return [read_variable(str(key), column) for key, column in value.items()], True
+        table = Table(value)
+        return [table.read(key) for key in table.names], True
+    if isinstance(value, pd.Series) or library_of(value) in ("pandas", "polars", "pyarrow"):
+        return [read_variable(name, value)], False
+    array = np.where(value.mask, None, value.data) if np.ma.is_masked(value) else np.asarray(value)
+    if array.ndim > 2:
+        raise ValueError(f"{name} must have a value for each row, but has shape {array.shape}.")
+    if array.ndim == 2:
+        return [read_variable(name, column) for column in array.T], True
+    return [read_variable(name, np.full(n, array) if array.ndim == 0 else array)], False
+
+
+def _look_up(name: str, columns: list[str], data: Any) -> list[Variable]:
+    if data is None:
+        raise ValueError(
+            f"{name}={columns[0]!r} names a column, but there is no data frame. Pass its values."
+        )
+    table = data if isinstance(data, Table) else Table(data)
+    for column in columns:
+        if column not in table.names:
+            raise ValueError(f"{name}={column!r}: {no_such_column(column, table.names)}")
+    return [table.read(column) for column in columns]

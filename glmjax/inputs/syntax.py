@@ -1,0 +1,148 @@
+"""The Python inside a factor of a formula: parsing it, finding its names and compiling it.
+
+formulaic's evaluator is not used: it runs parts of an expression just to inspect it, and it lets a column
+stand in for a function of the same name.
+"""
+
+import ast
+import copy
+import functools
+import operator
+import re
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+_STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_GUARDED = {ast.Mult: "mul", ast.Pow: "pow", ast.Mod: "mod"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One use of a name with the attributes that follow it, such as `x`, `np.log` or `day.dt.year`."""
+
+    path: tuple[str, ...]
+    called: bool
+    in_keyword: bool
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str) -> ast.expr:
+    """Parses a factor. A name in backticks, or in `Q("...")`, becomes a plain name that may hold anything."""
+    quoted: dict[str, str] = {}
+
+    def placeholder(match: re.Match) -> str:
+        if match[1]:
+            return match[1]
+        quoted[name := f"_quoted_{len(quoted)}_"] = match[2]
+        return f" {name} "
+
+    class Unquote(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.AST:
+            return ast.Name(quoted.get(node.id, node.id), node.ctx)
+
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            match node:
+                case ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
+                    return ast.Name(name, ast.Load())
+            return self.generic_visit(node)
+
+    return Unquote().visit(ast.parse(_STRING_OR_BACKTICKS.sub(placeholder, text).strip(), mode="eval").body)
+
+
+def path_of(node: ast.AST) -> tuple[str, ...] | None:
+    """Returns the parts of a dotted name, or None if `node` is anything else."""
+    if isinstance(node, ast.Name):
+        return (node.id,)
+    if isinstance(node, ast.Attribute) and (root := path_of(node.value)):
+        return (*root, node.attr)
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def references(text: str) -> tuple[Reference, ...]:
+    """Lists the names that a factor takes from outside, in order."""
+    tree = parse(text)
+    own = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+    own |= {
+        node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+    found = []
+
+    def visit(node: ast.AST, called: bool, in_keyword: bool) -> None:
+        if path := path_of(node):
+            if path[0] not in own:
+                found.append(Reference(path, called, in_keyword))
+            return
+        for child in ast.iter_child_nodes(node):
+            is_callee = isinstance(node, ast.Call) and child is node.func
+            visit(child, is_callee, in_keyword or isinstance(node, ast.keyword))
+
+    visit(tree, False, False)
+    return tuple(found)
+
+
+def longest_prefix(path: tuple[str, ...], called: bool, names: Any) -> str | None:
+    """Finds the column with which a dotted name starts. What is called is never itself a column."""
+    for length in range(len(path) - called, 0, -1):
+        if (name := ".".join(path[:length])) in names:
+            return name
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...]) -> CodeType:
+    """Compiles a factor so that it reaches its surroundings only through four names.
+
+    They are `_column[i]`, `_outside[i]` (functions and values, by their whole dotted name),
+    `_call(number, function, ...)` and `_arithmetic(name, left, right)`.
+    """
+    calls = 0
+
+    def name(identifier: str) -> ast.expr:
+        return ast.Name(identifier, ast.Load())
+
+    def rewrite(node: Any, called: bool = False, repeated: bool = False) -> Any:
+        nonlocal calls
+        if path := path_of(node):
+            if column := longest_prefix(path, called, columns):
+                node = ast.Subscript(name("_column"), ast.Constant(columns.index(column)), ast.Load())
+                for length in range(1, len(path)):
+                    if len(".".join(path[:length])) >= len(column):
+                        node = ast.Attribute(node, path[length], ast.Load())
+            elif ".".join(path) in outside:
+                node = ast.Subscript(
+                    name("_outside"), ast.Constant(outside.index(".".join(path))), ast.Load()
+                )
+            return node
+        repeated = repeated or isinstance(node, _SCOPES)
+        for field, child in ast.iter_fields(node):
+            if isinstance(child, ast.AST):
+                setattr(node, field, rewrite(child, field == "func", repeated))
+            elif isinstance(child, list):
+                setattr(node, field, [rewrite(c, False, repeated) if c is not None else c for c in child])
+        if isinstance(node, ast.Call) and not repeated:
+            calls += 1
+            return ast.Call(name("_call"), [ast.Constant(calls - 1), node.func, *node.args], node.keywords)
+        if isinstance(node, ast.BinOp) and type(node.op) in _GUARDED:
+            return ast.Call(
+                name("_arithmetic"), [ast.Constant(_GUARDED[type(node.op)]), node.left, node.right], []
+            )
+        return node
+
+    tree = ast.Expression(rewrite(copy.deepcopy(parse(text))))
+    return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
+
+
+def arithmetic(name: str, left: Any, right: Any) -> Any:
+    """Applies `*`, `**` or `%` to numbers only: on text, lists and Python integers they grow without bound."""
+    for operand in (left, right):
+        if isinstance(operand, list | tuple) or np.asarray(operand).dtype.kind not in "biufm":
+            raise TypeError("arithmetic needs numbers")
+    apply = getattr(operator, name)
+    if isinstance(left, int) and isinstance(right, int) and abs(rough := apply(float(left), right)) > 2**63:
+        return rough
+    return apply(left, right)

@@ -1,0 +1,35 @@
+"""The functions that every formula may call: formulaic's, with factors left as labels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from formulaic.transforms import TRANSFORMS
+
+
+@dataclass(frozen=True)
+class Marked:
+    """Values marked as a factor. formulaic's own mark hides its arguments inside a dummy encoder."""
+
+    data: Any
+    contrasts: Any = None
+    levels: list | None = None
+    spans_intercept: bool = True
+    keeps_empty_levels: bool = False
+
+
+def C(
+    data: Any, contrasts: Any = None, *, levels: Iterable | None = None, spans_intercept: bool = True
+) -> Marked:
+    """Marks `data` as a factor, with the arguments of formulaic's `C`."""
+    return Marked(data, contrasts, None if levels is None else list(levels), spans_intercept)
+
+
+def hashed(data: Any, levels: int, contrasts: Any = None, *, spans_intercept: bool = False) -> Marked:
+    """Hashes `data` into `levels` buckets, as formulaic's `hashed` does."""
+    buckets = TRANSFORMS["hashed"](data, levels).__wrapped__
+    return Marked(buckets, contrasts, list(range(levels)), spans_intercept, keeps_empty_levels=True)
+
+
+_BUILTINS = (abs, bool, dict, float, int, len, list, max, min, pow, range, round, sorted, str, sum, tuple)
+STANDARD: dict[str, Any] = {f.__name__: f for f in _BUILTINS} | TRANSFORMS | {"C": C, "hashed": hashed}
