@@ -1,0 +1,32 @@
+"""Derivatives of one row's log-partition."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Map = Callable[[Array], Array]
+
+
+def along(function: Map, direction: Array | None = None, order: int = 1) -> Map:
+    """Return a directional derivative; by default the ordinary one of a function of a scalar."""
+    if order == 0:
+        return function
+    inner = along(function, direction, order - 1)
+    return lambda x: jax.jvp(inner, (x,), (jnp.ones_like(x) if direction is None else direction,))[1]
+
+
+def cumulant(log_partition: Map, eta: Array, order: int) -> Array:
+    """Return a derivative of A at one eta: a number, or for a vector eta an array with `order` axes."""
+    if eta.ndim == 0:
+        return along(log_partition, order=order)(eta)
+    derivative = jax.grad(log_partition)
+    for _ in range(order - 1):
+        derivative = jax.jacfwd(derivative)
+    return derivative(eta)
+
+
+def floating(value: jax.typing.ArrayLike) -> Array:
+    """Return a floating-point array, keeping the precision of one that already is."""
+    return jnp.asarray(value, jnp.result_type(value, float))

@@ -1,0 +1,55 @@
+"""The built-in families. Each is made by the same `family` call that users have."""
+
+from typing import Any
+
+from glmjax.core.family import Family
+from glmjax.families.standard import (
+    bernoulli,
+    binomial,
+    gamma,
+    gaussian,
+    inverse_gaussian,
+    multinomial,
+    negative_binomial,
+    poisson,
+    quasibinomial,
+    quasipoisson,
+    tweedie,
+)
+
+__all__ = [
+    "bernoulli",
+    "binomial",
+    "gamma",
+    "gaussian",
+    "inverse_gaussian",
+    "multinomial",
+    "name_of",
+    "negative_binomial",
+    "poisson",
+    "quasibinomial",
+    "quasipoisson",
+    "resolve",
+    "tweedie",
+]
+
+BUILT_IN = {name: value for name in __all__ if isinstance(value := globals().get(name), Family)}
+
+
+def resolve(family: Any) -> Family:
+    """Return the built-in family with this name, or the family itself."""
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, str) and family in BUILT_IN:
+        return BUILT_IN[family]
+    if callable(family):
+        raise ValueError(
+            "A log-partition is not yet a family. Pass glmjax.family(A), or decorate it with that."
+        )
+    raise ValueError(f"Unknown family {family!r}. Use one of {', '.join(BUILT_IN)}, or glmjax.family(A).")
+
+
+def name_of(family: Family) -> str | None:
+    """Return the name of a built-in family, whatever is bound in it, or None for a user's."""
+    known = BUILT_IN.get(family.name)
+    return family.name if known is not None and known.facts == family.facts else None

@@ -1,0 +1,236 @@
+"""The families of R's `glm`, with the negative binomial, Tweedie and multinomial.
+
+Every function is at module level, so that the families can be pickled.
+"""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln
+
+from glmjax.core.family import family
+from glmjax.core.link import identity
+from glmjax.core.stable import log1mexp, logsumexp, softplus
+from glmjax.families.combinatorics import log_multichoose, log_power_over_gamma, on_counts
+
+REAL_LINE = (-math.inf, math.inf)
+NEGATIVE = (-math.inf, 0.0)
+
+
+def _gaussian(eta: Array) -> Array:
+    return eta**2 / 2
+
+
+def _gaussian_peak(y: Array, dispersion: Array) -> Array:
+    return -jnp.log(math.tau * dispersion) / 2
+
+
+gaussian = family(
+    _gaussian,
+    name="gaussian",
+    saturated_log_density=_gaussian_peak,
+    dispersion=True,
+    domain=REAL_LINE,
+    stable=True,
+    link="identity",
+    shortcuts={"identity": identity},
+    pivot="identity",
+)
+
+
+def _bernoulli(eta: Array) -> Array:
+    return softplus(eta)
+
+
+def _bernoulli_measure(y: Array) -> Array:
+    return on_counts(0.0, y, 1 - y)
+
+
+def _binomial_measure(y: Array, trials: Array) -> Array:
+    return on_counts(log_multichoose(trials - y + 1, y), y, trials - y)
+
+
+_LOGISTIC: dict = {
+    "domain": REAL_LINE,
+    "stable": True,
+    "link": "logit",
+    "shortcuts": {"logit": identity},
+    "pivot": "logit",
+}
+bernoulli = family(_bernoulli, name="bernoulli", log_base_measure=_bernoulli_measure, **_LOGISTIC)
+binomial = family(_bernoulli, name="binomial", log_base_measure=_binomial_measure, trials=True, **_LOGISTIC)
+quasibinomial = family(_bernoulli, name="quasibinomial", dispersion=True, trials=True, **_LOGISTIC)
+
+
+def _poisson(eta: Array) -> Array:
+    return jnp.exp(eta)
+
+
+def _poisson_peak(y: Array) -> Array:
+    positive = jnp.where(y > 0, y, 1)
+    return on_counts(jnp.where(y > 0, log_power_over_gamma(positive) - jnp.log(positive), 0), y)
+
+
+_LOG_LINEAR: dict = {
+    "domain": REAL_LINE,
+    "stable": True,
+    "link": "log",
+    "shortcuts": {"log": identity},
+    "pivot": "log",
+}
+poisson = family(_poisson, name="poisson", saturated_log_density=_poisson_peak, **_LOG_LINEAR)
+quasipoisson = family(_poisson, name="quasipoisson", dispersion=True, **_LOG_LINEAR)
+
+
+def gamma_log_partition(eta: Array) -> Array:
+    """Return A for the gamma family and its special cases."""
+    return -jnp.log(-eta)
+
+
+def _gamma_log_link(lp: Array) -> Array:
+    return -jnp.exp(-lp)
+
+
+def _gamma_inverse_link(lp: Array) -> Array:
+    return -lp
+
+
+def _gamma_peak(y: Array, dispersion: Array) -> Array:
+    return log_power_over_gamma(1 / dispersion) - jnp.log(y)
+
+
+SCALE_FAMILY: dict = {
+    "domain": NEGATIVE,
+    "stable": True,
+    "shortcuts": {"log": _gamma_log_link, "inverse": _gamma_inverse_link},
+    "pivot": "log",
+}
+gamma = family(
+    gamma_log_partition,
+    name="gamma",
+    saturated_log_density=_gamma_peak,
+    dispersion=True,
+    link="inverse",
+    **SCALE_FAMILY,
+)
+
+
+def _inverse_gaussian(eta: Array) -> Array:
+    return -jnp.sqrt(-2 * eta)
+
+
+def _inverse_gaussian_log_link(lp: Array) -> Array:
+    return -jnp.exp(-2 * lp) / 2
+
+
+def _inverse_gaussian_inverse_squared_link(lp: Array) -> Array:
+    return -lp / 2
+
+
+def _inverse_gaussian_peak(y: Array, dispersion: Array) -> Array:
+    return -(jnp.log(math.tau * dispersion) + 3 * jnp.log(y)) / 2
+
+
+inverse_gaussian = family(
+    _inverse_gaussian,
+    name="inverse_gaussian",
+    saturated_log_density=_inverse_gaussian_peak,
+    dispersion=True,
+    domain=NEGATIVE,
+    stable=True,
+    link="inverse_squared",
+    shortcuts={"log": _inverse_gaussian_log_link, "inverse_squared": _inverse_gaussian_inverse_squared_link},
+    pivot="log",
+)
+
+
+def positive_alpha(alpha: Array) -> Array:
+    """Replace a negative binomial alpha of zero by one that gives its Poisson limit to within rounding."""
+    floor = 1e-30 if alpha.dtype == jnp.float64 else 1e-10
+    return jnp.where(alpha < floor, floor, alpha)
+
+
+def _negative_binomial(eta: Array, alpha: Array) -> Array:
+    return -log1mexp(eta) / positive_alpha(alpha)
+
+
+def _negative_binomial_log_link(lp: Array, alpha: Array) -> Array:
+    return -softplus(-lp - jnp.log(positive_alpha(alpha)))
+
+
+def _negative_binomial_anchor(alpha: Array) -> Array:
+    return _negative_binomial_log_link(jnp.zeros_like(alpha), alpha)
+
+
+def _negative_binomial_measure(y: Array, alpha: Array) -> Array:
+    return on_counts(log_multichoose(1 / positive_alpha(alpha), y), y)
+
+
+negative_binomial = family(
+    _negative_binomial,
+    name="negative_binomial",
+    log_base_measure=_negative_binomial_measure,
+    domain=NEGATIVE,
+    anchor=_negative_binomial_anchor,
+    stable=True,
+    link="log",
+    shortcuts={"log": _negative_binomial_log_link},
+    pivot="log",
+    ranges={"alpha": (0.0, math.inf)},
+    shape_start={"alpha": 0.5},
+)
+
+
+def _tweedie(eta: Array, power: Array) -> Array:
+    # The general form is 0/0 at powers 1 and 2, where the family is the Poisson and the gamma.
+    first, second = jnp.where(power == 1, 1, 1 - power), jnp.where(power == 2, 1, 2 - power)
+    log_mean = jnp.where(power == 1, eta, jnp.log(jnp.where(power == 1, 1, first * eta)) / first)
+    return jnp.where(power == 2, log_mean, jnp.exp((2 - power) * jnp.where(power == 2, 0, log_mean)) / second)
+
+
+def _tweedie_log_link(lp: Array, power: Array) -> Array:
+    first = jnp.where(power == 1, 1, 1 - power)
+    return jnp.where(power == 1, lp, jnp.exp((1 - power) * lp) / first)
+
+
+def _tweedie_domain(power: Array) -> tuple[float, Array]:
+    return -math.inf, jnp.where(power == 1, math.inf, 0)
+
+
+def _tweedie_anchor(power: Array) -> Array:
+    return _tweedie_log_link(jnp.zeros_like(power), power)
+
+
+tweedie = family(
+    _tweedie,
+    name="tweedie",
+    dispersion=True,
+    domain=_tweedie_domain,
+    anchor=_tweedie_anchor,
+    stable=True,
+    link="log",
+    shortcuts={"log": _tweedie_log_link},
+    pivot="log",
+    ranges={"power": (1.0, math.inf)},
+    shape_start={"power": 1.5},
+)
+
+
+def _multinomial(eta: Array) -> Array:
+    return logsumexp(jnp.append(eta, 0))
+
+
+def _multinomial_measure(y: Array, trials: Array) -> Array:
+    counts = jnp.append(y, trials - jnp.sum(y))
+    return on_counts(gammaln(trials + 1) - jnp.sum(gammaln(counts + 1)), counts)
+
+
+multinomial = family(
+    _multinomial,
+    name="multinomial",
+    log_base_measure=_multinomial_measure,
+    categorical=True,
+    domain=REAL_LINE,
+    stable=True,
+)

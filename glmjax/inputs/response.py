@@ -1,0 +1,314 @@
+"""From a user's response to the numbers that a family reads, and the check that it can read them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from glmjax.core.conjugate import within_edges
+from glmjax.core.facts import arguments
+from glmjax.core.family import Family
+from glmjax.core.precision import on_host
+
+MAX_CLASSES = 1000
+_BLOCK_ROWS = (256, 16384)  # Facts run on blocks of these sizes only, so a new row count compiles nothing.
+
+
+@dataclass(frozen=True)
+class Response:
+    """A response as a family reads it.
+
+    Attributes:
+        family: The family, with `dim` set; not yet prepared.
+        y: The numeric response: counts where there are trials, without a categorical family's baseline.
+        t: T(y) per trial, (n,) or (n, k). Zero in rows with no trials.
+        trials: Each row's number of trials, which multiplies its weight, or None.
+        components: Labels of a vector family's k components, or None.
+        classes: A categorical family's classes, the two levels of a text or boolean response, or None.
+    """
+
+    family: Family
+    y: np.ndarray
+    t: np.ndarray
+    trials: np.ndarray | None = None
+    components: tuple | None = None
+    classes: tuple | None = None
+
+    def expand(self, means: np.ndarray) -> np.ndarray:
+        """Return every class's probability from the fitted means; other families' means unchanged."""
+        return expand_means(self.family, self.classes, means)
+
+
+def expand_means(family: Family, classes: Sequence | None, means: np.ndarray) -> np.ndarray:
+    """Return a categorical family's probabilities in the order of `classes`; other means unchanged."""
+    if not family.facts.categorical or classes is None:
+        return means
+    rest = np.maximum(1 - np.sum(means, axis=-1), 0)
+    return np.insert(means, baseline_position(family, classes), rest, axis=-1)
+
+
+def baseline_position(family: Family, classes: Sequence) -> int:
+    """Return where a categorical family's baseline is among its classes."""
+    if family.baseline is None:
+        return 0
+    if family.baseline not in classes:
+        raise ValueError(f"The baseline {family.baseline!r} is not one of the classes: {_listed(classes)}.")
+    return list(classes).index(family.baseline)
+
+
+def encode_response(
+    family: Family, y: Any, name: str, trials: Any = None, classes: Sequence | None = None
+) -> Response:
+    """Turn a response without missing values into numbers.
+
+    Args:
+        family: The family.
+        y: An array, a Series, or a DataFrame of several columns.
+        name: What errors call the response.
+        trials: Each row's number of trials, for a family that takes them.
+        classes: Labels known from other rows of the same data.
+    """
+    if not isinstance(y, pd.Series | pd.DataFrame):
+        y = np.asarray(y)
+    if y.ndim not in (1, 2):
+        raise ValueError(f"The response {name!r} must have one or two axes, not shape {y.shape}.")
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y[:, 0]
+    if trials is not None and not family.facts.trials:
+        remedy = "Its row totals are the trials" if family.facts.categorical else "Use binomial, or `weights`"
+        raise ValueError(f"Family {family.name} takes no `trials`. {remedy}.")
+    if family.facts.categorical:
+        return _encode_classes(family, y, name, classes)
+    labels = None if y.ndim == 1 else tuple(y.columns) if isinstance(y, pd.DataFrame) else None
+    values, levels = _encode_numbers(family, y, name, classes)
+    if family.facts.trials and not family.is_vector and values.shape[1:] == (2,):
+        if trials is not None:
+            raise ValueError(f"The response {name!r} holds successes and failures, so leave `trials` out.")
+        values, trials = values[:, 0], values.sum(axis=1)
+    t = values if family.facts.statistic is None else _statistics(family, values, name)
+    family, t = _sized(family, t, name)
+    if trials is not None:
+        trials = _checked_trials(trials, values, name)
+        t = _per_trial(t, trials)
+    components = None
+    if family.dim is not None:
+        named = labels is not None and family.facts.statistic is None
+        components = labels if named else tuple(f"eta{j}" for j in range(family.dim))
+    return Response(family, values, t, trials, components, levels)
+
+
+def check_support(family: Family, response: Response, name: str) -> None:
+    """Raise a ValueError if the prepared family cannot have produced some row of the response."""
+    t, chart = response.t, family.prepared().chart
+    if t.size == 0 or chart is None:
+        return
+    if response.trials is not None and not response.trials.all():
+        t = np.where((response.trials > 0).reshape(-1, *[1] * (t.ndim - 1)), t, t[response.trials.argmax()])
+    extremes = np.array([t.min(), t.max()])
+    if not np.isfinite(extremes).all():
+        bad = ~np.isfinite(t.reshape(len(t), -1)).all(axis=1)
+        why = "it is not finite" if family.facts.statistic is None else "its statistic T(y) is not finite"
+        raise _refusal(family, response, name, bad, why)
+    if family.is_vector:
+        if family.facts.log_base_measure is not None and not family.facts.categorical:
+            measure = _in_blocks(_log_measures, family, response.y)
+            if not (measure > -np.inf).all():
+                raise _refusal(family, response, name, ~(measure > -np.inf), "it has zero density")
+        return
+    chart = jax.tree.map(lambda leaf: np.ravel(leaf)[0], chart)
+    if not within_edges(chart, extremes).all():
+        subject = "y" if family.facts.statistic is None else "T(y)"
+        subject += "" if response.trials is None else " / trials"
+        low = f"{chart.mean_lower:g} {'<=' if chart.lower_attained else '<'} " * int(
+            chart.mean_lower > -np.inf
+        )
+        high = f" {'<=' if chart.upper_attained else '<'} {chart.mean_upper:g}" * int(
+            chart.mean_upper < np.inf
+        )
+        raise _refusal(family, response, name, ~within_edges(chart, t), f"it needs {low}{subject}{high}")
+
+
+def _refusal(family: Family, response: Response, name: str, bad: np.ndarray, why: str) -> ValueError:
+    row = int(np.argmax(bad))
+    value = ", ".join(f"{v:.10g}" for v in np.ravel(response.y[row]))
+    remedy = "Correct or drop such rows, or choose a family that allows them."
+    if response.trials is not None:
+        value += f" out of {response.trials[row]:g} trials"
+    elif family.facts.trials and np.all(response.y[row] > 1):
+        remedy = "For counts of successes, pass the number of trials as `trials`."
+    return ValueError(
+        f"The response {name!r} has the value {value}, which family {family.name} cannot produce: {why} "
+        f"({bad.sum()} of {len(bad)} rows). {remedy}"
+    )
+
+
+def _listed(labels: Sequence) -> str:
+    return ", ".join(map(repr, labels[:8])) + (", ..." if len(labels) > 8 else "")
+
+
+def _codes(y: Any, name: str, classes: Sequence | None) -> tuple[np.ndarray, tuple]:
+    """Return each row's position among the classes: sorted, or in a categorical's own order."""
+    codes, found = pd.factorize(y, sort=True)
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in found.tolist())
+    if codes.size and codes.min() < 0:
+        raise ValueError(f"The response {name!r} has missing values. Drop those rows.")
+    if classes is None:
+        return codes, labels
+    position = {label: at for at, label in enumerate(classes)}
+    for label in labels:
+        if label not in position:
+            raise ValueError(
+                f"The response {name!r} has the class {label!r}, which is not among {_listed(classes)}. "
+                "Drop those rows, or fit to data that include it."
+            )
+    return np.array([position[label] for label in labels], np.intp)[codes], tuple(classes)
+
+
+def _encode_classes(family: Family, y: Any, name: str, classes: Sequence | None) -> Response:
+    counts = None
+    if y.ndim == 1:
+        codes, classes = _codes(y, name, classes)
+    else:
+        labels = tuple(y.columns) if isinstance(y, pd.DataFrame) else tuple(range(y.shape[1]))
+        if classes is not None and isinstance(y, pd.DataFrame) and set(labels) == set(classes):
+            y = y[list(classes)]
+        elif classes is not None and (isinstance(y, pd.DataFrame) or len(labels) != len(classes)):
+            raise ValueError(f"The response {name!r} needs one column for each of {_listed(classes)}.")
+        counts, classes = _as_floats(y, name), labels if classes is None else tuple(classes)
+        if not (valid := np.isfinite(counts) & (counts >= 0)).all():
+            row, column = np.argwhere(~valid)[0]
+            raise ValueError(
+                f"Column {classes[column]!r} of the response {name!r} has the value {counts[row, column]:g}. "
+                "Counts must be finite and not negative: correct or drop such rows."
+            )
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise ValueError(
+            f"Family {family.name} needs between 2 and {MAX_CLASSES} classes, but the response {name!r} has "
+            f"{len(classes)}. Check that it holds class labels, and not an ID or a measurement."
+        )
+    others = np.delete(np.arange(len(classes)), baseline_position(family, classes))
+    family, components = family.with_dim(len(others)), tuple(classes[j] for j in others)
+    if counts is None:
+        indicators = np.take(np.eye(len(classes))[:, others], codes, axis=0)
+        return Response(family, indicators, indicators, None, components, tuple(classes))
+    totals, kept = counts.sum(axis=1), counts[:, others]
+    return Response(family, kept, _per_trial(kept, totals), totals, components, tuple(classes))
+
+
+def _encode_numbers(family: Family, y: Any, name: str, classes: Sequence | None) -> tuple[np.ndarray, Any]:
+    """Return the response in float64, and its two levels if it was text or boolean."""
+    if y.ndim == 2 or y.dtype.kind in "iufc":
+        return _as_floats(y, name), None
+    kind = "boolean" if y.dtype.kind == "b" else pd.api.types.infer_dtype(y)
+    if kind == "boolean":
+        return _as_floats(y, name), (False, True)
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
+        return _as_floats(y, name), None
+    if not _is_binary(family):
+        if kind == "categorical" and y.dtype.categories.dtype.kind in "iuf":
+            return _as_floats(y, name), None
+        raise _not_numeric(y, name, f"Family {family.name} needs numbers; for classes use multinomial")
+    codes, levels = _codes(y, name, classes)
+    if len(levels) != 2:
+        raise ValueError(
+            f"The response {name!r} must have two levels for family {family.name}, but it has {len(levels)}: "
+            f"{_listed(levels)}. Recode it as 0 and 1, or use multinomial for more classes."
+        )
+    return codes.astype(np.float64), levels
+
+
+def _is_binary(family: Family) -> bool:
+    if family.is_vector or family.facts.statistic is not None:
+        return False
+    chart = family(**family.shape_start).prepared().chart
+    return chart is not None and (chart.mean_lower, chart.mean_upper) == (0, 1)
+
+
+def _not_numeric(y: Any, name: str, remedy: str) -> ValueError:
+    values = pd.Series(pd.unique(np.asarray(y, object).ravel()))
+    culprit = values[pd.to_numeric(values, errors="coerce").isna().argmax()]
+    return ValueError(f"The response {name!r} is not numeric: it has the value {culprit!r}. {remedy}.")
+
+
+def _as_floats(y: Any, name: str) -> np.ndarray:
+    if isinstance(y, pd.DataFrame):
+        return np.column_stack([_as_floats(column, str(label)) for label, column in y.items()])
+    if y.dtype.kind not in "cmM":
+        try:
+            return np.asarray(y, np.float64)
+        except (TypeError, ValueError):
+            pass
+    raise _not_numeric(y, name, "Convert it to real numbers")
+
+
+def _sized(family: Family, t: np.ndarray, name: str) -> tuple[Family, np.ndarray]:
+    width = t.shape[1] if t.ndim == 2 else 1
+    if t.ndim > 2 or (family.facts.dim != "data" and width != (family.dim or 1)):
+        raise ValueError(
+            f"Family {family.name} needs {family.dim or 1} value(s) of T(y) a row, but the response {name!r} "
+            f"gives {int(np.prod(t.shape[1:]))}. Check the response's columns and the family's `dim` and "
+            "`statistic`; to fit one model per column use fit_many."
+        )
+    return (family.with_dim(width), t.reshape(-1, width)) if family.is_vector else (family, t.reshape(-1))
+
+
+def _checked_trials(trials: Any, y: np.ndarray, name: str) -> np.ndarray:
+    trials = np.asarray(trials, np.float64)
+    if trials.shape not in ((), (len(y),)):
+        raise ValueError(f"`trials` has shape {trials.shape}, but the response {name!r} has {len(y)} rows.")
+    trials = np.broadcast_to(trials, len(y))
+    if not (valid := np.isfinite(trials) & (trials >= 0)).all():
+        raise ValueError(
+            f"The trials of {name!r} must be finite and not negative; got {trials[~valid][0]:g}."
+        )
+    if (orphans := y[trials == 0]).any():
+        raise ValueError(
+            f"The response {name!r} has the value {orphans[orphans != 0][0]:g} in a row with no trials. "
+            "Correct `trials`, or drop the row."
+        )
+    return trials
+
+
+def _per_trial(t: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    return (t.T / np.where(trials > 0, trials, np.inf)).T
+
+
+def _statistics(family: Family, y: np.ndarray, name: str) -> np.ndarray:
+    for shape in family.unbound:
+        if shape in arguments(family.facts.statistic):
+            raise ValueError(
+                f"T(y) depends on {shape}, so it cannot be estimated: bind it, as in ({shape}=1)."
+            )
+    try:
+        return _in_blocks(_row_statistics, family, y)
+    except (TypeError, IndexError) as error:
+        raise ValueError(
+            f"The `statistic` of family {family.name} failed on one row of {name!r}, of shape {y.shape[1:]}. "
+            f"It must take one row and use jax.numpy, not numpy or math. JAX said: {error}"
+        ) from error
+
+
+@jax.jit
+def _row_statistics(family: Family, y: jax.Array) -> jax.Array:
+    return jax.vmap(family.statistic)(y)
+
+
+@jax.jit
+def _log_measures(family: Family, y: jax.Array) -> jax.Array:
+    one, measure = jnp.ones((), y.dtype), family.facts.log_base_measure
+    return jax.vmap(lambda row: family.apply(measure, row, dispersion=one, trials=one))(y)  # type: ignore[arg-type]
+
+
+def _in_blocks(
+    function: Callable[[Family, np.ndarray], jax.Array], family: Family, y: np.ndarray
+) -> np.ndarray:
+    size = _BLOCK_ROWS[len(y) > 16 * _BLOCK_ROWS[0]]
+    padded = np.ones((max(-(-len(y) // size), 1) * size, *y.shape[1:]))
+    padded[: len(y)] = y
+    with on_host():
+        blocks = [function(family, padded[start : start + size]) for start in range(0, len(padded), size)]
+        return np.concatenate([np.asarray(block) for block in blocks])[: len(y)]
