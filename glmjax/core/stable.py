@@ -20,7 +20,6 @@ __all__ = [
     "log_i0",
     "log_i0_norm",
     "log_sinhc",
-    "log_sinhc_norm",
     "logexpm1",
     "logsumexp",
     "softplus",
@@ -73,29 +72,34 @@ def log_exprel(x: ArrayLike) -> Array:
     return jnp.where(near, small + jnp.log1p(_polynomial(_SINHC, small * small)), tail)
 
 
-def log_cosh(x: ArrayLike) -> Array:
-    """Return log(cosh(x))."""
-    return _even(_COSH, 1, lambda r: r - _LOG2 + _softplus(-2 * r), _floating(x), norm=False)
+def log_cosh(x: ArrayLike, *, squared: bool = False) -> Array:
+    """Return log(cosh(x)). With `squared`, the argument is x^2, as for `log_i0`."""
+    return _even(_COSH, 1, lambda r: r - _LOG2 + _softplus(-2 * r), _floating(x), squared)
 
 
-def log_sinhc(x: ArrayLike) -> Array:
-    """Return log(sinh(x) / x), which is 0 at x = 0."""
-    return _even(_SINHC, 2, _log_sinhc_tail, _floating(x), norm=False)
+def log_sinhc(x: ArrayLike, *, squared: bool = False) -> Array:
+    """Return log(sinh(x) / x), which is 0 at x = 0. With `squared`, the argument is x^2, as for `log_i0`."""
+    return _even(_SINHC, 2, lambda r: r + _log1mexp(-2 * r) - jnp.log(2 * r), _floating(x), squared)
 
 
-def log_sinhc_norm(x: ArrayLike) -> Array:
-    """Return `log_sinhc` of the Euclidean norm over the last axis, smooth at the origin."""
-    return _even(_SINHC, 2, _log_sinhc_tail, _floating(x), norm=True)
+def log_i0(x: ArrayLike, *, squared: bool = False) -> Array:
+    """Return the log of the modified Bessel function I0(x).
 
+    With `squared`, the argument is x^2. That spares a square root, which has no derivative at zero.
+    """
+    x = _floating(x)
+    # The tail's expansion diverges: it is cut, and takes over, where it reaches the dtype's precision.
+    radius, terms, tail_terms = (20, 38, 28) if x.dtype == jnp.float64 else (9, 17, 14)
 
-def log_i0(x: ArrayLike) -> Array:
-    """Return the log of the modified Bessel function I0(x)."""
-    return _log_i0(_floating(x), norm=False)
+    def tail(r: Array) -> Array:
+        return r - jnp.log(2 * math.pi * r) / 2 + jnp.log1p(_polynomial(_I0_TAIL[:tail_terms], 1 / r))
+
+    return _even(_I0[:terms], radius, tail, x, squared)
 
 
 def log_i0_norm(x: ArrayLike) -> Array:
     """Return `log_i0` of the Euclidean norm over the last axis, smooth at the origin."""
-    return _log_i0(_floating(x), norm=True)
+    return log_i0(jnp.sum(jnp.square(x), -1), squared=True)
 
 
 def _floating(x: ArrayLike) -> Array:
@@ -170,24 +174,10 @@ def _polynomial_jvp(
 
 
 def _even(
-    series: tuple[float, ...], radius: float, tail: Callable[[Array], Array], x: Array, norm: bool
+    series: tuple[float, ...], radius: float, tail: Callable[[Array], Array], x: Array, squared: bool
 ) -> Array:
     """Return log f(r) for an even f with f(0) = 1: a series in r^2 within `radius`, else `tail(r)`."""
-    square = jnp.sum(x * x, -1) if norm else x * x
-    near = square < radius**2
-    r = jnp.sqrt(jnp.where(near, radius**2, square)) if norm else jnp.where(near, radius, jnp.abs(x))
+    square = x if squared else x * x
+    near = (square >= 0) & (square < radius**2)
+    r = jnp.sqrt(jnp.where(near, radius**2, x)) if squared else jnp.where(near, radius, jnp.abs(x))
     return jnp.where(near, jnp.log1p(_polynomial(series, jnp.where(near, square, 0))), tail(r))
-
-
-def _log_sinhc_tail(r: Array) -> Array:
-    return r + _log1mexp(-2 * r) - jnp.log(2 * r)
-
-
-def _log_i0(x: Array, norm: bool) -> Array:
-    # The tail's expansion diverges: it is cut, and takes over, where it reaches the dtype's precision.
-    radius, terms, tail_terms = (20, 38, 28) if x.dtype == jnp.float64 else (9, 17, 14)
-
-    def tail(r: Array) -> Array:
-        return r - jnp.log(2 * math.pi * r) / 2 + jnp.log1p(_polynomial(_I0_TAIL[:tail_terms], 1 / r))
-
-    return _even(_I0[:terms], radius, tail, x, norm)
