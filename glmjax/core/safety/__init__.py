@@ -2,5 +2,6 @@
 
 from glmjax.core.safety.domain import find_domain
 from glmjax.core.safety.prepare import make_safe
+from glmjax.core.safety.verification import FamilyError, check, verify
 
-__all__ = ["find_domain", "make_safe"]
+__all__ = ["FamilyError", "check", "find_domain", "make_safe", "verify"]

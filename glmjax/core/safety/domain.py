@@ -27,16 +27,14 @@ def find_domain(
     dim: int | None,
     mean: ArrayLike | None = None,
     domain: tuple[ArrayLike, ArrayLike] | None = None,
-    dtype: Any = None,
 ) -> tuple[Array, Array, Array]:
     """Find the walls of the convex branch of A, and a valid eta well inside. Pure and traceable.
 
     Args:
         A: The log-partition as a function of one row's eta.
         dim: The length of eta, or None for a scalar.
-        mean: The average of T(y). The branch is one on which A' takes this value.
+        mean: The average of T(y). The branch is one on which A' takes this value. It sets the dtype.
         domain: Declared walls, which are returned as they are.
-        dtype: The precision; by default that of `mean`, or else JAX's.
 
     Returns:
         The lower walls, the upper walls and the anchor, each shaped like eta. A vector's walls are those
@@ -44,7 +42,7 @@ def find_domain(
         if that can be done. The anchor is NaN if no valid eta was found.
     """
     shape = () if dim is None else (dim,)
-    dtype = dtype or jnp.result_type(float if mean is None else mean, float)
+    dtype = jnp.result_type(float if mean is None else mean, float)
     target = None if mean is None else jnp.asarray(mean, dtype)
     probes = jnp.asarray(_probes(dim).astype(dtype))
     lower, upper = (jnp.full(shape, x, dtype) for x in domain or (-math.inf, math.inf))
@@ -102,7 +100,7 @@ def _first_valid(A: Function, probes: Array, start: Array) -> Array:
         curvature = jnp.diag(jnp.atleast_2d(hessian))
         pivots = jnp.diag(jnp.linalg.cholesky(hessian)) ** 2 if hessian.ndim else curvature
         # The last test rejects a probe that misses a pole only by rounding, as 1 does in log(sin(pi eta)).
-        convex = (pivots > 100 * eps * curvature) & (curvature > 0)
+        convex = (pivots > eps**0.4 * curvature) & (curvature > 0)
         valid = convex & (curvature * (eps * probes[index]) ** 2 < 1e-4) & jnp.isfinite(value + gradient)
         return (index < len(probes)) & ~jnp.all(valid)
 
@@ -135,7 +133,8 @@ def _scalar_branch(A: Function, probes: Array, mean: Array | None) -> tuple[Arra
             miss = jnp.maximum(jnp.maximum(least - mean, mean - most), 0)
         # False branches usually lie between two poles, or flatten out beyond one.
         bounded = jnp.isfinite(upper - lower)
-        rank = jnp.where(bounded, jnp.where(index == 0, 1, 3), jnp.where(jnp.any(ends.flat), 2, 0))
+        between = jnp.where(index == 0, 1, 3 + jnp.abs(probe))
+        rank = jnp.where(bounded, between, jnp.where(jnp.any(ends.flat), 2, 0))
         valid = jnp.all(ends.started)
         better = valid & (jnp.isnan(best.anchor) | (miss < best.miss) | (miss == best.miss) & (rank < best.rank))
         found = _Branch(lower, upper, probe, miss, rank)
@@ -145,7 +144,7 @@ def _scalar_branch(A: Function, probes: Array, mean: Array | None) -> tuple[Arra
         return left, tries + valid, best
 
     infinity = jnp.array(math.inf, probes.dtype)
-    nothing = _Branch(-infinity, infinity, infinity * math.nan, infinity, jnp.array(4, int))
+    nothing = _Branch(-infinity, infinity, infinity * math.nan, infinity, infinity)
     start = jnp.ones(len(probes), bool), jnp.zeros((), int), nothing
     best = lax.while_loop(lambda state: jnp.any(state[0]) & (state[1] < _MOST_BRANCHES), explore, start)[2]
     margin = jnp.minimum((best.upper - best.lower) / 4, jnp.maximum(jnp.abs(best.anchor), 1) / 4)

@@ -170,8 +170,8 @@ def _power(base: Product, power: Node) -> Product:
         return base ** int(power.detail)
     logs = terms(times(power, total(simplify(_log_abs(base)))))
     signs = _signs(base)
-    if signs.scale > 0 and not signs.bases:
-        return Product(logs=logs)
+    if power.op == "number" or signs == Product() or any(x.op == "expm1" for x in base.bases):
+        return Product(logs=combine((1, logs), (1, _guard(base))))
     # A negative base is valid under a whole power, and whether the power is whole is not known yet.
     sign = reduce(times, (call(jnp.sign, x) for x in signs.bases), number(signs.scale))
     return Product(bases={call(jnp.power, sign, power): 1}, logs=logs)

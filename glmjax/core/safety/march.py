@@ -84,5 +84,6 @@ def march(A: Callable[[Array], Array], start: Array, direction: Array) -> End:
     # The walk stops a few roundings short. A wall at a round number is put there exactly.
     whole = jnp.round(walk.x * 1024) / 1024
     wall = jnp.where(jnp.abs(walk.x - whole) < 64 * eps * jnp.maximum(jnp.abs(walk.x), size), whole, walk.x)
+    wall = jnp.where(wall == 0, 0, wall)  # Not -0.
     slope = walk.slope + jnp.where(flat, 0, walk.curvature * (walk.x - start))
     return End(jnp.where(blocked, wall, direction * math.inf), slope, flat, jnp.isfinite(walk.curvature))

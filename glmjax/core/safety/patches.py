@@ -16,7 +16,7 @@ from glmjax.core.safety.kernels import horner
 from glmjax.core.safety.sums import combine, terms, total
 
 # An even count keeps the centre, where A is 0 / 0, off the nodes.
-_NODES = chebyshev.chebpts1(18)
+_NODES = chebyshev.chebpts1(22)
 _RADII = 2.0 ** np.arange(-16, 13)
 _MOST_PATCHES = 8
 _SINGULAR_AT_ZERO = {"log_abs", "log_abs_expm1", "abs", "sign", "sqrt"}
@@ -33,8 +33,11 @@ class Patch(NamedTuple):
     error: Array
 
 
-def suspects(root: Node) -> list[Node]:
-    """List the values of eta at which an expression divides by zero, takes its log, or changes branch."""
+def suspects(root: Node) -> list[tuple[Node, list[Node]]]:
+    """List the etas at which an expression may divide by zero, take its log, or change branch.
+
+    Each comes with the parts of the expression that would be zero there.
+    """
     vanishing = []
     for x in walk(root):
         if x.op in _SINGULAR_AT_ZERO or (x.op == "integer_pow" and dict(x.detail)["y"] < 0):
@@ -43,12 +46,15 @@ def suspects(root: Node) -> list[Node]:
             vanishing.append(x.args[1] if x.op == "div" else x.detail[1])
         elif x.op in _COMPARISONS:
             vanishing.append(call(operator.sub, *x.args))
-    found = (zero for x in vanishing if x.varies and x.shape == () for zero in _solve(x, number(0)))
-    return list(dict.fromkeys(found))[:_MOST_PATCHES]
+    found: dict[Node, list[Node]] = {}
+    for x in vanishing:
+        for zero in _solve(x, number(0)) if x.varies and x.shape == () else ():
+            found.setdefault(zero, []).append(x)
+    return list(found.items())[:_MOST_PATCHES]
 
 
 def _solve(x: Node, target: Node) -> Iterator[Node]:
-    """Yield the solutions of x = target that undoing one operation after another can find."""
+    """Yield the solutions of x = target that undoing one operation after another can find, or guess 0."""
     parts = terms(x)
     varying = [term for term in parts if term.varies]
     if len(varying) != 1:
@@ -67,6 +73,8 @@ def _solve(x: Node, target: Node) -> Iterator[Node]:
     elif x.op == "mul" and len(inner) == 1:
         (other,) = (arg for arg in x.args if not arg.varies)
         yield from _solve(inner[0], call(operator.truediv, target, other))
+    elif x.op in ("exp", "softplus") and is_zero:
+        return
     elif x.op == "exp":
         yield from _solve(inner[0], call(jnp.log, target))
     elif (x.op == "integer_pow" and dict(x.detail)["y"] == 2) or (x.op == "mul" and inner[0] is inner[1]):
@@ -96,7 +104,7 @@ def interpolate(A: Callable[[Array], Array], centre: Array, differentiable: bool
     centre, radii = lax.stop_gradient(centre), jnp.asarray(_RADII.astype(dtype))
     tried = lax.stop_gradient(jax.vmap(series)(radii))
     size = jnp.abs(tried)
-    errors = (jnp.max(size[:, -3:], 1) + jnp.finfo(dtype).eps * jnp.max(size, 1)) / size[:, 2]
+    errors = (jnp.max(size[:, -6:], 1) + jnp.finfo(dtype).eps * (1 + jnp.max(size, 1))) / size[:, 2]
     errors = jnp.where(jnp.isnan(errors), math.inf, errors)
     best = jnp.argmin(errors)
     # Evaluated afresh, because the radii that failed would put NaN into a gradient.

@@ -1,6 +1,7 @@
 """Turn a log-partition as it was typed into one whose derivatives keep their digits."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -43,14 +44,15 @@ def make_safe(A: Callable[..., Any], dim: int | None, shape: Mapping[str, float]
 
     @jax.jit
     def compiled(eta: Array, values: dict[str, Array]) -> Array:
-        function, root = _safe(_trace(A, eta, values), eta, values)
+        argument, root = _graph(_trace(A, eta, values), eta, values)
+        function = partial(_value, root, argument)
         if dim is not None:
             return function(eta)
         if probed is not None and not values:
             found = [jax.tree.map(lambda x: x.astype(eta.dtype), patch) for patch in probed.values()]
         else:
-            centres = [x for i, x in enumerate(patches.suspects(root)) if probed is None or i in probed]
-            found = [patches.interpolate(function, _value(x, eta.dtype), True) for x in centres]
+            centres = [x for i, (x, _) in enumerate(patches.suspects(root)) if probed is None or i in probed]
+            found = [patches.interpolate(function, _value(x, argument, eta), True) for x in centres]
         return patches.patched(function, found, eta)
 
     def safe(eta: ArrayLike, **shape: ArrayLike) -> Array:
@@ -60,32 +62,34 @@ def make_safe(A: Callable[..., Any], dim: int | None, shape: Mapping[str, float]
     return safe
 
 
-def _value(root: Node, dtype: np.dtype, given: Mapping[Node, Any] | None = None) -> Array:
-    return jnp.asarray(evaluate(root, given or {}), dtype).reshape(())
-
-
-def _safe(traced: ClosedJaxpr, eta: Any, shape: Mapping[str, Any]) -> tuple[Callable[[Array], Array], Node]:
-    """Return the rewritten A at these shape values, as a function of eta and as a graph."""
+def _graph(traced: ClosedJaxpr, eta: Any, shape: Mapping[str, Any]) -> tuple[Node, Node]:
+    """Return the nodes of eta and of the rewritten A at these shape values."""
     argument = leaf("eta", eta)
     (root,) = rewrite(traced, [argument, *(leaf("shape", shape[name]) for name in sorted(shape))], eta.dtype)
-    return lambda x: _value(root, eta.dtype, {argument: x}), root
+    return argument, root
+
+
+def _value(root: Node, argument: Node, eta: Any) -> Array:
+    return jnp.asarray(evaluate(root, {argument: eta}), eta.dtype).reshape(())
 
 
 def _probe(traced: ClosedJaxpr, shape: Mapping[str, Any]) -> dict[int, patches.Patch]:
     """Return the patches of those suspects that are removable singularities, by position."""
-    function, root = _safe(traced, np.zeros(()), shape)
+    argument, root = _graph(traced, np.zeros(()), shape)
     suspects = patches.suspects(root)
     if not suspects:
         return {}
 
-    def interpolate() -> patches.Patch:
-        centres = jnp.stack([_value(x, np.dtype(np.float64)) for x in suspects])
-        return jax.vmap(lambda centre: patches.interpolate(function, centre, False))(centres)
+    def interpolate() -> tuple[patches.Patch, list[list[Array]]]:
+        centres = [_value(x, argument, np.zeros(())) for x, _ in suspects]
+        parts = [[_value(x, argument, at) for x in xs] for at, (_, xs) in zip(centres, suspects, strict=True)]
+        around = partial(patches.interpolate, partial(_value, root, argument), differentiable=False)
+        return jax.vmap(around)(jnp.stack(centres)), parts
 
     # Compiled ahead of time, so that it gives numbers even while the caller is tracing.
-    every = jax.device_get(jax.jit(interpolate).lower().compile(QUICK_COMPILATION)())
-    found = (patches.Patch(*fields) for fields in zip(*every, strict=True))
-    return {i: patch for i, patch in enumerate(found) if patches.holds(patch)}
+    every, parts = jax.device_get(jax.jit(interpolate).lower().compile(QUICK_COMPILATION)())
+    found = enumerate(patches.Patch(*fields) for fields in zip(*every, strict=True))
+    return {i: patch for i, patch in found if patches.holds(patch) and not np.min(np.abs(parts[i])) > 1e-12}
 
 
 def _trace(A: Callable[..., Any], eta: Any, shape: Mapping[str, Any]) -> ClosedJaxpr:
