@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from glmjax.core import batched
+from glmjax.core import batched, distribution
 from glmjax.core.calculus import floating
 from glmjax.core.chart import Chart
 from glmjax.core.facts import Facts, Function, call, collect_facts
@@ -129,7 +129,7 @@ class Family:
         )
 
     def __hash__(self) -> int:
-        return hash(self.facts)
+        return hash((self.facts, *sorted(v for v in self.bound.values() if isinstance(v, float))))
 
     def __repr__(self) -> str:
         settings = [f"{k}={v}" for k, v in self.bound.items()] + [
@@ -212,6 +212,33 @@ class Family:
         """Return each row's unit deviance, or NaN where y has no finite saturated fit."""
         return as_caller_wants(batched.deviance, self._for(eta), y, eta)
 
+    def sample(self, key: Any, eta: ArrayLike, *, dispersion: Any = None, trials: Any = None) -> Any:
+        """Draw one response for each eta; NaN where eta is invalid.
+
+        Without a `sampler` fact, a count family's draws are derived from A.
+
+        Args:
+            key: A JAX random key, or an integer seed.
+            eta: A batch of natural parameters.
+            dispersion: Required if the family has one. Divide it by a row's prior weight.
+            trials: The number of trials behind each count; one by default.
+
+        Returns:
+            Responses y, not T(y). A categorical family gives the counts of all classes but the baseline.
+        """
+        return distribution.sample(self._for(eta), key, eta, dispersion, trials)
+
+    def cdf(self, y: ArrayLike, eta: ArrayLike, *, dispersion: Any = None, trials: Any = None) -> Any:
+        """Return P(Y <= y) for each row. Without a `cdf` fact, a count family's is derived from A."""
+        return distribution.cdf(self._for(eta), y, eta, dispersion, trials)
+
+    def cdf_bounds(
+        self, y: ArrayLike, eta: ArrayLike, *, dispersion: Any = None, trials: Any = None
+    ) -> tuple[Any, Any]:
+        """Return P(Y < y) and P(Y <= y), between which a randomized quantile residual is drawn."""
+        below = distribution.cdf(self._for(eta), y, eta, dispersion, trials, strict=True)
+        return below, self.cdf(y, eta, dispersion=dispersion, trials=trials)
+
     def _for(self, batch: ArrayLike) -> "Family":
         if not self.is_vector:
             return self.prepared()
@@ -240,7 +267,7 @@ def family(A: Function | None = None, **facts: Any) -> Family | Callable[[Functi
             - `saturated_log_density(y)`: in place of log h, the log-density where the mean is T(y).
             - `dispersion`: True for an exponential dispersion family.
             - `trials`: True if the response is a sum over a known number of trials.
-            - `categorical`: True if the response is a class, or counts of classes, and T leaves out a baseline.
+            - `categorical`: True if y is a class, or counts of classes, and T leaves out a baseline.
             - `domain`: (lower, upper) for eta, or a function that returns them.
             - `anchor`: a valid eta with an ordinary mean, or a function that returns one.
             - `stable`: True if A and its derivatives are accurate as written, so that A is not rewritten.
@@ -249,7 +276,8 @@ def family(A: Function | None = None, **facts: Any) -> Family | Callable[[Functi
             - `pivot`: `"identity"`, `"log"` or `"logit"`, if that shortcut reaches every valid mean. It then
               serves all other links too.
             - `ranges`, `shape_start`: for shape parameters by name, (lowest, highest) and a starting value.
-            - `sampler(key, eta, mean)`, `cdf(y, eta, mean)`: see `Family.sample` and `Family.cdf`.
+            - `sampler(...)`, `cdf(y, ...)`: functions of whole arrays, passed whichever they name of `eta`,
+              `mean`, `dispersion` and `trials`. A sampler also names `rng` (NumPy) or `key` (JAX).
             - `validity_hint`: a sentence for error messages on why A may be NaN.
 
     Example:

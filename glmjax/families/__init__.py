@@ -3,6 +3,14 @@
 from typing import Any
 
 from glmjax.core.family import Family
+from glmjax.families.catalogue import (
+    continuous_bernoulli,
+    exponential,
+    geometric,
+    hyperbolic_secant,
+    laplace,
+    zero_truncated_poisson,
+)
 from glmjax.families.standard import (
     bernoulli,
     binomial,
@@ -16,13 +24,22 @@ from glmjax.families.standard import (
     quasipoisson,
     tweedie,
 )
+from glmjax.families.vector import beta, conway_maxwell_poisson, heteroscedastic_gaussian, von_mises
 
 __all__ = [
     "bernoulli",
+    "beta",
     "binomial",
+    "continuous_bernoulli",
+    "conway_maxwell_poisson",
+    "exponential",
     "gamma",
     "gaussian",
+    "geometric",
+    "heteroscedastic_gaussian",
+    "hyperbolic_secant",
     "inverse_gaussian",
+    "laplace",
     "multinomial",
     "name_of",
     "negative_binomial",
@@ -31,6 +48,8 @@ __all__ = [
     "quasipoisson",
     "resolve",
     "tweedie",
+    "von_mises",
+    "zero_truncated_poisson",
 ]
 
 BUILT_IN = {name: value for name in __all__ if isinstance(value := globals().get(name), Family)}

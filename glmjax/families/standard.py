@@ -12,6 +12,7 @@ from jax.scipy.special import gammaln
 from glmjax.core.family import family
 from glmjax.core.link import identity
 from glmjax.core.stable import log1mexp, logsumexp, softplus
+from glmjax.families import laws
 from glmjax.families.combinatorics import log_multichoose, log_power_over_gamma, on_counts
 
 REAL_LINE = (-math.inf, math.inf)
@@ -29,6 +30,8 @@ def _gaussian_peak(y: Array, dispersion: Array) -> Array:
 gaussian = family(
     _gaussian,
     name="gaussian",
+    sampler=laws.draw_gaussian,
+    cdf=laws.gaussian_cdf,
     saturated_log_density=_gaussian_peak,
     dispersion=True,
     domain=REAL_LINE,
@@ -58,8 +61,23 @@ _LOGISTIC: dict = {
     "shortcuts": {"logit": identity},
     "pivot": "logit",
 }
-bernoulli = family(_bernoulli, name="bernoulli", log_base_measure=_bernoulli_measure, **_LOGISTIC)
-binomial = family(_bernoulli, name="binomial", log_base_measure=_binomial_measure, trials=True, **_LOGISTIC)
+bernoulli = family(
+    _bernoulli,
+    name="bernoulli",
+    sampler=laws.draw_binomial,
+    cdf=laws.binomial_cdf,
+    log_base_measure=_bernoulli_measure,
+    **_LOGISTIC,
+)
+binomial = family(
+    _bernoulli,
+    name="binomial",
+    sampler=laws.draw_binomial,
+    cdf=laws.binomial_cdf,
+    log_base_measure=_binomial_measure,
+    trials=True,
+    **_LOGISTIC,
+)
 quasibinomial = family(_bernoulli, name="quasibinomial", dispersion=True, trials=True, **_LOGISTIC)
 
 
@@ -79,7 +97,14 @@ _LOG_LINEAR: dict = {
     "shortcuts": {"log": identity},
     "pivot": "log",
 }
-poisson = family(_poisson, name="poisson", saturated_log_density=_poisson_peak, **_LOG_LINEAR)
+poisson = family(
+    _poisson,
+    name="poisson",
+    sampler=laws.draw_poisson,
+    cdf=laws.poisson_cdf,
+    saturated_log_density=_poisson_peak,
+    **_LOG_LINEAR,
+)
 quasipoisson = family(_poisson, name="quasipoisson", dispersion=True, **_LOG_LINEAR)
 
 
@@ -109,6 +134,8 @@ SCALE_FAMILY: dict = {
 gamma = family(
     gamma_log_partition,
     name="gamma",
+    sampler=laws.draw_gamma,
+    cdf=laws.gamma_cdf,
     saturated_log_density=_gamma_peak,
     dispersion=True,
     link="inverse",
@@ -135,6 +162,8 @@ def _inverse_gaussian_peak(y: Array, dispersion: Array) -> Array:
 inverse_gaussian = family(
     _inverse_gaussian,
     name="inverse_gaussian",
+    sampler=laws.draw_inverse_gaussian,
+    cdf=laws.inverse_gaussian_cdf,
     saturated_log_density=_inverse_gaussian_peak,
     dispersion=True,
     domain=NEGATIVE,
@@ -170,6 +199,8 @@ def _negative_binomial_measure(y: Array, alpha: Array) -> Array:
 negative_binomial = family(
     _negative_binomial,
     name="negative_binomial",
+    sampler=laws.draw_negative_binomial,
+    cdf=laws.negative_binomial_cdf,
     log_base_measure=_negative_binomial_measure,
     domain=NEGATIVE,
     anchor=_negative_binomial_anchor,
@@ -205,6 +236,8 @@ def _tweedie_anchor(power: Array) -> Array:
 tweedie = family(
     _tweedie,
     name="tweedie",
+    sampler=laws.draw_tweedie,
+    cdf=laws.tweedie_cdf,
     dispersion=True,
     domain=_tweedie_domain,
     anchor=_tweedie_anchor,
@@ -229,6 +262,7 @@ def _multinomial_measure(y: Array, trials: Array) -> Array:
 multinomial = family(
     _multinomial,
     name="multinomial",
+    sampler=laws.draw_multinomial,
     log_base_measure=_multinomial_measure,
     categorical=True,
     domain=REAL_LINE,

@@ -1,5 +1,6 @@
 """The design of a formula against formulaic's own model matrix."""
 
+import json
 import pickle
 
 import formulaic
@@ -9,10 +10,14 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from glmjax.inputs import blocks
 from glmjax.inputs.formula import Encoder, read_frame
 
-CONTEXT = {"knots": [0.3, 0.6], "power": 2, "order": ["r", "p", "q"], "matrix": np.array([[1, 0], [0, 2], [-1, -1]])}
+CONTEXT = {
+    "knots": [0.3, 0.6],
+    "power": 2,
+    "order": ["r", "p", "q"],
+    "matrix": np.array([[1, 0], [0, 2], [-1, -1]]),
+}
 FORMULAS = [
     "1",
     "x + z",
@@ -99,7 +104,9 @@ def test_names_and_values_are_formulaics(formula, data):
     np.testing.assert_array_equal(frame.columns.dense, expected.to_numpy(float))
     np.testing.assert_array_equal(expand(frame.encoder.encode(data, all_dense=False)[0]), frame.columns.dense)
     slices = expected.model_spec.term_indices
-    assert frame.encoder.terms == {"Intercept" if term == "1" else str(term): at for term, at in slices.items()}
+    assert frame.encoder.terms == {
+        "Intercept" if term == "1" else str(term): at for term, at in slices.items()
+    }
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
@@ -112,3 +119,13 @@ def test_other_libraries_and_a_pickle_give_the_same_design(formula, data):
         np.testing.assert_array_equal(again.columns.dense, frame.columns.dense)
     encoder = pickle.loads(pickle.dumps(frame.encoder))
     np.testing.assert_allclose(encoder.encode(polars[3:7])[0].dense, frame.columns.dense[3:7], atol=1e-14)
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_json_round_trip_is_exact(formula, data):
+    encoder = read_frame(formula, data, {}, CONTEXT).encoder
+    state = json.loads(json.dumps(encoder.to_json(), allow_nan=False, sort_keys=True))
+    loaded = Encoder.from_json(state)
+    assert loaded.to_json() == state
+    assert (loaded.names, loaded.terms, loaded.variables) == (encoder.names, encoder.terms, encoder.variables)
+    np.testing.assert_array_equal(loaded.encode(data[:9])[0].dense, encoder.encode(data[:9])[0].dense)
