@@ -72,7 +72,7 @@ class Encoder:
             if not expression.rowwise:
                 raise ValueError(
                     f"{text} depends on the other rows that it is computed with, so it would mean something "
-                    "else on new data. Compute it as a column before fitting, or use scale, center, poly or bs."
+                    "else on new data. Compute it as a column before fitting, or use scale or center."
                 )
             if n:
                 values[text] = evaluate(

@@ -1,7 +1,9 @@
 """A factor of a formula with its names resolved, and what it learns from the rows it is fitted on."""
 
 import ast
+import copy
 import functools
+import operator
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -105,6 +107,8 @@ class Expression:
             return result
         if number in self.state:
             return self.state[number]
+        if any(function is growing for growing in (np.multiply, np.power, np.square, np.mod)):
+            syntax.require_numbers(*args)
         result = function(*args, **kwargs)
         # A summary such as x.mean() belongs to the training rows, and must not be taken again from new ones.
         if learn and isinstance(result, int | float | np.number | pd.Timestamp | pd.Timedelta):
@@ -136,8 +140,12 @@ def bind(
             )
         if reference.called and name in _INSTEAD_OF and (name == "offset" or not callable(context.get(name))):
             raise ValueError(f"{name}() cannot be used in a formula. {_INSTEAD_OF[name]}")
-        is_module = len(path) > 1 and root in ("np", "contr")
-        if not is_module and (column := syntax.longest_prefix(path, reference.called, names)):
+        if "cat" in path[1:] and root in names and name not in names:
+            raise ValueError(
+                f"{text} depends on the order of the categories. Compute it as a column of the data."
+            )
+        is_module = syntax.in_module(path)
+        if column := syntax.longest_prefix(path, reference.called, names):
             expression.columns[column] = column
         elif not reference.in_keyword and _has_rows(context.get(root), n):
             expression.columns[root] = root
@@ -146,7 +154,8 @@ def bind(
             if value is not TRANSFORMS.get(name, STANDARD) and not (
                 is_module and context[root] is STANDARD[root]
             ):
-                expression.context[name] = value
+                is_mutable = isinstance(value, list | dict | np.ndarray)  # the caller may change it later
+                expression.context[name] = copy.deepcopy(value) if is_mutable else value
         elif root in STANDARD and (reference.called or is_module or isinstance(STANDARD[root], type)):
             _follow(path, STANDARD)
         elif spelt := [other for other in names if unicodedata.normalize("NFKC", other) == root]:
@@ -160,7 +169,7 @@ def bind(
 
 
 def _has_rows(value: Any, n: int | None, lists: bool = False) -> bool:
-    if is_frame(value) or getattr(value, "ndim", 0) or (lists and isinstance(value, list | tuple)):
+    if is_frame(value) or getattr(value, "ndim", 0) != 0 or (lists and isinstance(value, list | tuple)):
         return not isinstance(value, type) and hasattr(value, "__len__") and len(value) == n
     return False
 
@@ -168,13 +177,13 @@ def _has_rows(value: Any, n: int | None, lists: bool = False) -> bool:
 def _shadows_standard(reference: syntax.Reference, context: Mapping[str, Any]) -> bool:
     """Whether a variable such as `C = 1.0` is in the way of a standard function."""
     root = reference.path[0]
-    if root in ("np", "contr") and len(reference.path) > 1:
+    if syntax.in_module(reference.path):
         return not hasattr(context[root], reference.path[1])
     return reference.called and len(reference.path) == 1 and not callable(context[root])
 
 
 def _follow(path: tuple[str, ...], scope: Mapping[str, Any]) -> Any:
     try:
-        return functools.reduce(getattr, path[1:], scope[path[0]])
+        return operator.attrgetter(".".join(path[1:]))(scope[path[0]]) if path[1:] else scope[path[0]]
     except AttributeError as error:
         raise ValueError(f"The formula uses {'.'.join(path)}, which does not exist.") from error

@@ -27,7 +27,12 @@ class Numbers:
 
 
 def evaluate(
-    expression: Expression, variables: Mapping[str, Variable], n: int, learn: bool, numeric: bool = False
+    expression: Expression,
+    variables: Mapping[str, Variable],
+    n: int,
+    learn: bool,
+    numeric: bool = False,
+    inspect_text: bool = True,
 ) -> Numbers | Marked:
     """Computes a factor on `n` rows with no missing value. Labels come back as a marked `Variable`.
 
@@ -37,14 +42,15 @@ def evaluate(
         n: The number of rows.
         learn: Whether these are training rows, from which transforms learn and in which text is inspected.
         numeric: Whether anything but numbers is an error.
+        inspect_text: False if these rows are too few to judge whether text is really numbers.
     """
     text = expression.text
-    if learn and not expression.makes_labels and not _mentions_text(expression):
-        _refuse_numbers_as_text(expression, variables)
+    if learn and inspect_text:
+        refuse_numbers_as_text(expression, variables)
     try:
         result = expression.run(variables, learn)
     except Exception as error:  # a formula may call any function
-        _refuse_numbers_as_text(expression, variables)
+        refuse_numbers_as_text(expression, variables, failed=True)
         raise ValueError(f"Cannot compute {text}: {error}") from error
 
     if isinstance(result, Marked):
@@ -129,7 +135,7 @@ def _calls_unknown_code(expression: Expression) -> bool:
             is_transform = name in STANDARD and name not in expression.context and name != "sorted"
             if not (name in outside and (is_transform or isinstance(outside[name], np.ufunc))):
                 return True
-        elif isinstance(node, ast.Subscript):
+        elif isinstance(node, ast.Subscript) or getattr(node, "attr", None) in ("size", "index", "shape"):
             return True
     return False
 
@@ -157,7 +163,12 @@ def _mentions_text(expression: Expression) -> bool:
     )
 
 
-def _refuse_numbers_as_text(expression: Expression, variables: Mapping[str, Variable]) -> None:
+def refuse_numbers_as_text(
+    expression: Expression, variables: Mapping[str, Variable], failed: bool = False
+) -> None:
+    """Raises if a factor reads numbers held as text, unless it wants labels and has not `failed`."""
+    if not failed and (expression.makes_labels or _mentions_text(expression)):
+        return
     for column in expression.columns.values():
         variables[column].refuse_numbers_as_text(f"If these are labels, write C({_quoted(column)}).")
 

@@ -92,14 +92,7 @@ def learn_encoder(
 def _levels(text: str, value: Marked, n: int) -> list:
     variable = value.data
     present = variable.levels_present()
-    if len(present) > max(ID_LEVELS, ID_SHARE * n):
-        raise ValueError(
-            f"{text} has {len(present):,} levels in {n:,} rows, so it is an identifier and not a factor. Leave "
-            f"it out, or make it a number. The limit is {ID_LEVELS} levels, or {ID_SHARE:.0%} of the rows if "
-            "that is more."
-        )
-    if len(present) > MAX_COLUMNS:
-        raise ValueError(too_many_levels(text))
+    refuse_too_many_levels(text, len(present), n)
     if value.levels is None:
         return variable.levels[variable.in_order(present)].tolist()
     listed = [
@@ -111,9 +104,18 @@ def _levels(text: str, value: Marked, n: int) -> list:
     return listed if value.keeps_empty_levels else [listed[position] for position in used]
 
 
-def too_many_levels(text: str) -> str:
-    """Words the error for a factor that alone is wider than a design may be."""
-    return f"{text} has more levels than the limit of {MAX_COLUMNS:,} columns. Leave it out or merge levels."
+def refuse_too_many_levels(text: str, count: int, n: int) -> None:
+    """Raises if a factor with `count` levels in `n` rows is an identifier, or wider than any design."""
+    if count > max(ID_LEVELS, ID_SHARE * n):
+        raise ValueError(
+            f"{text} has {count:,} levels in {n:,} rows, so it is an identifier and not a factor. Leave it "
+            f"out, or make it a number. The limit is {ID_LEVELS} levels, or {ID_SHARE:.0%} of the rows if "
+            "that is more."
+        )
+    if count > MAX_COLUMNS:
+        raise ValueError(
+            f"{text} has more levels than the limit of {MAX_COLUMNS:,}. Leave it out or merge some."
+        )
 
 
 def _part(text: str, value: Numbers | Marked, levels: Any, reduced: bool) -> tuple[Part, list[str]]:
@@ -163,9 +165,9 @@ def _refuse_too_large(found: list[tuple[str, Block]], held: int) -> None:
     if (size := held * sum(blocks.bytes_per_row(block) for _, block in found)) > blocks.MAX_BYTES:
         term, block = max(found, key=lambda entry: blocks.bytes_per_row(entry[1]))
         raise ValueError(
-            f"The design would take {size / 1e9:,.1f} GB, most of all for the {block.width:,} columns of {term}; "
-            f"the limit is {blocks.MAX_BYTES / 1e9:,.1f} GB, half of this machine's memory. Use treatment "
-            "coding or fewer columns, or pass a pyarrow dataset."
+            f"The design would take {size / 1e9:,.1f} GB, with {block.width:,} columns for {term}; the limit "
+            f"is {blocks.MAX_BYTES / 1e9:,.1f} GB, half of this machine's memory. Use treatment coding "
+            "or fewer columns, or pass a pyarrow dataset."
         )
 
 

@@ -63,7 +63,7 @@ def _variables(name: str, value: Any, n: int, data: Any) -> tuple[list[Variable]
         return [table.read(key) for key in table.names], True
     if isinstance(value, pd.Series) or library_of(value) in ("pandas", "polars", "pyarrow"):
         return [read_variable(name, value)], False
-    array = np.where(value.mask, None, value.data) if np.ma.is_masked(value) else np.asarray(value)
+    array = np.asarray(value.astype(object).filled(np.nan) if np.ma.is_masked(value) else value)
     if array.ndim > 2:
         raise ValueError(f"{name} must have a value for each row, but has shape {array.shape}.")
     if array.ndim == 2:

@@ -85,9 +85,14 @@ def references(text: str) -> tuple[Reference, ...]:
     return tuple(found)
 
 
+def in_module(path: tuple[str, ...]) -> bool:
+    """Whether a dotted name is in one of the modules that every formula has, even beside a column `np`."""
+    return len(path) > 1 and path[0] in ("np", "contr")
+
+
 def longest_prefix(path: tuple[str, ...], called: bool, names: Any) -> str | None:
     """Finds the column with which a dotted name starts. What is called is never itself a column."""
-    for length in range(len(path) - called, 0, -1):
+    for length in range(len(path) - called, int(in_module(path)), -1):
         if (name := ".".join(path[:length])) in names:
             return name
     return None
@@ -138,11 +143,17 @@ def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...]) -> C
 
 
 def arithmetic(name: str, left: Any, right: Any) -> Any:
-    """Applies `*`, `**` or `%` to numbers only: on text, lists and Python integers they grow without bound."""
-    for operand in (left, right):
-        if isinstance(operand, list | tuple) or np.asarray(operand).dtype.kind not in "biufm":
-            raise TypeError("arithmetic needs numbers")
+    """Applies `*`, `**` or `%` so that the result cannot grow without bound, as Python integers do."""
+    if isinstance(left, list | tuple) or isinstance(right, list | tuple):
+        raise TypeError("arithmetic needs numbers, not a list")
+    require_numbers(left, right)
     apply = getattr(operator, name)
     if isinstance(left, int) and isinstance(right, int) and abs(rough := apply(float(left), right)) > 2**63:
         return rough
     return apply(left, right)
+
+
+def require_numbers(*operands: Any) -> None:
+    """Refuses text, which a product would repeat, and arrays of Python objects."""
+    if any(np.asarray(operand).dtype.kind not in "biufm" for operand in operands):
+        raise TypeError("arithmetic needs numbers")

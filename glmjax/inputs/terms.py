@@ -80,6 +80,7 @@ def _read_model(
             taken.update(v for v in ([value] if isinstance(value, str) else value) if isinstance(v, str))
 
     components = []
+    spelling: dict[Term, Term] = {}  # a:b in one component and b:a in another are the same columns
     predictors: dict[str, Expression] = {}
     for text in texts:
         own_left, right = _parse(text, (_ANY_COLUMN,))
@@ -87,7 +88,7 @@ def _read_model(
             raise ValueError(f"{text!r} must repeat the response of the first formula, or leave it out.")
         if any(_ANY_COLUMN in factors_of(term) for term in right):
             right = _parse(text, tuple(name for name in known if name not in taken))[1]
-        components.append(right)
+        components.append(tuple(spelling.setdefault(term, term) for term in right))
         for factor in (factor for term in right for factor in term.factors):
             if factor.eval_method is not Factor.EvalMethod.LITERAL and factor.expr not in predictors:
                 predictors[factor.expr] = bound(factor)

@@ -61,7 +61,9 @@ class Variable:
     def series(self, keep_integers: bool = False) -> pd.Series:
         """Returns a copy to compute with, wide enough not to wrap around. No row may be missing."""
         if self.levels is not None and self.declared:
-            return pd.Series(pd.Categorical.from_codes(self.values, self.levels, ordered=True))
+            return pd.Series(
+                pd.Categorical.from_codes(self.values, self.levels)
+            )  # unordered: new data may differ
         if self.levels is not None:
             return pd.Series(self.levels.take(self.values))
         kind = self.values.dtype.kind
@@ -116,18 +118,13 @@ def read_variable(name: str, column: Any) -> Variable:
     if library_of(column) == "polars":
         return _from_polars(name, column)
     if library_of(column) == "pyarrow":
-        import pyarrow as pa
-
-        # Arrow's own conversion would turn integers into floats wherever one is missing.
-        column = column.to_pandas(types_mapper=lambda t: pd.ArrowDtype(t) if pa.types.is_integer(t) else None)
+        return _from_arrow(name, column)
     if not isinstance(column, pd.Series):
         column = pd.Series(column, copy=False)
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = column.array.codes
         return Variable(name, codes, _any(codes < 0), dtype.categories, declared=True)
-    if dtype.kind == "c":
-        raise ValueError(f"{name!r} holds complex numbers. Take their real part or their modulus.")
     if dtype.kind not in "biuf":
         return _from_objects(name, column)
     if isinstance(dtype, np.dtype):
@@ -135,7 +132,8 @@ def read_variable(name: str, column: Any) -> Variable:
     elif dtype.kind == "f":
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
-        values = column.to_numpy(dtype=bool if dtype.kind == "b" else np.int64, na_value=False)
+        zero = False if dtype.kind == "b" else 0
+        values = column.to_numpy(dtype=type(zero), na_value=zero)
         return Variable(name, values, _any(column.isna().to_numpy()))
     return Variable(name, values, _any(np.isnan(values)) if dtype.kind == "f" else None)
 
@@ -151,12 +149,27 @@ def _from_objects(name: str, column: pd.Series) -> Variable:
         raise ValueError(f"{name!r} holds lists or records. Give each part a column of its own.") from error
     missing = _any(codes < 0)
     held = pd.api.types.infer_dtype(levels)
+    if held == "complex" or (held.startswith("mixed") and any(isinstance(v, complex) for v in levels)):
+        raise ValueError(f"{name!r} holds complex numbers. Take their real part or their modulus.")
     if held not in _OBJECT_NUMBERS and held not in ("integer", "boolean"):
         return Variable(name, codes, missing, levels)
     numbers = np.array([*levels.tolist(), False])  # the last is picked by the code of a missing row
     if held in _OBJECT_NUMBERS or numbers.dtype == object:
         numbers = numbers.astype(np.float64)
     return Variable(name, numbers[codes], missing)
+
+
+def _from_arrow(name: str, column: Any) -> Variable:
+    import pyarrow as pa
+
+    if pa.types.is_floating(column.type):
+        values = column.to_numpy(zero_copy_only=False)
+        return Variable(name, values, _any(np.isnan(values)))
+    if column.type in (pa.string(), pa.large_string()):
+        return replace(_from_arrow(name, column.dictionary_encode()), declared=False)
+    if pa.types.is_integer(column.type):  # to_pandas would give floats wherever one is missing
+        return read_variable(name, pd.arrays.ArrowExtensionArray(column))
+    return read_variable(name, column.to_pandas())
 
 
 def _from_polars(name: str, column: Any) -> Variable:
@@ -166,8 +179,7 @@ def _from_polars(name: str, column: Any) -> Variable:
     missing = column.is_null().to_numpy() if column.null_count() else None
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         if dtype != pl.Enum:
-            column = column.cast(pl.String)
-            column = column.cast(pl.Enum(column.unique().drop_nulls().sort()))
+            column = column.cast(pl.Enum(column.unique().drop_nulls().cast(pl.String).sort()))
         levels = pd.Index(column.dtype.categories.to_list())
         codes = column.to_physical().fill_null(0).to_numpy()
         return Variable(name, codes, missing, levels, declared=dtype != pl.String)
