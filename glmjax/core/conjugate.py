@@ -1,6 +1,6 @@
 """One row's deviance, from the convex conjugate of A."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +38,7 @@ def in_support(family: "Family", t: Array) -> Array:
     return within_edges(family.chart_as(t.dtype), t)
 
 
-def within_edges(chart: Chart, t: Array) -> Array:
+def within_edges(chart: Chart, t: Any) -> Any:
     """Return whether scalar statistics are possible. Works on NumPy arrays without calling JAX."""
     lower, upper, _, mean_lower, mean_upper, conjugate_lower, conjugate_upper = chart
     inf = float("inf")
@@ -102,9 +102,9 @@ def _bregman(family: "Family", eta: Array, start: Array) -> Array:
     """Return how far A at eta lies above its tangent at `start`, by a quadrature that needs them close."""
     move = eta - start
     curvature = along(family.log_partition, move, order=2)
-    nodes, weights = jnp.array(_NODES, eta.dtype), _WEIGHTS
-    values = jax.vmap(lambda node: curvature(start + node * move))(nodes)
-    return sum(weight * values[i] for i, weight in enumerate(weights))
+    curvature = jax.jit(curvature)  # Traced once for all the nodes.
+    first, *rest = (w * curvature(start + node * move) for node, w in zip(_NODES, _WEIGHTS, strict=True))
+    return sum(rest, first)
 
 
 def _sharpen(direct: Array, refined: Array, size: Array) -> Array:

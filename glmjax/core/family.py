@@ -239,6 +239,17 @@ class Family:
         below = distribution.cdf(self._for(eta), y, eta, dispersion, trials, strict=True)
         return below, self.cdf(y, eta, dispersion=dispersion, trials=trials)
 
+    def check(self) -> str:
+        """Check A across its domain, and return a short report. Unbound shapes take their starting values.
+
+        Raises:
+            ValueError: If A cannot be traced, is not convex, or has wrong derivatives mid-domain.
+        """
+        from glmjax.core.safety.verification import check
+
+        example = self(**{name: self.shape_start[name] for name in self.unbound})
+        return check(example.with_dim(2) if self.is_vector and self.dim is None else example)
+
     def _for(self, batch: ArrayLike) -> "Family":
         if not self.is_vector:
             return self.prepared()

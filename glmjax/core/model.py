@@ -104,7 +104,7 @@ class Model:
             ends = ((chart.lower, chart.mean_lower), (chart.upper, chart.mean_upper))
             low, high = (jnp.where(jnp.isinf(wall) & jnp.isfinite(m), m, np.nan) for wall, m in ends)
             return low, high
-        means = jax.vmap(jax.vmap(self.link.inverse_link))(np.stack([-_FAR, _FAR]).astype(dtype))
+        means = jax.vmap(jax.vmap(self.link.inverse_link))(jnp.asarray(np.stack([-_FAR, _FAR]), dtype))
         # The last two finite terms must be valid: that is the side from which the limit is reached.
         finite = jnp.isfinite(means)
         last = finite & (jnp.cumsum(finite, axis=1) >= jnp.sum(finite, axis=1, keepdims=True) - 1)

@@ -69,7 +69,7 @@ def _survey(family: "Family", mean: Array | None) -> Survey:
     def spread(value: Any) -> Array:
         return jnp.broadcast_to(jnp.asarray(value, dtype), () if family.dim is None else (family.dim,))
 
-    walls = None if facts.domain is None else tuple(map(spread, declared(facts.domain)))
+    walls: Any = None if facts.domain is None else tuple(map(spread, declared(facts.domain)))
     if walls is not None and facts.stable:
         lower, upper = walls
         anchor = default_anchor(lower, upper)
