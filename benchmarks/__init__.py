@@ -1,0 +1,1 @@
+"""Times glmjax beside its peers: `python -m benchmarks --help`."""

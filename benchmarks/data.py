@@ -1,0 +1,111 @@
+"""Seeded data. `scale` multiplies the number of rows, or of responses in a batch."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from benchmarks.spec import Data
+
+BLOCK_ROWS = 100_000
+FACTOR_LEVELS = (10, 20, 50, 120, 300)
+ALPHA = 0.2
+
+
+def correlated(rng: np.random.Generator, rows: int, columns: int, rho: float = 0.7) -> np.ndarray:
+    """Standard normal columns, of which i and j have correlation rho ** |i - j|."""
+    position = np.arange(columns)
+    root = np.linalg.cholesky(rho ** np.abs(position[:, None] - position)).T
+    X = rng.standard_normal((rows, columns))
+    for start in range(0, rows, BLOCK_ROWS):
+        X[start : start + BLOCK_ROWS] = X[start : start + BLOCK_ROWS] @ root
+    return X
+
+
+def tall(scale: float, folder: Path, columns: int = 50) -> Data:
+    """A dense design with counts `y` and a binary response `success`."""
+    rng = np.random.default_rng(1)
+    beta = rng.normal(0, 0.5 / np.sqrt(columns), columns)
+    X = correlated(rng, round(1_000_000 * scale), columns)
+    eta = 0.5 + X @ beta
+    return {"X": X, "y": 1.0 * rng.poisson(np.exp(eta)), "success": 1.0 * rng.binomial(1, special.expit(eta))}
+
+
+def factors(scale: float, folder: Path) -> Data:
+    """A frame of five categorical columns with unevenly used levels, five numbers and the counts `y`."""
+    rng = np.random.default_rng(2)
+    rows = round(1_000_000 * scale)
+    numbers = correlated(rng, rows, 5)
+    eta = 0.5 + numbers @ rng.normal(0, 0.1, 5)
+    frame = pd.DataFrame(numbers, columns=[f"x{j}" for j in range(5)])
+    for levels in FACTOR_LEVELS:
+        codes = rng.choice(levels, rows, p=rng.dirichlet(np.full(levels, 5.0)))
+        eta += rng.normal(0, 0.2, levels)[codes]
+        frame[f"f{levels}"] = pd.Categorical.from_codes(codes, [f"L{k:03}" for k in range(levels)])
+    return {"frame": frame.assign(y=1.0 * rng.poisson(np.exp(eta)))}
+
+
+def softmax(scale: float, folder: Path) -> Data:
+    """A dense design and labels from ten classes."""
+    rng = np.random.default_rng(3)
+    X = correlated(rng, round(100_000 * scale), 50)
+    utility = X @ rng.normal(0, 0.15, (50, 10)) + rng.gumbel(size=(len(X), 10))
+    return {"X": X, "y": utility.argmax(axis=1)}
+
+
+def sparse_counts(scale: float, folder: Path) -> Data:
+    """A CSR design with one entry a row in each of 20 bands of 100 columns, and counts."""
+    rng = np.random.default_rng(4)
+    rows = round(1_000_000 * scale)
+    indices = (100 * np.arange(20) + rng.integers(100, size=(rows, 20))).astype(np.int32)
+    starts = 20 * np.arange(rows + 1, dtype=np.int32)
+    X = sparse.csr_matrix((rng.standard_normal(20 * rows), indices.ravel(), starts), shape=(rows, 2000))
+    return {"X": X, "y": 1.0 * rng.poisson(np.exp(0.5 + X @ rng.normal(0, 0.1, 2000)))}
+
+
+def batch(scale: float, folder: Path, alpha: float = 0.0) -> Data:
+    """A 200 x 7 design (8 columns with the intercept) and a column of counts for each model."""
+    rng = np.random.default_rng(5)
+    X = correlated(rng, 200, 7)
+    models = round(20_000 * scale)
+    mean = np.exp(rng.uniform(1.5, 4.5, models) + X @ rng.normal(0, 0.15, (7, models)))
+    if alpha:
+        mean *= rng.gamma(1 / alpha, alpha, mean.shape)
+    return {"X": X, "Y": 1.0 * rng.poisson(mean), "alpha": np.array([alpha])}
+
+
+def lasso(scale: float, folder: Path) -> Data:
+    """A logistic model with 25 of 500 columns in use, and strengths down to 1% of the one that zeroes all."""
+    rng = np.random.default_rng(6)
+    X = correlated(rng, round(10_000 * scale), 500, rho=0.5)
+    y = 1.0 * rng.binomial(1, special.expit(X[:, ::20] @ rng.normal(0, 0.4, 25)))
+    largest = np.abs(X.T @ (y - y.mean())).max() / len(y)
+    return {"X": X, "y": y, "strengths": largest * np.geomspace(1, 0.01, 50)}
+
+
+def small(scale: float, folder: Path) -> Data:
+    """150 rows at any scale, as a frame and as a CSV file."""
+    rng = np.random.default_rng(7)
+    frame = pd.DataFrame({"g": rng.choice(list("abc"), 150), "x": rng.normal(size=150), "z": rng.random(150)})
+    frame["y"] = rng.poisson(np.exp(1 + 0.3 * frame.x - 0.5 * frame.z + 0.4 * (frame.g == "b")))
+    frame.to_csv(folder / "small.csv", index=False)
+    return {"frame": frame, "csv": folder / "small.csv", "formula": "y ~ g + x + z"}
+
+
+def on_disk(scale: float, folder: Path) -> Data:
+    """10,000,000 x 50 (4 GB) and counts, written a block at a time as NumPy files and as Parquet."""
+    rng = np.random.default_rng(8)
+    rows, names = round(10_000_000 * scale), [f"x{j}" for j in range(50)]
+    beta = rng.normal(0, 0.07, 50)
+    X = np.lib.format.open_memmap(folder / "X.npy", "w+", np.float64, (rows, 50))
+    y = np.empty(rows)
+    (folder / "parquet").mkdir()
+    for start in range(0, rows, BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
+        X[block] = correlated(rng, len(y[block]), 50)
+        y[block] = rng.poisson(np.exp(0.5 + X[block] @ beta))
+        frame = pd.DataFrame(X[block], columns=names).assign(y=y[block])
+        frame.to_parquet(folder / "parquet" / f"{start:010}.parquet", use_dictionary=False)
+    X.flush()
+    return {"npy": folder / "X.npy", "y": y, "parquet": folder / "parquet", "names": names}

@@ -1,0 +1,58 @@
+# The process in which one R engine runs: Rscript peers.R SETUP FOLDER. It speaks as worker.py does.
+# Arrays cross in NumPy's row-major order, so a matrix arrives transposed and an answer leaves so.
+
+levenberg <- function(data) {
+  loadNamespace("edgeR")
+  design <- cbind(1, t(data$X))
+  function(tol) {
+    fit <- edgeR::mglmLevenberg(data$Y, design, dispersion = data$alpha, tol = tol)
+    list(params = t(fit$coefficients))
+  }
+}
+
+gamma_poisson <- function(data) {
+  loadNamespace("glmGamPoi")
+  design <- cbind(1, t(data$X))
+  function(tol) {
+    fit <- glmGamPoi::glm_gp(data$Y, design, size_factors = FALSE, overdispersion_shrinkage = FALSE)
+    list(params = t(fit$Beta), alpha = fit$overdispersions)
+  }
+}
+
+lasso_path <- function(data) {
+  loadNamespace("glmnet")
+  X <- t(data$X)
+  function(tol) {
+    fit <- glmnet::glmnet(X, data$y, "binomial", lambda = data$strengths, standardize = FALSE, thresh = tol)
+    list(params = rbind(fit$a0, as.matrix(fit$beta)))
+  }
+}
+
+arguments <- commandArgs(trailingOnly = TRUE)
+folder <- arguments[2]
+shapes <- jsonlite::fromJSON(file.path(folder, "shapes.json"), simplifyMatrix = FALSE)
+data <- Map(function(name, shape) {
+  values <- readBin(file.path(folder, paste0("input.", name)), "double", prod(shape))
+  if (length(shape) > 1) dim(values) <- rev(shape)
+  values
+}, names(shapes), shapes)
+call <- match.fun(arguments[1])(data)
+invisible(gc())
+
+requests <- file("stdin", "r")
+cat('"ready"\n')
+flush(stdout())
+while (length(line <- readLines(requests, 1))) {
+  request <- jsonlite::fromJSON(line)
+  times <- numeric(request$calls)
+  for (i in seq_along(times)) {
+    answer <- NULL
+    gc()
+    start <- Sys.time()
+    answer <- call(request$tolerance)
+    times[i] <- as.numeric(Sys.time() - start, units = "secs")
+  }
+  for (name in names(answer)) writeBin(as.double(answer[[name]]), file.path(folder, paste0("answer.", name)))
+  cat(jsonlite::toJSON(times, digits = NA), "\n")
+  flush(stdout())
+}
