@@ -51,7 +51,8 @@ def evaluate(
         result = expression.run(variables, learn)
     except Exception as error:  # a formula may call any function
         refuse_numbers_as_text(expression, variables, failed=True)
-        raise ValueError(f"Cannot compute {text}: {error}") from error
+        hint = "\nWrite ** for a power." if "^" in text else ""
+        raise ValueError(f"Cannot compute {text}: {error}{hint}") from error
 
     if isinstance(result, Marked):
         variable = _variable(text, result.data, n).labelled()

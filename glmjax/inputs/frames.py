@@ -64,7 +64,7 @@ def no_such_column(name: str, names: Iterable[str]) -> str:
     if near:
         return f"The data has no column {name!r}. Did you mean {' or '.join(map(repr, near))}?"
     shown = ", ".join(map(repr, list(folded.values())[:_NAMES_SHOWN]))
-    more = ", ..." if len(folded) > _NAMES_SHOWN else ""
+    more = f" and {len(folded) - _NAMES_SHOWN:,} more" if len(folded) > _NAMES_SHOWN else ""
     return f"The data has no column {name!r}. Its columns are: {shown}{more}."
 
 

@@ -33,8 +33,10 @@ def row_values(name: str, value: Any, n: int, index: pd.Index | None = None, dat
     if name == "groups":
         if len(variables) > 1:
             raise ValueError(f"groups must be one label for each row, not {len(variables)} columns.")
-        codes = variables[0].labelled().values.astype(np.float64)
-        return codes if variables[0].missing is None else np.where(variables[0].missing, np.nan, codes)
+        present = slice(None) if variables[0].missing is None else ~variables[0].missing
+        codes = np.full(n, np.nan)
+        codes[present] = pd.factorize(variables[0].values[present])[0]
+        return codes
     columns = [variable.numbers(f"It is given as {name}.") for variable in variables]
     values = np.stack(columns, axis=1) if is_matrix else columns[0]
     if name in _NON_NEGATIVE:

@@ -14,10 +14,11 @@ from types import CodeType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-_STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_GUARDED = {ast.Mult: "mul", ast.Pow: "pow", ast.Mod: "mod"}
+_GUARDED = {ast.Mult: "mul", ast.Pow: "pow", ast.Mod: "mod", ast.Add: "add", ast.Sub: "sub"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def parse(text: str) -> ast.expr:
                     return ast.Name(name, ast.Load())
             return self.generic_visit(node)
 
-    return Unquote().visit(ast.parse(_STRING_OR_BACKTICKS.sub(placeholder, text).strip(), mode="eval").body)
+    return Unquote().visit(ast.parse(STRING_OR_BACKTICKS.sub(placeholder, text).strip(), mode="eval").body)
 
 
 def path_of(node: ast.AST) -> tuple[str, ...] | None:
@@ -132,6 +133,10 @@ def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...]) -> C
         if isinstance(node, ast.Call) and not repeated:
             calls += 1
             return ast.Call(name("_call"), [ast.Constant(calls - 1), node.func, *node.args], node.keywords)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            node = ast.BinOp(
+                node.operand, ast.Mult(), ast.Constant(-1)
+            )  # pandas takes -flag to mean "not flag"
         if isinstance(node, ast.BinOp) and type(node.op) in _GUARDED:
             return ast.Call(
                 name("_arithmetic"), [ast.Constant(_GUARDED[type(node.op)]), node.left, node.right], []
@@ -143,7 +148,11 @@ def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...]) -> C
 
 
 def arithmetic(name: str, left: Any, right: Any) -> Any:
-    """Applies `*`, `**` or `%` so that the result cannot grow without bound, as Python integers do."""
+    """Applies an operator so that booleans count as numbers and no result grows without bound."""
+    if name != "mul" and pd.api.types.is_bool_dtype(getattr(left, "dtype", None)):
+        left = left.astype(np.int64)  # NumPy would take a + b to mean "a or b"
+    if name in ("add", "sub"):
+        return getattr(operator, name)(left, right)
     if isinstance(left, list | tuple) or isinstance(right, list | tuple):
         raise TypeError("arithmetic needs numbers, not a list")
     require_numbers(left, right)

@@ -1,6 +1,7 @@
 """The terms of a formula, as formulaic parses them and reduces them to full rank."""
 
 import functools
+import keyword
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,12 @@ from typing import Any
 import pandas as pd
 from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor, Term
+from formulaic.parser.algos import tokenize
+from formulaic.parser.types import Factor, Term, Token
 
 from glmjax.inputs.expressions import Expression, bind
+from glmjax.inputs.frames import no_such_column
+from glmjax.inputs.syntax import STRING_OR_BACKTICKS
 
 _ANY_COLUMN = "\0"  # stands in for the columns behind "." until the response is known
 
@@ -48,7 +52,7 @@ def read_model(
         )
     except ValueError as error:
         bare = re.sub("`[^`]*`", "", " ".join(texts))
-        forgotten = [name for name in names if not name.isidentifier() and name in bare]
+        forgotten = [name for name in names if name in bare and re.search(r"[^\w.]", name)]
         if forgotten := [name for name in forgotten if re.search(r"[^\W\d]", name)]:
             hint = f"A name with spaces or punctuation needs backticks: `{max(forgotten, key=len)}`."
             raise ValueError(f"{error}\n{hint}") from error
@@ -86,6 +90,10 @@ def _read_model(
         own_left, right = _parse(text, (_ANY_COLUMN,))
         if own_left and own_left != left:
             raise ValueError(f"{text!r} must repeat the response of the first formula, or leave it out.")
+        for token in tokenize(text) if "-" in text else ():  # or a misspelt removal would remove nothing
+            is_name = token.kind is Token.Kind.NAME and token.token not in (".", "in")
+            if is_name and token.token not in known and token.token not in context:
+                raise ValueError(no_such_column(token.token, known))
         if any(_ANY_COLUMN in factors_of(term) for term in right):
             right = _parse(text, tuple(name for name in known if name not in taken))[1]
         components.append(tuple(spelling.setdefault(term, term) for term in right))
@@ -97,17 +105,31 @@ def _read_model(
 
 @functools.lru_cache(maxsize=256)
 def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+    # Inside a call, formulaic garbles a quoted name that is a keyword or begins another. It sees stand-ins.
+    quoted = dict.fromkeys(match[2] for match in STRING_OR_BACKTICKS.finditer(text) if match[2])
+    awkward = [name for name in quoted if not name.isidentifier() or keyword.iskeyword(name)]
+    stand_in = {name: f"quoted {i:06d}" for i, name in enumerate(awkward)}
+    safe = STRING_OR_BACKTICKS.sub(lambda m: f"`{stand_in[m[2]]}`" if m[2] in stand_in else m[0], text)
+
+    def restored(words: str) -> str:
+        return re.sub(r"quoted (\d{6})", lambda match: awkward[int(match[1])], words) if awkward else words
+
+    def terms(side: Any) -> tuple[Term, ...]:
+        if not isinstance(side, SimpleFormula):
+            raise ValueError(
+                f"{text!r} has parts separated by |. For a vector family, pass a list of formulas."
+            )
+        return tuple(
+            Term(Factor(restored(f.expr), eval_method=f.eval_method) for f in t.factors) for t in side
+        )
+
     try:
-        parsed: Any = Formula(text, _context={"__formulaic_variables_available__": available})
+        columns = [stand_in.get(name, name) for name in available]
+        parsed: Any = Formula(safe, _context={"__formulaic_variables_available__": columns})
     except (FormulaicError, SyntaxError) as error:
-        reason = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+        reason = restored(re.sub(r"\x1b\[[\d;]*m", "", str(error)))
         raise ValueError(f"Cannot read the formula {text!r}: {reason}") from error
-    if isinstance(parsed, SimpleFormula):
-        return (), tuple(parsed)
-    sides = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if not isinstance(sides[0], SimpleFormula) or not isinstance(sides[1], SimpleFormula):
-        raise ValueError(f"{text!r} has parts separated by |. For a vector family, pass a list of formulas.")
-    return tuple(sides[0]), tuple(sides[1])
+    return (terms(parsed.lhs), terms(parsed.rhs)) if hasattr(parsed, "lhs") else ((), terms(parsed))
 
 
 def factors_of(term: Term) -> list[str]:

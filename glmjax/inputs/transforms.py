@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from formulaic.transforms import TRANSFORMS
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS, stateful_transform
 
 
 @dataclass(frozen=True)
@@ -31,5 +33,33 @@ def hashed(data: Any, levels: int, contrasts: Any = None, *, spans_intercept: bo
     return Marked(buckets, contrasts, list(range(levels)), spans_intercept, keeps_empty_levels=True)
 
 
-_BUILTINS = (abs, bool, dict, float, int, len, list, max, min, pow, range, round, sorted, str, sum, tuple)
-STANDARD: dict[str, Any] = {f.__name__: f for f in _BUILTINS} | TRANSFORMS | {"C": C, "hashed": hashed}
+@stateful_transform
+def poly(x: Any, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
+    """formulaic's `poly`, which would scale up rounding noise into columns if `x` had too few values."""
+    if not raw and not _state and degree >= (count := len(pd.unique(np.asarray(x)))):
+        raise ValueError(f"the degree must be less than the number of distinct values, which is {count}")
+    return TRANSFORMS["poly"](x, degree, raw, _state=_state)
+
+
+_BUILTINS = (
+    abs,
+    bool,
+    dict,
+    float,
+    int,
+    len,
+    list,
+    max,
+    min,
+    pow,
+    range,
+    round,
+    set,
+    sorted,
+    str,
+    sum,
+    tuple,
+)
+STANDARD: dict[str, Any] = (
+    {f.__name__: f for f in _BUILTINS} | TRANSFORMS | {"C": C, "hashed": hashed, "poly": poly}
+)

@@ -42,7 +42,9 @@ class Variable:
         """Returns the same values as codes and levels."""
         if self.levels is not None:
             return self
-        codes, levels = pd.factorize(self.values)
+        codes, levels = pd.factorize(
+            self.series().to_numpy() if self.values.dtype.kind == "f" else self.values
+        )
         return replace(self, values=codes, levels=pd.Index(levels))
 
     def levels_present(self) -> np.ndarray:
@@ -177,9 +179,17 @@ def _from_polars(name: str, column: Any) -> Variable:
 
     dtype = column.dtype
     missing = column.is_null().to_numpy() if column.null_count() else None
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
-        if dtype != pl.Enum:
-            column = column.cast(pl.Enum(column.unique().drop_nulls().cast(pl.String).sort()))
+    if dtype == pl.Categorical:  # its codes are shared with other columns, and in no useful order
+        present = column.unique().drop_nulls()
+        present = present.gather(present.cast(pl.String).arg_sort())
+        shared = present.to_physical().to_numpy()
+        own = np.zeros(shared.max(initial=0) + 1, np.int32)
+        own[shared] = np.arange(len(shared))
+        codes = own.take(column.to_physical().fill_null(0).to_numpy())
+        return Variable(name, codes, missing, pd.Index(present.to_list()), declared=True)
+    if dtype in (pl.String, pl.Enum):
+        if dtype == pl.String:
+            column = column.cast(pl.Enum(column.unique().drop_nulls().sort()))
         levels = pd.Index(column.dtype.categories.to_list())
         codes = column.to_physical().fill_null(0).to_numpy()
         return Variable(name, codes, missing, levels, declared=dtype != pl.String)

@@ -176,6 +176,9 @@ def test_numbers_as_text_may_be_labels_on_purpose(make):
         ("y ~ x + offset(log(x))", "offset='column'"),
         ("y ~ sqrt(x)", "Write np.sqrt"),
         ("y ~ np.nothing(x)", "np.nothing, which does not exist"),
+        ("y ~ x + income - incme", "no column 'incme'"),
+        ("y ~ I(x^2)", r"Write \*\* for a power"),
+        ("y ~ poly(x, 6)", "number of distinct values, which is 6"),
         ("y ~ day", "'day' holds dates"),
         ("y ~ I(x.fillna(0))", "dropped first"),
         ("y ~ lag(x)", "lagged column"),
@@ -207,6 +210,32 @@ def test_awkward_names(make):
         "0 + " + " + ".join(f"np.log2({name})" for name in names) + " + scale(scale, 0, 1) + Sepal.Length"
     )
     assert design(formula, data)[3].tolist() == [3, 3, 3, 3, 3, 8, 8]
+
+
+def test_quoted_names_that_formulaic_garbles(make):
+    data = make(**{"pay 2020": BASE["x"], "pay 2020 (net)": BASE["y"], "class": BASE["x"]})
+    frame = read_frame(
+        "y ~ 0 + I(`pay 2020 (net)` - `pay 2020`) + log2(`class`) + . - g - `pay 2020`", data, {}
+    )
+    assert frame.encoder.names == [
+        "I(`pay 2020 (net)` - `pay 2020`)",
+        "log2(`class`)",
+        "x",
+        "pay 2020 (net)",
+        "class",
+    ]
+    assert frame.columns.dense[3].tolist() == [-6, 3, 8, 2, 8]
+
+
+def test_booleans_add_up_as_numbers(make):
+    data = make(a=[True] * 6, b=[True, False] * 3)
+    assert design("0 + I(a + b) + I(b - a) + I(-b)", data)[:2].tolist() == [[2, 0, -1], [1, -1, 0]]
+
+
+def test_polars_categories_are_sorted():
+    data = pl.DataFrame({"other": ["z", "c", "z"], "g": ["c", None, "a"]}).cast(pl.Categorical)
+    frame = read_frame("g", data, {})
+    assert (frame.encoder.names[1], frame.columns.dense[:, 1].tolist()) == ("g[T.c]", [1, 0])
 
 
 def test_dot_leaves_out_the_response_and_the_options(make):
