@@ -82,8 +82,12 @@ def draw_chart(found: Survey, xp: Any = jnp) -> Chart:
     if eta is None or value is None:
         return Chart(lower, upper, anchor, *[anchor * np.nan] * 4)
     limit = limit_of(xp.where((eta != eta[:, -1:]) & xp.isfinite(value), mean, np.nan), xp)
+    # A response is compared with an edge exactly, so rounding must not move 0.3 to a neighbouring float.
+    short = xp.round(limit * 1e6) / 1e6
+    limit = xp.where(abs(short - limit) <= 4 * np.finfo(eta.dtype).eps * abs(limit), short, limit)
     edges = xp.where(xp.isnan(limit), np.array([-np.inf, np.inf], eta.dtype), limit)
     conjugates = _edge_conjugate(xp.where(edges[:, None] == 0, 0, edges[:, None] * eta), value, xp)
+    conjugates = xp.where(xp.isfinite(edges) & xp.isfinite(conjugates), conjugates, np.inf)
     return Chart(lower, upper, anchor, edges[0], edges[1], conjugates[0], conjugates[1])
 
 

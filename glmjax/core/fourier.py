@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_WINDOW = 2**20
 _WIDENINGS = 7
+_TOLERANCE = 1e-6  # The most probability that may be misplaced.
 _BLOCK = 2**14  # A is evaluated on blocks of this size, so that it compiles once.
 
 Rows = dict[str, np.ndarray]
@@ -109,7 +110,7 @@ def _tables(family: "Family", rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarr
     turn, size = log_characteristic(np.arange(len(eta)), np.array([0, math.tau]))
     if not np.all(np.abs(np.exp(turn[:, 1]) - 1) < 1e-9 + 1e-14 * size):
         raise _UnderivableError("the response is not a count, or a logarithm in A crosses its branch cut")
-    pending = np.ones(len(eta), bool)
+    pending, errors = np.ones(len(eta), bool), np.full(len(eta), np.inf)
     for _ in range(_WIDENINGS):
         if not np.all(widths[pending] <= MAX_WINDOW):
             raise _UnderivableError(f"the distribution spreads over more than {MAX_WINDOW} counts")
@@ -119,7 +120,14 @@ def _tables(family: "Family", rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarr
                 first = np.maximum(np.round(mean[part]) - width // 2, lowest[part])
                 logs, size = log_characteristic(part, t)
                 masses = np.fft.irfft(np.exp(logs - 1j * t * first[:, None]).conj(), width)
-                good = _plausible(masses, mean[part] - first, variance[part], size)
+                error = _error(masses, mean[part] - first, variance[part])
+                # An error that a wider window does not reduce is rounding in A, and not a folded tail.
+                rounding = (error <= 8 * np.finfo(float).eps * size * width) | (error > errors[part] / 4)
+                good, errors[part] = rounding & (error <= _TOLERANCE), error
+                # Where one count has nearly all the mass, A as written often has no digits left for the rest.
+                certain = ~good & (variance[part] <= _TOLERANCE)
+                masses[certain] = np.arange(width) == (np.round(mean[part]) - first)[certain, None]
+                good |= certain
                 pending[part[good]] = False
                 if good.any():
                     cumulative = np.maximum.accumulate(np.cumsum(masses[good], axis=1).clip(0, 1), axis=1)
@@ -132,16 +140,12 @@ def _tables(family: "Family", rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarr
         )
 
 
-def _plausible(masses: np.ndarray, mean: np.ndarray, variance: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Return which rows are positive and have these moments, but for rounding in terms of this size."""
+def _error(masses: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Return how much probability each row must have misplaced, going by its signs and two moments."""
     width = masses.shape[1]
-    slack = np.minimum(8 * np.finfo(float).eps * size * width, 1e-7)
     centred = (np.arange(width) - mean[:, None]) / width
-    return (
-        (-np.minimum(masses, 0).sum(axis=1) <= slack)
-        & (np.abs(np.sum(masses * centred, axis=1)) <= slack)
-        & (np.abs(np.sum(masses * centred**2, axis=1) - variance / width**2) <= slack)
-    )
+    first, second = np.sum(masses * centred, axis=1), np.sum(masses * centred**2, axis=1)
+    return -np.minimum(masses, 0).sum(axis=1) + np.abs(first) + np.abs(second - variance / width**2)
 
 
 def _complex(facts: Facts, points: np.ndarray, shape: Rows) -> np.ndarray:

@@ -1,0 +1,107 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+from glmjax import families as gf
+from glmjax.core.family import family
+from glmjax.inputs.response import check_support, encode_response
+
+
+def checked(subject, y, **options):
+    response = encode_response(subject, y, "outcome", **options)
+    check_support(response.family.prepared(), response, "outcome")
+    return response
+
+
+@pytest.mark.parametrize(
+    ("y", "classes"),
+    [
+        (np.array(["yes", "no", "yes"]), ("no", "yes")),
+        (pd.Series(["yes", "no", "yes"], dtype="string"), ("no", "yes")),
+        (pd.Series(pd.Categorical(["high", "low", "high"], ["none", "low", "high"])), ("low", "high")),
+        (np.array([True, False, True]), (False, True)),
+        (pd.Series([True, False, True], dtype="boolean"), (False, True)),
+        (pd.Series([1, 0, 1], dtype=object), None),
+        (pd.DataFrame({"a": pd.array([1, 0, 1], "Int64")}), None),
+    ],
+)
+def test_a_binary_response_models_its_later_level(y, classes):
+    response = checked(gf.bernoulli, y)
+    assert (response.t.tolist(), response.t.dtype, response.classes) == ([1, 0, 1], np.float64, classes)
+
+
+def test_known_classes_are_reused():
+    assert checked(gf.bernoulli, np.array(["b", "b"]), classes=("a", "b")).t.tolist() == [1, 1]
+    assert checked(gf.multinomial, np.array(["c"]), classes=("a", "b", "c")).t.tolist() == [[0, 1]]
+    counts = pd.DataFrame({"b": [3], "a": [1]})
+    assert checked(gf.multinomial, counts, classes=("a", "b")).t.tolist() == [[0.75]]
+
+
+def test_trials():
+    for response in (
+        checked(gf.binomial, np.array([1, 0, 4]), trials=np.array([4, 0, 4])),
+        checked(gf.binomial, np.array([[1, 3], [0, 0], [4, 0]])),
+    ):
+        assert (response.y.tolist(), response.t.tolist()) == ([1, 0, 4], [0.25, 0, 1])
+        assert response.trials.tolist() == [4, 0, 4]
+
+
+def test_classes_and_their_baseline():
+    response = checked(gf.multinomial(baseline=20), np.array([30, 10, 20]))
+    assert (response.family.dim, response.components, response.classes) == (2, (10, 30), (10, 20, 30))
+    assert response.t.tolist() == [[0, 1], [1, 0], [0, 0]]
+    assert response.expand(np.array([[0.125, 0.5]])).tolist() == [[0.125, 0.375, 0.5]]
+    counts = checked(gf.multinomial, pd.DataFrame({"x": [1, 0], "y": [2, 0], "z": [1, 0]}))
+    assert (counts.components, counts.trials.tolist()) == (("y", "z"), [4, 0])
+    assert counts.t.tolist() == [[0.5, 0.25], [0, 0]]
+
+
+def test_a_statistic_is_traced_once_whatever_the_row_count():
+    traces = []
+    subject = family(
+        lambda eta: eta @ eta, dim=2, statistic=lambda y: traces.append(y) or jnp.array([y[0] * y[1], y[1]])
+    )
+    for rows in (3, 700):
+        y = np.random.default_rng(rows).normal(size=(rows, 2))
+        np.testing.assert_array_equal(
+            encode_response(subject, y, "y").t, np.column_stack([y.prod(axis=1), y[:, 1]])
+        )
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize(
+    ("subject", "y", "options", "message"),
+    [
+        (gf.poisson, [1, -2], {}, "value -2.*needs 0 <= y"),
+        (gf.gamma, [1, 0], {}, "value 0.*needs 0 < y"),
+        (gf.zero_truncated_poisson, [1, 0], {}, "value 0.*needs 1 <= y"),
+        (gf.gaussian, [1, np.inf], {}, "value inf.*not finite"),
+        (gf.binomial, [1, 7], {}, "value 7.*pass the number of trials"),
+        (gf.binomial, [1, 7], {"trials": [5, 5]}, "value 7 out of 5 trials"),
+        (gf.binomial, [1, 1], {"trials": [5, 0]}, "no trials"),
+        (gf.binomial, [1, 1], {"trials": [5, -1]}, "not negative"),
+        (gf.binomial, [1, 1], {"trials": [5]}, "has 2 rows"),
+        (gf.beta, [0.5, 1], {}, r"value 1,.*T\(y\) is not finite"),
+        (gf.conway_maxwell_poisson, [1, 2.5], {}, "value 2.5.*zero density"),
+        (gf.gaussian, ["1.5", "n/a"], {}, "not numeric.*'n/a'"),
+        (gf.gaussian, np.array(["2020-01-01"], "datetime64[D]"), {}, "not numeric"),
+        (gf.gaussian, [[1, 2]], {}, "needs 1 value"),
+        (gf.bernoulli, ["a", "b", "c"], {}, "two levels.*multinomial"),
+        (gf.bernoulli, ["c"], {"classes": ("a", "b")}, "class 'c'"),
+        (gf.multinomial, ["a", "a"], {}, "between 2 and 1000 classes"),
+        (gf.multinomial, np.arange(2000), {}, "not an ID"),
+        (gf.multinomial, [[1, -1]], {}, "not negative"),
+    ],
+)
+def test_bad_responses_are_named(subject, y, options, message):
+    with pytest.raises(ValueError, match=message) as error:
+        checked(subject, y, **options)
+    assert "'outcome'" in str(error.value)
+
+
+def test_options_that_do_not_apply_are_refused():
+    with pytest.raises(ValueError, match="takes no `trials`"):
+        checked(gf.poisson, [1, 2], trials=[3, 3])
+    with pytest.raises(ValueError, match="baseline 'z' is not one of the classes"):
+        checked(gf.multinomial(baseline="z"), ["a", "b"])
