@@ -1,0 +1,110 @@
+"""Fitting one model: `glm` from a formula, and `fit` from arrays."""
+
+import sys
+import warnings
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from glmjax.core.family import Family
+from glmjax.core.model import Model
+from glmjax.fitting.estimate import Estimate, estimate
+from glmjax.fitting.penalised import PenalisedPath, UnpenalisedSeparation
+from glmjax.fitting.rowwise import rowwise
+from glmjax.inputs.options import Options, given_options
+from glmjax.inputs.sources import from_arrays, per_row_options
+from glmjax.inputs.study import Study, formula_study, make_study
+from glmjax.penalties import ElasticNet
+from glmjax.results.fit import Fit
+from glmjax.results.messages import FitWarning, listing, troubles
+
+
+def glm(formula: str | list[str], data: Any, family: Family | str, **options: Unpack[Options]) -> Fit:
+    """Fit a generalized linear model to a data frame.
+
+    Args:
+        formula: In formulaic's syntax, such as "y ~ x + C(group)". A vector family may take a list, with
+            one formula for each component.
+        data: A pandas or polars frame, or a pyarrow dataset, which is streamed. Rows with a missing
+            value in any column used are dropped.
+        family: A `Family`, or the name of one in `glmjax.families`.
+        **options: See `Options`. Those with a value for each row take a column name or an array.
+
+    Example:
+        >>> import pandas as pd
+        >>> counts = pd.DataFrame({"y": [1, 2, 4, 8], "x": [0, 1, 2, 3]})
+        >>> round(float(glm("y ~ x", counts, "poisson").params["x"]), 4)
+        0.6931
+    """
+    study = formula_study(formula, data, family, given_options("gj.glm", options), callers_variables())
+    return warned(fit_study(study))
+
+
+def fit(X: Any, y: Any, family: Family | str, intercept: bool = True, **options: Unpack[Options]) -> Fit:
+    """Fit a generalized linear model to a design matrix.
+
+    Args:
+        X: An (n, p) NumPy or JAX array, `numpy.memmap`, SciPy sparse matrix or numeric data frame. A vector
+            family may take a list, with one design (or None, for an intercept alone) for each component.
+        y: The response: (n,), or (n, k) for a vector family. Rows with a missing value are dropped.
+        family: A `Family`, or the name of one in `glmjax.families`.
+        intercept: Whether to put a column of ones, "Intercept", first.
+        **options: See `Options`.
+
+    Example:
+        >>> fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0], "gaussian").params.round(6).tolist()
+        [1.0, 2.0]
+    """
+    given = given_options("gj.fit", options)
+    return warned(fit_study(make_study(from_arrays(X, y, intercept, per_row_options(given)), family, given)))
+
+
+def callers_variables() -> Mapping[str, Any]:
+    """The names that a formula may use besides columns: those visible where the public function was called."""
+    frame = sys._getframe(2)
+    return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+def start_path(study: Study) -> PenalisedPath:
+    """Prepare the elastic-net fits of a study."""
+    layout, penalty = study.labels.layout, study.settings.penalty
+    assert isinstance(penalty, ElasticNet)
+    factors = penalty.column_factors(layout.names, layout.has_intercept, layout.terms)
+    try:
+        return PenalisedPath(study.data, study.model, study.settings, factors)
+    except UnpenalisedSeparation as error:
+        raise ValueError(
+            f"The penalty leaves {listing([layout.names[j] for j in error.columns])} alone, and the response "
+            f"{study.labels.response_name!r} gives them no finite estimate: it is constant, lacks a class, or is "
+            "separated by them. Check the response, or give those columns a positive factor."
+        ) from None
+
+
+def fit_study(study: Study) -> Fit:
+    penalty = study.settings.penalty
+    if isinstance(penalty, ElasticNet):
+        found = start_path(study).fit(float(penalty.strength), study.start)
+    else:
+        found = estimate(study.data, study.model, study.settings, study.start)
+    verify_family(found)
+    return Fit.of(study, found)
+
+
+def verify_family(found: Estimate) -> None:
+    """Refuse a fit if the derivatives of a user's A cannot be trusted at the fitted values."""
+    if not found.model.family.facts.stable:
+        from glmjax.core.safety import verify
+
+        predictor = found.predictor if found.separation is None else found.predictor[~found.separation.lost]
+        if predictor.ndim == 1 and len(predictor) > 256:
+            predictor = np.r_[predictor.min(), predictor[:: len(predictor) // 254 + 1], predictor.max()]
+        if len(predictor):
+            verify(found.model.family, rowwise(Model.eta, found.model, predictor))
+
+
+def warned(result: Fit) -> Fit:
+    if messages := troubles(result):
+        warnings.warn(" ".join(messages), FitWarning, stacklevel=3)
+    return result

@@ -1,0 +1,255 @@
+"""The one solver loop: its line search, its stopping rule, and its two drivers.
+
+Each turn evaluates the objective once, at `state.trial`, and `advance` accepts that point or shortens the
+step. With no loop inside the loop, a batch runs the same turn under `vmap`, and streamed data costs one
+pass a turn.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from glmjax.core.directions import Method, Point
+from glmjax.core.linalg import matmul
+from glmjax.core.objective import Block, Objective, Sums, Total, evaluate, total_of, when
+from glmjax.core.status import RUNNING, Status
+
+# The curvature that the next evaluation is to bring.
+NO_CURVATURE, OBSERVED, EXPECTED = 0, 1, 2
+
+_SUFFICIENT_DECREASE = 1e-4
+_SLOW_STEPS = 3  # this many steps of merely linear progress, close to the infimum, are a symptom
+
+
+class Limits(NamedTuple):
+    """When to stop. All are numbers, so changing one compiles nothing."""
+
+    tol: Any
+    max_iter: Any
+    count: Any  # rows, to turn Pearson's statistic into a dispersion
+    watch_drift: Any = True  # stop with SEPARATED when the iterates run off along a flat direction
+
+
+class State(NamedTuple):
+    """What the loop carries."""
+
+    params: Array
+    loss: Array
+    gradient: Array
+    pearson: Array
+    metric: Array  # the method's form of the latest Hessian; at the end, of the expected information
+    memory: Any
+    direction: Array
+    decrement: Array  # twice the predicted decrease: the squared distance left, times the dispersion
+    step: Array
+    request: Array
+    verdict: Array  # a status that waits for the last evaluation
+    status: Array
+    n_iter: Array
+    n_rejected: Array
+    n_slow: Array
+
+    @property
+    def trial(self) -> Array:
+        return jnp.where(self.step == 0, self.params, self.params + self.step * self.direction)
+
+    def solution(self, objective: Objective) -> Array:
+        """The final coefficients. Under a lasso, the last step is what sets exact zeros."""
+        if objective.lasso is None:
+            return self.params
+        return jnp.where(self.status == Status.CONVERGED, self.params + self.direction, self.params)
+
+
+@jax.jit
+def begin(objective: Objective, method: Method, start: Array, metric: Array | None = None) -> State:
+    """The state before the first evaluation. A `metric` from a similar problem spares the first Hessian."""
+    zero, count = jnp.zeros((), start.dtype), jnp.int32(0)
+    request = jnp.int32(EXPECTED if metric is None else NO_CURVATURE)
+    if metric is None:
+        metric = jnp.full(start.shape * (1 if objective.diagonal else 2), jnp.nan, start.dtype)
+    return State(
+        params=start,
+        loss=zero + jnp.inf,
+        gradient=jnp.zeros_like(start),
+        pearson=zero + jnp.nan,
+        metric=metric,
+        memory=method.remember(start, metric),
+        direction=jnp.zeros_like(start),
+        decrement=zero + jnp.inf,
+        step=zero,
+        request=request,
+        verdict=count + RUNNING,
+        status=count + RUNNING,
+        n_iter=count,
+        n_rejected=count,
+        n_slow=count,
+    )
+
+
+def choose(condition: Array, chosen: Any, other: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def _first(*cases: tuple[Any, int], otherwise: Any) -> Array:
+    result = jnp.asarray(otherwise, jnp.int32)
+    for holds, value in reversed(cases):
+        result = jnp.where(holds, jnp.int32(value), result)
+    return result
+
+
+def _is_downhill(state: State, sums: Sums) -> Array:
+    """Armijo's rule, or where the loss is too coarse to show the decrease, the same rule read from slopes."""
+    decreased = sums.loss <= state.loss - _SUFFICIENT_DECREASE * state.step * state.decrement
+    rounding = 64 * jnp.finfo(sums.loss.dtype).eps * sums.loss_size
+    slope_gained = matmul(sums.gradient - state.gradient, state.direction)
+    unresolved = abs(sums.loss - state.loss) <= rounding
+    return jnp.where(unresolved, slope_gained <= 1.8 * state.decrement, decreased)
+
+
+def _scales(objective: Objective, limits: Limits, sums: Sums) -> tuple[Array, Array]:
+    """The dispersion that turns a decrement into standard errors, and the decrement that rounding leaves."""
+    noise = 4 * jnp.finfo(sums.loss.dtype).eps * sums.slope_size
+    floor = noise * (noise / sums.curvature)
+    if not objective.model.family.dispersion:
+        return jnp.ones_like(floor), floor
+    # Far from the optimum Pearson's statistic can dwarf the loss, and any distance would look small.
+    return jnp.minimum(sums.pearson, sums.loss_size) / limits.count, floor
+
+
+def advance(
+    objective: Objective,
+    method: Method,
+    limits: Limits,
+    state: State,
+    sums: Sums,
+    fresh: Array | bool,
+    loss_at: Callable[[Array], Array] | None = None,
+) -> State:
+    """Take in the evaluation of `state.trial`, whose Hessian counts if `fresh`, and set the next trial."""
+    moved = state.step > 0
+    informed = fresh & (objective.one_curvature | (state.request == EXPECTED))
+    metric, definite = when(
+        fresh, lambda: method.factor(sums.hessian), lambda: (state.metric, jnp.bool(True))
+    )
+    finite = jnp.isfinite(sums.loss) & jnp.isfinite(sums.gradient).all()
+    downhill = ~moved | (_is_downhill(state, sums) if method.searches else True)
+    # Singular information means that the step went too far into a flat tail.
+    accepted = finite & downhill & (definite | ~informed)
+
+    dispersion, floor = _scales(objective, limits, sums)
+    point = Point(state.trial, sums.loss, sums.gradient, state.step, limits.count * dispersion, loss_at)
+    direction, decrement, metric, memory = method.propose(objective, point, metric, fresh, state.memory)
+    decrement = jnp.where(definite, decrement, state.decrement)
+
+    target = limits.tol**2 * dispersion + floor
+    close = jnp.maximum(1e-8, 100 * limits.tol**2) * dispersion + 1e4 * floor
+    progress = decrement / state.decrement
+    slow = method.second_order & (decrement < close) & (progress > 0.05)
+    n_slow = jnp.where(moved, jnp.where(slow, state.n_slow + 1, 0), state.n_slow)
+    stalled = moved & fresh & definite & (n_slow >= _SLOW_STEPS)
+    arrived = definite & ((decrement <= target) | (stalled & (progress >= 1)))
+    n_iter = state.n_iter + moved
+    verdict = _first(
+        (arrived & (fresh | (not method.informs)), Status.CONVERGED),
+        (stalled & limits.watch_drift, Status.SEPARATED),
+        (n_iter >= limits.max_iter, Status.MAX_ITER),
+        otherwise=RUNNING,
+    )
+    verdict = jnp.where(state.verdict == RUNNING, verdict, state.verdict)
+    stay = arrived | ~definite | (verdict != RUNNING)
+
+    # The last evaluation must bring the expected information, so ask for it when the end is in sight.
+    forecast = decrement * jnp.where(
+        jnp.isfinite(state.decrement), progress * jnp.where(fresh, progress, 1), 1
+    )
+    in_sight = method.second_order & method.informs & (forecast <= target) & (state.request != EXPECTED)
+    keeps_well = jnp.where(fresh, decrement < 1e-3 * point.scale, progress < method.stale_progress)
+    request = _first(
+        (stay | in_sight, EXPECTED),
+        (keeps_well | (not method.second_order), NO_CURVATURE),
+        otherwise=OBSERVED,
+    )
+    onward = State(
+        params=point.params,
+        loss=sums.loss,
+        gradient=sums.gradient,
+        pearson=sums.pearson,
+        metric=metric,
+        memory=memory,
+        direction=direction,
+        decrement=decrement,
+        step=jnp.where(stay, 0, 1).astype(state.step.dtype),
+        request=request,
+        verdict=verdict,
+        status=jnp.where(informed | (not method.informs), verdict, RUNNING),
+        n_iter=n_iter,
+        n_rejected=state.n_rejected,
+        n_slow=n_slow,
+    )
+    return choose(accepted, onward, _retreat(method, limits, state, finite))
+
+
+def _retreat(method: Method, limits: Limits, state: State, finite: Array) -> State:
+    """Shorten a rejected step, or give up: at a wall, or where the information is singular."""
+    step = state.step * jnp.where(state.step > 0.1, 0.5, 0.1).astype(state.step.dtype)
+    exhausted = (state.n_rejected >= jnp.maximum(limits.max_iter, 100)) | jnp.all(state.trial == state.params)
+    status = _first((state.step > 0, RUNNING), (finite, Status.BOUNDARY), otherwise=Status.INVALID)
+    renew = OBSERVED if method.second_order else NO_CURVATURE
+    return state._replace(
+        step=jnp.where(exhausted, 0, step),
+        request=_first((exhausted, EXPECTED), otherwise=renew),
+        verdict=_first((exhausted, Status.BOUNDARY), otherwise=state.verdict),
+        status=status,
+        n_rejected=state.n_rejected + 1,
+    )
+
+
+def turn(total: Total, objective: Objective, method: Method, limits: Limits, state: State) -> State:
+    """One evaluation and its `advance`, in compiled code."""
+    expected = state.request == EXPECTED
+    fresh = method.second_order or objective.firth is not None or state.request != NO_CURVATURE
+
+    def slopes_at(params: Array) -> Sums:
+        sums = evaluate(total, objective, params, objective.firth is not None, expected)
+        return sums._replace(hessian=jnp.zeros_like(state.metric))
+
+    sums = when(
+        fresh, lambda: evaluate(total, objective, state.trial, True, expected), lambda: slopes_at(state.trial)
+    )
+    return advance(objective, method, limits, state, sums, fresh, lambda params: slopes_at(params).loss)
+
+
+@jax.jit
+def minimise_on_device(
+    data: Block | tuple[Block, ...], objective: Objective, method: Method, limits: Limits, start: Array
+) -> State:
+    """Run the loop as one compiled program."""
+    return lax.while_loop(
+        lambda state: state.status == RUNNING,
+        lambda state: turn(total_of(data), objective, method, limits, state),
+        begin(objective, method, start),
+    )
+
+
+@jax.jit(static_argnames="fresh")
+def _advance_compiled(
+    objective: Objective, method: Method, limits: Limits, state: State, sums: Sums, fresh: bool
+) -> tuple[State, Array]:
+    state = advance(objective, method, limits, state, sums, fresh)
+    return state, state.trial
+
+
+def minimise_from_host(
+    total: Total, objective: Objective, method: Method, limits: Limits, start: Array, metric: Array | None
+) -> State:
+    """Run the loop from Python, over blocks that `total` brings, reusing a Hessian for as long as it serves."""
+    state, trial = begin(objective, method, start, metric), start
+    while int(state.status) == RUNNING:
+        request = int(state.request)
+        fresh = request != NO_CURVATURE or objective.firth is not None
+        sums = evaluate(total, objective, trial, fresh, jnp.bool(request == EXPECTED))
+        state, trial = _advance_compiled(objective, method, limits, state, sums, fresh)
+    return state

@@ -1,0 +1,1 @@
+"""Drives the core over data on the host, and turns its symptoms into verdicts."""

@@ -1,0 +1,62 @@
+"""Two questions about the cone of directions u with A u >= 0."""
+
+import numpy as np
+from scipy import sparse
+
+_WORKING_ROWS = 2000
+
+
+def _unit_rows(cone: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(cone, axis=1)
+    return cone[lengths > 0] / lengths[lengths > 0, None]
+
+
+def most_strict(cone: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """A direction that gives at least one to every row that any direction makes positive, and zero to the rest."""
+    moving = cone[cone.any(1)]
+    if not len(moving):
+        return np.zeros(len(guess))
+    margins = moving @ guess
+    if (margins > 1e-9 * (abs(moving) @ abs(guess))).all():
+        return guess / margins.min()
+
+    from scipy.optimize import linprog
+
+    # Orthonormal columns make the solver's tolerances mean the same for timestamps as for indicators.
+    scale = 1 / np.maximum(abs(moving).max(0), np.finfo(float).tiny ** 0.5)
+    rows = np.unique(_unit_rows(moving * scale), axis=0)
+    _, lengths, axes = np.linalg.svd(rows, full_matrices=False)
+    seen = lengths > 1e-13 * lengths[0]
+    basis = axes[seen].T / lengths[seen] if lengths[seen][-1] < 1e-3 * lengths[0] else np.eye(len(guess))
+    rows = _unit_rows(rows @ basis)
+    count, size = rows.shape
+    answer = linprog(
+        np.r_[np.zeros(size), -np.ones(count)],
+        A_ub=sparse.hstack([sparse.csr_array(-rows), sparse.eye_array(count)]),
+        b_ub=np.zeros(count),
+        bounds=[(None, None)] * size + [(0, 1)] * count,
+    )
+    if answer.status != 0 or -answer.fun < 0.5:
+        return np.zeros(len(guess))
+    way = scale * (basis @ answer.x[:size])
+    strict = _unit_rows((moving * scale) @ basis) @ answer.x[:size] > 0.5
+    return way / (moving[strict] @ way).min()
+
+
+def holds_throughout(cone: np.ndarray, form: np.ndarray, inside: np.ndarray) -> bool:
+    """Whether form . u >= 0 all over the cone: by Farkas' lemma, whether `form` is a positive sum of rows."""
+    from scipy.optimize import nnls
+
+    scale = 1 / np.maximum(abs(cone).max(0), np.finfo(float).tiny ** 0.5)
+    rows, form = _unit_rows(cone * scale), _unit_rows(form[None] * scale)[0]
+    working = np.argsort(rows @ (inside / scale))[:_WORKING_ROWS]
+    while True:
+        shares, distance = nnls(rows[working].T, form, maxiter=50 * len(working))
+        if distance < 1e-10:
+            return True
+        # The residual is a direction against `form` that the working rows allow; the others may not.
+        slack = rows @ (shares @ rows[working] - form) / distance
+        slack[working] = 0
+        if slack.min() > -1e-10:
+            return False
+        working = np.r_[working, np.argsort(slack)[: min(_WORKING_ROWS, int((slack < 0).sum()))]]

@@ -1,0 +1,97 @@
+"""What a fit is given: checked data, and the settings of the solver."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glmjax.core.directions import Method
+from glmjax.fitting.devices import Devices
+from glmjax.fitting.matrix import Matrix
+from glmjax.penalties import ElasticNet, Firth
+
+MAX_HESSIAN = 4096  # coefficients up to which a Hessian is formed
+_SAMPLE_STRIDE = 16
+
+
+@dataclass(frozen=True)
+class Data:
+    """This process's rows, none of them missing and all of positive weight."""
+
+    matrix: Matrix
+    y: np.ndarray
+    t: np.ndarray  # T(y) per trial: (n,) or (n, k)
+    prior: np.ndarray
+    trials: np.ndarray
+    frequency: np.ndarray
+    offset: np.ndarray  # the shape of t
+    free: np.ndarray  # (p,) or (p, k): the coefficients that the model has
+    intercept: bool  # whether column 0 is ones
+    devices: Devices = field(default_factory=Devices)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """What multiplies each row's loss."""
+        return self.prior * self.trials * self.frequency
+
+    @cached_property
+    def n_rows(self) -> int:
+        return int(self.devices.sum(self.matrix.n))
+
+    @cached_property
+    def nobs(self) -> float:
+        return self.sum(self.frequency)
+
+    @cached_property
+    def total_weight(self) -> float:
+        return self.sum(self.weights)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.average(self.t)
+
+    @property
+    def wide(self) -> bool:
+        return self.free.size > MAX_HESSIAN
+
+    def sum(self, values: np.ndarray) -> float:
+        return float(self.devices.sum(values.sum()))
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        return self.devices.sum(np.einsum("i,i...", self.weights, values)) / self.total_weight
+
+    def subset(self, rows: np.ndarray) -> "Data":
+        per_row = {
+            name: getattr(self, name)[rows] for name in ("y", "t", "prior", "trials", "frequency", "offset")
+        }
+        return replace(self, matrix=self.matrix.subset(rows), **per_row)
+
+    def restrict(self, free: np.ndarray) -> tuple["Data", np.ndarray]:
+        """The model with only the coefficients `free`, and the positions of the columns that it still needs."""
+        columns = np.flatnonzero(free.reshape(len(free), -1).any(1))
+        matrix = self.matrix if len(columns) == len(free) else self.matrix.select(columns)
+        intercept = self.intercept and bool(free[0].any())
+        return replace(self, matrix=matrix, free=free[columns], intercept=intercept), columns
+
+    def sample(self) -> "Data | None":
+        """About every 16th row, if that leaves plenty for each coefficient."""
+        stride = min(_SAMPLE_STRIDE, self.n_rows // max(30 * self.free.size, 4096))
+        if stride < 4 or self.devices.any(self.matrix.n < stride):
+            return None
+        starts = np.arange(0, self.matrix.n - stride + 1, stride)
+        # A fixed stride could fall in step with a pattern in the rows.
+        return self.subset(starts + np.random.default_rng(0).integers(stride, size=len(starts)))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to fit."""
+
+    method: Method
+    tol: float
+    max_iter: int
+    dtype: Any = np.float64
+    penalty: ElasticNet | Firth | None = None
+    estimated: tuple[str, ...] = ()  # shape parameters to estimate; the model holds their starting values
+    progress: bool | None = None

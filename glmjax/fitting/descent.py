@@ -1,0 +1,192 @@
+"""Gets the solver to the optimum: a start that is valid, a pilot on many rows, and remedies where it sticks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from glmjax.core.model import Model
+from glmjax.core.objective import Objective
+from glmjax.core.row import row_terms
+from glmjax.core.start import constant_predictor, edge_predictors
+from glmjax.core.status import Status
+from glmjax.fitting.basis import Basis, choose_basis
+from glmjax.fitting.data import Data, Settings
+from glmjax.fitting.matrix import SMALL_ROWS
+from glmjax.fitting.problem import Problem, Solution
+from glmjax.fitting.rowwise import rowwise
+
+NEAR_WALL = 1e-5  # a row this close to a wall, as a share of the rows' mean distance, may be pressing on it
+
+
+class NoValidStart(ValueError):
+    """No coefficients give every row a valid mean."""
+
+
+def condition_limit(data: Data, settings: Settings) -> float:
+    """The condition number of the Gram matrix above which the columns are orthonormalised."""
+    if data.n_rows <= SMALL_ROWS and not data.matrix.slots:
+        return 0
+    # Orthonormalising makes coded factors dense, so they are allowed to cost more digits.
+    return np.finfo(settings.dtype).eps ** (-0.6 if data.matrix.slots else -0.4)
+
+
+def nudged(problem: Problem, model: Model, share: float) -> Problem:
+    """Move each response a little towards the mean. No row is then on an edge, so walls repel and no
+    coefficient runs to infinity."""
+    data = problem.data
+    return problem.with_rows(
+        t=data.t + share * (np.asarray(constant_predictor(model, data.mean)[1]) - data.t)
+    )
+
+
+def default_start(problem: Problem, model: Model) -> np.ndarray:
+    """The coefficients nearest to a constant mean."""
+    data, basis = problem.data, problem.basis
+    target = np.asarray(constant_predictor(model, data.mean)[0])
+    start = np.zeros(data.free.shape)
+    has_offset = data.devices.any(data.offset)
+    if data.intercept:
+        level = target - data.average(data.offset) if has_offset else target
+        start[0] = np.where(basis.estimable[0], level, 0)
+    if basis.groups and (has_offset or not (data.intercept and basis.estimable[0].all())):
+        gap = target - data.offset - (start[0] if data.intercept else 0)
+        start += basis.least_squares(data.devices.sum(data.matrix.pull((gap.T * data.weights).T)))
+    return basis.inner(start)
+
+
+def _valid_start(problem: Problem, objective: Objective, start: np.ndarray) -> np.ndarray:
+    """Begin with an extra offset that makes the mean constant, and take it away as the fit allows."""
+    data, model = problem.data, objective.model
+    gap = np.asarray(constant_predictor(model, data.mean)[0]) - problem.predictor(start)
+    inside, left, stride = nudged(problem, model, 0.1), 1.0, 0.0
+    for _ in range(200):
+        share = max(left - stride, 0)
+        solution = inside.with_rows(offset=data.offset + share * gap).minimise(objective, start)
+        if solution.status == Status.INVALID:
+            stride /= 4
+            if stride < 1e-9 * left:
+                break
+            continue
+        start, left, stride = solution.params, share, min(2 * stride or share, share)
+        if left == 0:
+            return start
+    hint = f" {model.family.validity_hint}" if model.family.validity_hint else ""
+    raise NoValidStart(
+        f"No coefficients give every row a valid mean under family {model.family.name} and the "
+        f"{model.link_name} link. Add an intercept, check the offset, or choose another link.{hint}"
+    )
+
+
+def descend(
+    problem: Problem, objective: Objective, start: np.ndarray | None = None, metric: np.ndarray | None = None
+) -> Solution:
+    """Minimise from `start`, or from the default start if there is none or it leads nowhere."""
+    watch, given = objective.firth is None, None
+    if start is not None:
+        given = problem.minimise(objective, start, metric, watch)
+        if given.status == Status.CONVERGED:
+            return given
+    start = default_start(problem, objective.model)
+    solution = problem.minimise(objective, start, None, watch)
+    if solution.status == Status.INVALID:
+        solution = problem.minimise(objective, _valid_start(problem, objective, start), None, watch)
+    if given is not None and given.status == solution.status == Status.MAX_ITER:
+        return given
+    return solution
+
+
+def prepare(data: Data, objective: Objective, settings: Settings) -> tuple[Problem, Solution | None]:
+    """Choose coordinates. With many rows a sample does that, and its own fit is a start with a Hessian."""
+    if data.wide:
+        used = data.devices.sum(data.matrix.total(lambda _, x: abs(x).sum(0))) > 0
+        estimable = (data.free.T & used).T
+        aliasing = (data.free & ~estimable) * np.random.default_rng(0).uniform(1, 2, data.free.shape)
+        return Problem(data, Basis(estimable, estimable, aliasing), settings), None
+    limit = condition_limit(data, settings)
+    sample = data.sample() if settings.method.second_order and objective.firth is None else None
+    if sample is not None:
+        basis = choose_basis(sample.matrix, sample.weights, data.free, data.devices, limit)
+        # A sample can miss a rare level. It is only ever a start, so then go without it.
+        if basis.full_rank:
+            rough = Problem(sample, basis, replace(settings, tol=0.5, max_iter=20, progress=False))
+            rough = nudged(rough, objective.model, sample.n_rows**-0.5)
+            pilot = rough.minimise(objective, default_start(rough, objective.model), watch_drift=False)
+            share = sample.total_weight / data.total_weight
+            problem = Problem(data, basis.scaled(1 / share), settings)
+            return problem, pilot._replace(
+                metric=pilot.metric * share**0.5
+            ) if pilot.status == Status.CONVERGED else None
+    basis = choose_basis(data.matrix, data.weights, data.free, data.devices, limit)
+    return Problem(data, basis, settings), None
+
+
+def presses_on_wall(problem: Problem, model: Model, predictor: np.ndarray) -> bool:
+    """Whether some row's mean is all but on the edge of the valid range, at a finite linear predictor."""
+    if model.linear:
+        return False
+    data, walls = problem.data, np.asarray(edge_predictors(model))
+    gaps = [abs(predictor - wall) for wall in walls[np.isfinite(walls)]]
+    return any(data.devices.any(gap <= NEAR_WALL * data.average(gap)) for gap in gaps)
+
+
+def _approach_wall(problem: Problem, objective: Objective, stuck: Solution) -> Solution:
+    """Follow the optima of ever less nudged responses, as an interior-point method follows its path."""
+    model, start, n_iter, solution = objective.model, None, stuck.n_iter, stuck
+    last = np.finfo(problem.settings.dtype).eps ** 0.75
+    for share in np.geomspace(1e-1, last, 12):
+        found = descend(nudged(problem, model, share), objective, start)
+        if found.status != Status.CONVERGED:
+            if share > last**0.6:
+                return stuck._replace(status=Status.MAX_ITER)
+            break
+        solution, start, n_iter = found, found.params, n_iter + found.n_iter
+    exact = problem.minimise(objective, solution.params, watch_drift=False)
+    if exact.status == Status.CONVERGED and not presses_on_wall(
+        problem, model, problem.predictor(exact.params)
+    ):
+        return exact._replace(n_iter=n_iter + exact.n_iter)
+    on_wall = presses_on_wall(problem, model, problem.predictor(solution.params))
+    return solution._replace(status=Status.BOUNDARY if on_wall else Status.MAX_ITER, n_iter=n_iter)
+
+
+def _information(model: Model, predictor: np.ndarray) -> np.ndarray:
+    return row_terms(model, predictor, predictor).expected  # type: ignore[arg-type,return-value]
+
+
+def _reweigh(problem: Problem, objective: Objective, solution: Solution) -> tuple[Problem, Solution]:
+    """Orthonormalise under the working weights, where those differ so much that Cholesky loses digits."""
+    data, old = problem.data, problem.basis
+    weights = data.weights * rowwise(_information, objective.model, problem.predictor(solution.params))
+    if data.devices.any(~np.isfinite(weights)):
+        return problem, solution
+    basis = choose_basis(data.matrix, weights, old.estimable, data.devices, 0)
+    if not basis.full_rank:
+        return problem, solution
+    problem = Problem(data, replace(basis, aliasing=old.aliasing, groups=old.groups), problem.settings)
+    again = problem.minimise(objective, basis.inner(old.outer(solution.params)), watch_drift=False)
+    return problem, again._replace(n_iter=solution.n_iter + again.n_iter)
+
+
+def inflation(root: np.ndarray) -> np.ndarray:
+    """A cheap stand-in for the condition number of the information, from its inverse root."""
+    return (np.einsum("...ij,...ij->...i", root, root) / np.diagonal(root, 0, -2, -1) ** 2).max(-1, initial=1)
+
+
+def settle(
+    problem: Problem, objective: Objective, solution: Solution
+) -> tuple[Problem, Solution, np.ndarray]:
+    """Finish a fit that is known not to be separated. Returns the linear predictor too."""
+    model, scalar = objective.model, problem.data.t.ndim == 1
+    if solution.status == Status.SEPARATED:
+        resumed = problem.minimise(objective, solution.params, watch_drift=False)
+        solution = resumed._replace(n_iter=solution.n_iter + resumed.n_iter)
+    predictor = problem.predictor(solution.params)
+    found = solution
+    pressing = presses_on_wall(problem, model, predictor)
+    if scalar and not pressing and objective.ridge is None and solution.metric.ndim == 2:
+        limit = np.finfo(problem.settings.dtype).eps ** -0.55
+        if solution.status == Status.BOUNDARY or not inflation(solution.metric) < limit:
+            problem, solution = _reweigh(problem, objective, solution)
+    if pressing or solution.status == Status.BOUNDARY:
+        solution = _approach_wall(problem, objective, solution)
+    return problem, solution, predictor if solution is found else problem.predictor(solution.params)

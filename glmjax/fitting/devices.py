@@ -1,0 +1,73 @@
+"""Where rows are computed, and how processes that hold different rows pool what they find."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The default device, or this process's share of a mesh."""
+
+    mesh: Mesh | None = None
+
+    @cached_property
+    def local(self) -> list[Any]:
+        if self.mesh is None:
+            return [jax.config.jax_default_device or jax.local_devices()[0]]
+        return list(self.mesh.local_devices)
+
+    @cached_property
+    def spans_processes(self) -> bool:
+        return self.mesh is not None and self.mesh.is_multi_process
+
+    @property
+    def on_cpu(self) -> bool:
+        return getattr(self.local[0], "platform", self.local[0]) == "cpu"
+
+    @cached_property
+    def memory(self) -> int:
+        """Bytes that the local devices hold."""
+        if self.on_cpu:
+            known = hasattr(os, "sysconf")
+            return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if known else 2**33
+        return sum((device.memory_stats() or {}).get("bytes_limit", 2**33) for device in self.local)
+
+    def put(self, tree: Any, axis: int | None = 0) -> Any:
+        """Move arrays to the devices, split along `axis` or, with None, copied to each."""
+        if self.mesh is None:
+            return jax.device_put(tree)
+        spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "split")
+        return jax.device_put(tree, NamedSharding(Mesh(np.array(self.local), ("split",)), spec))
+
+    def round_up(self, count: int) -> int:
+        return -(-count // len(self.local)) * len(self.local)
+
+    def each(self, tree: Any) -> Any:
+        """Every process's value of `tree`, along a new first axis."""
+        if not self.spans_processes:
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree)
+        from jax.experimental.multihost_utils import process_allgather
+
+        with jax.enable_x64(True):
+            return process_allgather(jax.tree.map(np.asarray, tree))
+
+    def sum(self, tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf.sum(0), self.each(tree)) if self.spans_processes else tree
+
+    def any(self, flags: Any) -> bool:
+        return bool(self.sum(np.count_nonzero(flags)))
+
+    def stack(self, rows: np.ndarray) -> np.ndarray:
+        """All the processes' rows, one after another."""
+        if not self.spans_processes:
+            return rows
+        counts = self.each(len(rows))
+        padding = np.zeros((max(counts.max(), 1) - len(rows), *rows.shape[1:]), rows.dtype)
+        gathered = self.each(np.concatenate([rows, padding]))
+        return np.concatenate([part[:count] for part, count in zip(gathered, counts, strict=True)])

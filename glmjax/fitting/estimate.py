@@ -1,0 +1,207 @@
+"""One model, from checked data to estimates: the optimum, or its limit where there is none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from glmjax.core.model import Model
+from glmjax.core.objective import Objective
+from glmjax.core.status import Status
+from glmjax.fitting.data import Data, Settings
+from glmjax.fitting.descent import NoValidStart, descend, prepare, settle
+from glmjax.fitting.problem import Problem, Solution
+from glmjax.fitting.rowwise import rowwise
+from glmjax.fitting.separation import Separation, find_separation
+from glmjax.fitting.shapes import DISPERSION, estimate_shapes, rebind, row_score
+from glmjax.penalties import Firth
+
+_PUSH = 40  # a linear predictor this far out is at its limit, to within rounding
+LOOSE_VARIANCE = 1e3  # a mean variance of the linear predictors, times the rows, that is cause for a look
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A fitted model, without labels. Coefficient arrays are (p,) or (p, k), in the user's coordinates."""
+
+    model: Model
+    params: np.ndarray  # always finite: zero where aliased, and one solution among many where separated
+    root: np.ndarray | None  # (coefficients, rank): the unscaled covariance is root @ root.T
+    estimable: np.ndarray
+    aliasing: np.ndarray
+    predictor: np.ndarray  # infinite in separated rows of a scalar family
+    status: Status
+    n_iter: int
+    pearson: float
+    separation: Separation | None = None
+    shape_at_bound: bool = False
+
+
+def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | None = None) -> Estimate:
+    """Fit by maximum likelihood, or with Firth's penalty."""
+    with jax.enable_x64(True):
+        objective = Objective(model, diagonal=data.wide)
+        if isinstance(settings.penalty, Firth):
+            objective = replace(objective, firth=1.0)  # type: ignore[arg-type]
+        problem, pilot = prepare(data, objective, settings)
+        if start is not None:
+            solution = descend(problem, objective, problem.basis.inner(start))
+        elif objective.firth is not None and model.family.dispersion:
+            solution = descend(problem, replace(objective, firth=None))
+        else:
+            solution = descend(problem, objective, *(() if pilot is None else pilot[:2]))
+
+        if objective.firth is None and (separation := _look_for_separation(problem, model, solution)):
+            return _limit(problem, model, solution, separation)
+        if objective.firth is not None and model.family.dispersion:
+            objective, solution = _match_dispersion(problem, objective, solution)
+        problem, solution, predictor = settle(problem, objective, solution)
+
+        def refit(model: Model) -> Estimate:
+            nonlocal problem, solution
+            moved = replace(objective, model=model)
+            problem, solution, predictor = settle(problem, moved, descend(problem, moved, solution.params))
+            return collect(problem, model, solution, predictor)
+
+        found = collect(problem, model, solution, predictor)
+        return fit_shapes(data, found, settings, refit) if settings.estimated else found
+
+
+def collect(problem: Problem, model: Model, solution: Solution, predictor: np.ndarray) -> Estimate:
+    basis, root = problem.basis, None
+    if solution.metric.ndim == 2:
+        inner = solution.metric[:, basis.free.ravel()]
+        root = basis.outer(inner.reshape(*basis.free.shape, inner.shape[1])).reshape(basis.estimable.size, -1)
+    params, (status, n_iter, pearson) = basis.outer(solution.params), solution[2:]
+    return Estimate(model, params, root, basis.estimable, basis.aliasing, predictor, status, n_iter, pearson)
+
+
+def _look_for_separation(problem: Problem, model: Model, solution: Solution) -> Separation | None:
+    """Run the structural test if the fit gives cause: it drifted, stuck, or left a direction unconstrained."""
+    data, basis, settings = problem.data, problem.basis, problem.settings
+    scale = solution.pearson / data.nobs if model.family.dispersion else 1.0
+    if solution.status == Status.CONVERGED and not data.wide:
+        spreads = np.ones(basis.free.shape)
+        if basis.transform is None:
+            spreads = (spreads.T * basis.groups[0][1].norms ** 2 / data.total_weight).T
+        variances = np.einsum("ij,ij->i", solution.metric, solution.metric)
+        # A perfect fit has no dispersion to go by, so the unscaled variance counts too.
+        if max(scale, 1) * (spreads * basis.free).ravel() @ variances * data.n_rows < min(
+            LOOSE_VARIANCE, 0.01 / settings.tol**2
+        ):
+            return None
+    at_infimum = solution.status in (Status.CONVERGED, Status.SEPARATED) and settings.tol <= 1e-4
+    params = basis.outer(solution.params)
+    return find_separation(
+        data, model, basis.estimable, params, at_infimum and not data.wide, max(scale, 1e-300)
+    )
+
+
+def _limit(problem: Problem, model: Model, solution: Solution, separation: Separation) -> Estimate:
+    """Hold the runaway coefficients far out, and fit the others to the rows that still depend on them."""
+    data, basis = problem.data, problem.basis
+    params = basis.outer(solution.params)
+    held = _PUSH * separation.direction
+    if separation.null is not None:
+        moved = (separation.null @ params[separation.pivots]).reshape(params.shape)
+        params, held = params - moved, held + moved
+    remaining = np.flatnonzero(~separation.lost)
+    rest = replace(data, free=basis.estimable & ~separation.pivots).subset(remaining)
+    if data.t.ndim == 1:
+        held = np.zeros_like(held)
+    else:
+        rest = replace(rest, offset=rest.offset + rest.matrix.times(held))
+    if rest.n_rows:
+        found = estimate(rest, model, problem.settings, params)
+    else:
+        nothing = np.zeros((params.size, 0))
+        found = Estimate(model, params, nothing, rest.free, basis.aliasing, rest.t, Status.CONVERGED, 0, 0.0)
+    predictor = data.matrix.times(found.params + held) + data.offset
+    if data.t.ndim == 1:
+        predictor[separation.lost] = np.copysign(
+            np.inf, data.matrix.times(separation.direction)[separation.lost]
+        )
+    predictor[remaining] = found.predictor
+    return replace(
+        found,
+        params=found.params + held,
+        estimable=basis.estimable,
+        aliasing=basis.aliasing,
+        predictor=predictor,
+        status=Status.MAX_ITER if found.status == Status.MAX_ITER else Status.SEPARATED,
+        n_iter=solution.n_iter + found.n_iter,
+        separation=separation if found.separation is None else _both(separation, found.separation),
+    )
+
+
+def _both(first: Separation, second: Separation) -> Separation:
+    """Join a separation with one that showed only among the rows that it left."""
+    lost = first.lost.copy()
+    lost[~first.lost] = second.lost
+    direction = 1e3 * abs(second.direction).max() * first.direction + second.direction
+    limits = np.where(first.limits == 0, second.limits, first.limits)
+    return Separation(
+        direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, lost
+    )
+
+
+def _match_dispersion(
+    problem: Problem, objective: Objective, solution: Solution
+) -> tuple[Objective, Solution]:
+    """Firth's penalty is multiplied by the dispersion, so iterate to Pearson's estimate at the optimum."""
+    df_resid = max(problem.data.nobs - problem.basis.estimable.sum(), 1)
+    for _ in range(problem.settings.max_iter):
+        objective = replace(objective, firth=solution.pearson / df_resid)  # type: ignore[arg-type]
+        solution = descend(problem, objective, solution.params)
+        if solution.n_iter == 0 or solution.status != Status.CONVERGED:
+            return objective, solution
+    return objective, solution._replace(status=Status.MAX_ITER)
+
+
+@cache
+def _score_in(name: str) -> Callable[..., Any]:
+    return lambda shared, *row: partial(row_score, name, *shared)(*row)
+
+
+def fit_shapes(
+    data: Data, first: Estimate, settings: Settings, refit: Callable[[Model], Estimate]
+) -> Estimate:
+    """Maximise the likelihood over the shape parameters, with `refit` giving the coefficients for each value."""
+    family, latest = first.model.family, first
+    start = {name: np.array([family.bound[name]]) for name in settings.estimated}
+    if family.dispersion:
+        start[DISPERSION] = np.array([first.pearson / data.nobs])
+
+    def fit_at(values: dict[str, np.ndarray]) -> Estimate | None:
+        shape = {name: float(values[name][0]) for name in settings.estimated}
+        if all(latest.model.family.bound[name] == value for name, value in shape.items()):
+            return latest
+        try:
+            return refit(rebind(first.model, shape, data.mean))
+        except NoValidStart:
+            return None
+
+    def score(values: dict[str, np.ndarray], _: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal latest
+        if (found := fit_at(values)) is None:
+            return np.array([np.nan]), np.array([np.nan])
+        latest, shared = found, (found.model, values.get(DISPERSION, np.ones(1))[0])
+        rows = rowwise(_score_in(name), shared, data.y, data.t, found.predictor, data.prior, data.trials)
+        squares = rows**2 if family.dispersion else rows**2 / data.prior
+        return np.array([data.sum(data.frequency * rows)]), np.array([data.sum(data.frequency * squares)])
+
+    values, status = estimate_shapes(score, start, family.ranges, settings.tol)
+    if status[0] == Status.INVALID:
+        names = " and ".join(settings.estimated)
+        raise ValueError(
+            f"{names} of family {family.name} cannot be estimated, because the log-likelihood of these "
+            f"responses is not finite; counts must be whole numbers. Bind it, as in {family!r}."
+        )
+    found = fit_at(values) or latest  # a bound of the range need not be a valid value
+    worst = Status(max(found.status, status[0]))
+    return replace(
+        found, status=worst, n_iter=first.n_iter + found.n_iter, shape_at_bound=status[0] == Status.BOUNDARY
+    )

@@ -1,0 +1,183 @@
+"""Data in the solver's coordinates, as blocks on the devices, and the core's loop run over them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from glmjax.core.design import Dense, Design
+from glmjax.core.directions import Optax
+from glmjax.core.loop import Limits, minimise_from_host, minimise_on_device
+from glmjax.core.objective import Block, Objective, block_slopes
+from glmjax.core.status import Status
+from glmjax.fitting.basis import Basis
+from glmjax.fitting.data import Data, Settings
+from glmjax.fitting.matrix import SMALL_ROWS, Piece, Rows, pad_rows
+from glmjax.progress import progress_bar
+
+_SMALL_COLUMNS = 8  # small designs are padded to a multiple of this, so that adding a term compiles nothing
+
+
+class Solution(NamedTuple):
+    """Where the loop stopped, in the solver's coordinates."""
+
+    params: np.ndarray
+    metric: np.ndarray
+    status: Status
+    n_iter: int
+    pearson: float
+
+
+@cache
+def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(kernel)
+
+
+@jax.jit(donate_argnums=0)
+def _add(total: Any, part: Any) -> Any:
+    return jax.tree.map(jnp.add, total, part)
+
+
+def _predict(design: Design, params: jax.Array) -> jax.Array:
+    return design.predict(params)
+
+
+class Problem:
+    """Rows ready for the solver. They stay on the devices if they fit there, and are streamed otherwise."""
+
+    def __init__(self, data: Data, basis: Basis, settings: Settings) -> None:
+        self.data, self.basis, self.settings = data, basis, settings
+        self.matrix, devices = basis.apply(data.matrix), data.devices
+        self.small = self.matrix.n <= SMALL_ROWS and devices.mesh is None
+        self.width = self.matrix.width
+        if not self.matrix.slots:
+            unit = _SMALL_COLUMNS if self.small else 1
+            self.width = max(-(-self.width // unit), 1) * unit
+        size = 8 * self.matrix.n * (2 * self.matrix.slots or self.width)
+        self.resident = self.small or (self.matrix.in_memory and size < devices.memory / 4)
+        self.scale = 1 if devices.on_cpu or self.matrix.n < 2**18 else 32
+        self.free = self._pad(basis.free)
+
+    def _pad(self, coefficients: np.ndarray) -> np.ndarray:
+        return pad_rows(coefficients, self.width).ravel()
+
+    def _cast(self, array: Any) -> Any:
+        return array if array.dtype.kind != "f" else array.astype(self.settings.dtype, copy=False)
+
+    def _put(self, tree: Any, capacity: int) -> Any:
+        capacity = self.data.devices.round_up(capacity)
+        return self.data.devices.put(jax.tree.map(lambda a: pad_rows(self._cast(a), capacity), tree))
+
+    def _put_pieces(self) -> Iterator[Piece]:
+        for rows, design, capacity in self.matrix.pieces(self.scale):
+            if design.width < self.width:
+                design = Dense(pad_rows(design.values.T, self.width).T)
+            yield Piece(rows, self._put(design, capacity), capacity)
+
+    @cached_property
+    def _held(self) -> list[Piece]:
+        return list(self._put_pieces())
+
+    def _pieces(self) -> Iterator[Piece]:
+        return iter(self._held) if self.resident else self._put_pieces()
+
+    def _blocks(self) -> Iterator[tuple[Rows, Block]]:
+        data = self.data
+        for rows, design, capacity in self._pieces():
+            yield (
+                rows,
+                Block(design, *self._put((data.t[rows], data.weights[rows], data.offset[rows]), capacity)),
+            )
+
+    @cached_property
+    def _held_blocks(self) -> list[tuple[Rows, Block]]:
+        return list(self._blocks())
+
+    def with_rows(self, **changes: np.ndarray) -> "Problem":
+        """The same design, already on the devices, with another `t` or `offset`."""
+        other = Problem(replace(self.data, **changes), self.basis, self.settings)  # type: ignore[arg-type]
+        if self.resident:
+            other._held = self._held
+        return other
+
+    def total(
+        self, kernel: Callable[..., Any], *args: Any, tick: Callable[[float], object] | None = None
+    ) -> Any:
+        """The sum of `kernel(block, *args)` over every block of every process."""
+        devices, total = self.data.devices, None
+        args = devices.put(args, axis=None)
+        for _, block in self._held_blocks if self.resident else self._blocks():
+            if not self.resident or devices.mesh is not None:
+                jax.block_until_ready(total)  # or blocks would pile up behind a slow device
+            part = _compiled(kernel)(block, *args)
+            total = part if total is None else _add(total, part)
+            if tick:
+                tick(min(len(block.t) / self.matrix.n, 1))
+        return total if devices.mesh is None else devices.sum(jax.device_get(total))
+
+    def predictor(self, params: np.ndarray) -> np.ndarray:
+        """Each row's linear predictor."""
+        if self.small or not self.resident or self.settings.dtype != np.float64:
+            return self.matrix.times(params) + self.data.offset
+        padded, result = self.data.devices.put(pad_rows(params, self.width), None), np.array(self.data.offset)
+        for rows, part in [(rows, _compiled(_predict)(design, padded)) for rows, design, _ in self._held]:
+            result[rows] += np.asarray(part)[: len(result[rows])]
+        return result
+
+    def _padded(self, objective: Objective) -> Objective:
+        ridge, lasso = (
+            None if a is None else self._cast(self._pad(np.asarray(a)))
+            for a in (objective.ridge, objective.lasso)
+        )
+        firth = None if objective.firth is None else self.settings.dtype(objective.firth)
+        return Objective(objective.model, self.free, ridge, lasso, firth, objective.diagonal)  # type: ignore[arg-type]
+
+    def _unpad(self, flat: Any) -> np.ndarray:
+        return np.asarray(flat, np.float64)[: self.basis.free.size].reshape(self.basis.free.shape)
+
+    def slopes(self, objective: Objective, params: np.ndarray) -> tuple[float, np.ndarray]:
+        """The unpenalised loss and its gradient."""
+        sums = self.total(block_slopes, Objective(objective.model), self._cast(self._pad(params)))
+        return float(sums.loss), self._unpad(sums.gradient)
+
+    def minimise(
+        self,
+        objective: Objective,
+        start: np.ndarray,
+        metric: np.ndarray | None = None,
+        watch_drift: bool = True,
+    ) -> Solution:
+        """Run the loop. `objective` holds its penalties in the shape of the coefficients."""
+        settings, method, number = self.settings, self.settings.method, self.settings.dtype
+        limits = Limits(
+            number(settings.tol), np.int32(settings.max_iter), number(self.data.nobs), watch_drift
+        )
+        objective, flat = self._padded(objective), self._cast(self._pad(start))
+        own_search = isinstance(method, Optax) and not method.searches
+        with progress_bar(settings.progress, None, "passes") as tick:
+            if self.small:
+                state = minimise_on_device(self._held_blocks[0][1], objective, method, limits, flat)
+                tick(state.n_iter.item() + 1)
+            elif own_search and self.resident and self.data.devices.mesh is None:
+                state = minimise_on_device(self._stacks(), objective, method, limits, flat)
+                tick(state.n_iter.item() + 1)
+            else:
+                metric = None if metric is None or len(metric) != len(flat) else self._cast(metric)
+                objective, limits = jax.device_put((objective, limits))
+                state = minimise_from_host(
+                    lambda *call: self.total(*call, tick=tick), objective, method, limits, flat, metric
+                )
+        params, status = state.solution(objective), Status(int(state.status))
+        size = (slice(self.basis.free.size),) * state.metric.ndim
+        metric = np.asarray(state.metric, np.float64)[size]
+        return Solution(self._unpad(params), metric, status, int(state.n_iter), float(state.pearson))
+
+    def _stacks(self) -> tuple[Block, ...]:
+        blocks = (block for _, block in self._held_blocks)
+        runs = groupby(blocks, lambda block: [leaf.shape for leaf in jax.tree.leaves(block)])
+        return tuple(jax.tree.map(lambda *leaves: np.stack(leaves), *run) for _, run in runs)

@@ -1,0 +1,37 @@
+"""Applies a function of one row to host arrays, in blocks of fixed size."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from glmjax.fitting.matrix import SMALL_ROWS
+
+_BLOCK_ROWS = 2**14
+
+
+@partial(jax.jit, static_argnums=0)
+def _mapped(function: Callable[..., Any], shared: Any, *rows: Any) -> Any:
+    return jax.vmap(partial(function, shared))(*rows)
+
+
+def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray) -> Any:
+    """Stack `function(shared, *row)` over the rows of `arrays`, in float64. `function` is the cache key."""
+    n = len(arrays[0])
+    size = SMALL_ROWS if n <= SMALL_ROWS else _BLOCK_ROWS
+
+    def block(array: np.ndarray, start: int) -> np.ndarray:
+        part = np.asarray(array[start : start + size], np.float64)
+        if len(part) == size:
+            return part
+        # Copies of a real row keep the padding from slowing any root finding.
+        filler = part[:1] if n else 0
+        return np.concatenate([part, np.broadcast_to(filler, (size - len(part), *part.shape[1:]))])
+
+    with jax.enable_x64(True):
+        parts = [
+            _mapped(function, shared, *(block(a, start) for a in arrays)) for start in range(0, n or 1, size)
+        ]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)

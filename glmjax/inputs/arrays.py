@@ -1,0 +1,184 @@
+"""Designs given as arrays, sparse matrices or numeric frames."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from glmjax.fitting.matrix import ArrayMatrix, Matrix, SparseMatrix
+from glmjax.inputs.frames import aligned, is_frame, numeric_frame
+
+_COPIED_CELLS = 2**20  # a design up to this size is copied, so that the caller may go on to change it
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of a design given without a formula. It answers to the same names as a formula's `Encoder`.
+
+    Attributes:
+        parts: For each design given, the names of its columns. A vector family may have one per component.
+        by_name: For each, whether it was a frame, whose columns are matched by name.
+        listed: Whether the designs came as a list.
+    """
+
+    parts: tuple[tuple[str, ...], ...]
+    by_name: tuple[bool, ...]
+    has_intercept: bool
+    listed: bool = False
+    formula = None
+
+    @property
+    def names(self) -> list[str]:
+        return ["Intercept"] * self.has_intercept + list(
+            dict.fromkeys(n for part in self.parts for n in part)
+        )
+
+    @property
+    def terms(self) -> dict[str, list[int]]:
+        return {name: [j] for j, name in enumerate(self.names)}
+
+    @property
+    def droppable(self) -> list[str]:
+        return self.names[self.has_intercept :]
+
+    @property
+    def free(self) -> np.ndarray | None:
+        if not self.listed:
+            return None
+        return np.array(
+            [[True] * self.has_intercept + [n in part for n in self.droppable] for part in self.parts]
+        ).T
+
+
+def on_accelerator(values: Any) -> bool:
+    return isinstance(values, jax.Array) and any(device.platform != "cpu" for device in values.devices())
+
+
+def numbers(values: Any, name: str) -> Any:
+    """An array of real numbers, left where it is and in its own precision."""
+    if isinstance(values, jax.core.Tracer):
+        raise ValueError(f"{name} is being traced. Inside jit, vmap or grad, use gj.solve.")
+    if np.ma.isMaskedArray(values):
+        values = values.astype(float).filled(np.nan)
+    if not (on_accelerator(values) or isinstance(values, np.memmap) or sparse.issparse(values)):
+        values = np.asarray(values)
+    if values.dtype.kind in "OUS":
+        columns = pd.DataFrame(values.reshape(len(values), -1)).add_prefix(f"{name}, column ")
+        return numeric_frame(columns)[0].reshape(values.shape)
+    if not (values.dtype.kind in "biuf" or jnp.issubdtype(values.dtype, jnp.floating)):
+        raise ValueError(f"{name} must hold real numbers, not {values.dtype}. Convert it first.")
+    return values
+
+
+def _one_design(X: Any, columns: Sequence[str] | None) -> tuple[Any, list[str] | None, pd.Index | None]:
+    if is_frame(X):
+        return numeric_frame(X, columns)
+    if isinstance(X, str):
+        raise ValueError("X is text. For a formula, use gj.glm(formula, data, family).")
+    values = numbers(X, "X")
+    if values.ndim not in (1, 2):
+        raise ValueError(f"X must have a row for each observation, but has shape {values.shape}.")
+    return values.reshape(-1, 1) if values.ndim == 1 else values, None, None
+
+
+def _is_list_of_designs(X: Any) -> bool:
+    return (
+        isinstance(X, list | tuple)
+        and len(X) > 0
+        and all(x is None or is_frame(x) or np.ndim(x) == 2 for x in X)
+    )
+
+
+def read_design(X: Any, intercept: bool, fitted: Layout | None = None) -> tuple[Any, Layout, pd.Index | None]:
+    """The values of `X` without an intercept, its layout and its row labels. New rows must match `fitted`."""
+    if not isinstance(intercept, bool | np.bool_):
+        raise ValueError(f"intercept must be True or False, not {intercept!r}.")
+    listed = _is_list_of_designs(X)
+    designs = list(X) if listed else [X]
+    if fitted is not None and (listed, len(designs)) != (fitted.listed, len(fitted.parts)):
+        wanted = f"a list of {len(fitted.parts)} designs" if fitted.listed else "one design"
+        raise ValueError(f"The model was fitted to {wanted}, so give the new rows in that form too.")
+    parts, by_name, found, index, count = [], [], [], None, 0
+    for position, design in enumerate(designs):
+        known = None if fitted is None else fitted.parts[position]
+        if design is None and listed:
+            values, names = None, []
+        else:
+            match = known if fitted is not None and fitted.by_name[position] else None
+            values, given, labels = _one_design(aligned(design, index, "X"), match)
+            names, index = (
+                given or [f"x{count + j}" for j in range(values.shape[1])],
+                labels if index is None else index,
+            )
+        if known is not None and len(known) != len(names):
+            raise ValueError(
+                f"X has {len(names)} columns, but the model was fitted to {len(known)}. "
+                "Give one row for each prediction, without a column for the intercept."
+            )
+        count += len(names)
+        parts.append(tuple(names if known is None else known))
+        by_name.append(is_frame(design))
+        found.append(values)
+    layout = Layout(tuple(parts), tuple(by_name), bool(intercept), listed)
+    if intercept and "Intercept" in layout.droppable:
+        raise ValueError("X already has a column named 'Intercept'. Drop it, or pass intercept=False.")
+    return _union(found, parts) if listed else found[0], layout, index
+
+
+def _union(designs: list[Any], parts: list[tuple[str, ...]]) -> Any:
+    given = [(design, part) for design, part in zip(designs, parts, strict=True) if design is not None]
+    if len({design.shape[0] for design, _ in given}) != 1:
+        raise ValueError("The designs in the list must have the same number of rows, and not all be None.")
+    if any(sparse.issparse(design) for design, _ in given):
+        raise ValueError(
+            "A list of designs cannot hold sparse matrices. Use a list of formulas, or dense arrays."
+        )
+    columns: dict[str, np.ndarray] = {}
+    for design, part in given:
+        for name, column in zip(part, np.asarray(design).T, strict=True):
+            if not np.array_equal(columns.setdefault(name, column), column, equal_nan=True):
+                raise ValueError(f"Two designs have different columns named {name!r}. Rename one.")
+    return np.column_stack([np.empty((given[0][0].shape[0], 0)), *columns.values()])
+
+
+def as_matrix(values: Any, intercept: bool) -> Matrix:
+    if sparse.issparse(values):
+        rows = sparse.csr_array(values)
+        if not rows.has_canonical_format:
+            rows = rows.copy()
+            rows.sum_duplicates()
+        return SparseMatrix(rows, intercept)
+    small = values.size <= _COPIED_CELLS and not on_accelerator(values)
+    return ArrayMatrix(np.array(values, np.float64) if small else values, intercept)
+
+
+def missing_rows(values: Any, names: Sequence[str], used: np.ndarray | None = None) -> np.ndarray:
+    """Which rows hold a NaN. An infinity in a row that is `used` is an error."""
+    with np.errstate(all="ignore"):
+        if sparse.issparse(values):
+            sums = values @ np.ones(values.shape[1])
+        else:
+            sums = np.asarray(values.sum(1)) if on_accelerator(values) else np.einsum("ij->i", values)
+    missing = np.zeros(values.shape[0], bool)
+    suspects = np.flatnonzero(~np.isfinite(sums))
+    if len(suspects) and sparse.issparse(values):
+        values = sparse.csr_array(values)
+    for rows in (
+        np.array_split(suspects, len(suspects) * values.shape[1] // 2**22 + 1) if len(suspects) else ()
+    ):
+        cells = values[rows].toarray() if sparse.issparse(values) else np.asarray(values[rows])
+        missing[rows] = np.isnan(cells).any(1)
+        infinite = (
+            np.isinf(cells) & (~missing[rows] if used is None else used[rows] & ~missing[rows])[:, None]
+        )
+        if infinite.any():
+            row, column = np.argwhere(infinite)[0]
+            raise ValueError(
+                f"Column {names[column]!r} of X is infinite in row {rows[row]}. Correct or drop such rows."
+            )
+    return missing

@@ -1,0 +1,153 @@
+"""The complete rows of a model, from a formula on a frame or from arrays, in one form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmjax.fitting.matrix import CodedMatrix, Matrix, StreamedMatrix
+from glmjax.inputs.arrays import Layout, as_matrix, missing_rows, read_design
+from glmjax.inputs.frames import Table, aligned, is_frame
+from glmjax.inputs.options import PER_ROW
+from glmjax.inputs.row_values import row_values
+from glmjax.inputs.variables import Variable, library_of, read_variable
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows without missing values and of positive weight.
+
+    Attributes:
+        layout: The design's names and terms: a `Layout`, or a formula's `Encoder`.
+        kept: The positions of these rows among those given.
+        index: Their labels, or None if the input was plain arrays.
+        frame: The data frame that a formula was evaluated on.
+    """
+
+    matrix: Matrix
+    layout: Any
+    response: Any
+    response_name: str
+    per_row: dict[str, np.ndarray]
+    kept: np.ndarray
+    index: pd.Index | None
+    n_given: int
+    n_missing: int
+    frame: Any = None
+
+    def take(self, keep: np.ndarray) -> "Source":
+        if keep.all():
+            return self
+        return replace(
+            self,
+            matrix=self.matrix.subset(np.flatnonzero(keep)),
+            response=self.response[keep],
+            per_row={name: values[keep] for name, values in self.per_row.items()},
+            kept=self.kept[keep],
+            index=None if self.index is None else self.index[keep],
+        )
+
+
+def per_row_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in PER_ROW if name in options}
+
+
+def from_formula(formula: Any, data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any]) -> Source:
+    """Evaluate a formula on a data frame, or on a pyarrow dataset that stays on disk."""
+    from glmjax.inputs.dataset import is_dataset, read_dataset
+    from glmjax.inputs.formula import read_frame
+
+    matrix: Matrix
+    frame: Any
+    if is_dataset(data):
+        frame = read_dataset(formula, data, per_row, context)
+        slots = len(next(frame.blocks(1)).coded)
+        matrix = StreamedMatrix(frame.blocks, len(frame.index), len(frame.encoder.names), slots)
+        n_given, data = len(frame.keep), None
+    else:
+        data = data.collect() if type(data).__name__ == "LazyFrame" else data
+        frame = read_frame(formula, data, per_row, context)
+        matrix, n_given = CodedMatrix(frame.columns), Table(data).n
+    rows = (frame.per_row, frame.kept, frame.index, n_given, frame.n_missing, data)
+    return Source(matrix, frame.encoder, frame.response, frame.response_name, *rows)
+
+
+def with_gaps(variable: Variable) -> pd.Series:
+    """A column of any library as a pandas Series, with its missing values."""
+    present = np.ones(len(variable.values), bool) if variable.missing is None else ~variable.missing
+    series = variable.take(present).series().set_axis(np.flatnonzero(present))
+    return series.reindex(range(len(present))).rename(variable.name)
+
+
+def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray]:
+    """The response as an array or a pandas object, its name, and which rows of it are missing."""
+    if hasattr(y, "columns") and is_frame(y):
+        if not isinstance(y, pd.DataFrame):
+            table = Table(y)
+            y = pd.DataFrame({name: with_gaps(table.read(name)) for name in table.names})
+        else:
+            y = aligned(y, index, "y")
+        return y, " + ".join(map(str, y.columns)), y.isna().any(axis=1).to_numpy()
+    if library_of(y) in ("polars", "pyarrow"):
+        y = with_gaps(read_variable(getattr(y, "name", "") or "y", y))
+    elif isinstance(y, pd.Categorical | pd.Index):
+        y = pd.Series(y)
+    elif isinstance(y, pd.Series):
+        y = aligned(y, index, "y")
+    else:
+        y = np.where(y.mask, np.nan, y.data) if np.ma.is_masked(y) else y
+        y = np.array(y, dtype=object) if isinstance(y, list | tuple) and np.ndim(y) == 1 else np.asarray(y)
+    if y.ndim not in (1, 2):
+        raise ValueError(f"y must have a row for each observation, but has shape {y.shape}.")
+    missing = np.asarray(pd.isna(y))
+    name = "y" if getattr(y, "name", None) is None else str(y.name)
+    return y, name, missing if y.ndim == 1 else missing.any(1)
+
+
+def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
+    if values.ndim == 2 and name != "offset":
+        if values.shape[1] != 1:
+            raise ValueError(f"{name} must have one value for each row, but has shape {values.shape}.")
+        return values[:, 0]
+    return values
+
+
+def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> Source:
+    """Pair a design with a response and per-row options, by label where they have labels."""
+    values, layout, index = read_design(X, intercept)
+    n = values.shape[0]
+    if index is None:
+        labelled = (
+            v for v in (y, *per_row.values()) if isinstance(v, pd.Series | pd.DataFrame) and len(v) == n
+        )
+        index = next((v.index for v in labelled), None)
+    response, name, missing = _read_response(y, index)
+    if len(response) != n:
+        raise ValueError(f"The response {name!r} has {len(response):,} rows, but X has {n:,}.")
+    options = {key: one_per_row(key, row_values(key, value, n, index)) for key, value in per_row.items()}
+    weightless = np.zeros(n, bool)
+    for key, option in options.items():
+        missing = missing | np.isnan(option).reshape(n, -1).any(1)
+        if key in ("weights", "freq_weights", "trials"):
+            weightless |= option == 0
+    missing = missing | missing_rows(values, layout.droppable, ~(missing | weightless))
+    n_missing = int(np.count_nonzero(missing & ~weightless))
+    if (missing | weightless).all():
+        raise ValueError(
+            f"No rows are left to fit: of {n:,}, {n_missing:,} have a missing value, and the rest no weight."
+        )
+    source = Source(
+        as_matrix(values, intercept), layout, response, name, options, np.arange(n), index, n, n_missing
+    )
+    return source.take(~(missing | weightless))
+
+
+def new_rows(layout: Any, new: Any) -> tuple[Matrix, np.ndarray, pd.Index | None]:
+    """The design of rows to predict, which of them are complete, and their labels."""
+    if not isinstance(layout, Layout):
+        columns, valid, labels = layout.encode(new)
+        return CodedMatrix(columns), valid, labels
+    values, _, index = read_design(new, layout.has_intercept, layout)
+    return as_matrix(values, layout.has_intercept), ~missing_rows(values, layout.droppable), index

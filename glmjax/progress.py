@@ -1,0 +1,19 @@
+"""A progress bar for long work."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress_bar(wanted: bool | None, total: int | None, unit: str) -> Iterator[Callable[[float], object]]:
+    """Yield a function that advances a bar. With `wanted` None, it shows after a while and only to a person."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (watched if wanted is None else wanted):
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    delay = 0 if wanted else 3
+    with tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=delay, leave=bool(wanted)) as bar:
+        yield bar.update

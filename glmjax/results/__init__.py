@@ -1,0 +1,1 @@
+"""A fitted model: its figures, its inference, its summary and its file."""

@@ -1,0 +1,156 @@
+"""Predictions for new rows, and their confidence bands."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from glmjax.core.model import Model
+from glmjax.fitting.estimate import Estimate
+from glmjax.fitting.matrix import Matrix
+from glmjax.fitting.rowwise import rowwise
+from glmjax.inputs.response import baseline_position
+from glmjax.inputs.row_values import row_values
+from glmjax.inputs.sources import new_rows, one_per_row
+from glmjax.inputs.study import Labels, row_offsets
+from glmjax.results.messages import FitWarning
+from glmjax.results.sandwich import predictor_covariance
+
+_FAR = 1e4  # how far a vector family's separating direction is followed
+
+
+class NewRows(NamedTuple):
+    matrix: Matrix
+    offset: np.ndarray  # NaN where the row is incomplete
+    index: pd.Index | None
+
+
+def read_new_rows(labels: Labels, model: Model, new: Any, given: Mapping[str, Any]) -> NewRows:
+    """Read rows to predict. An offset or exposure that the model has must come with them."""
+    matrix, valid, index = new_rows(labels.layout, new)
+    shifts = labels.shifts | {name: value for name, value in given.items() if value is not None}
+    for name, value in shifts.items():
+        if value is None:
+            raise ValueError(f"The model was fitted with an {name}, so pass {name}=... for the new rows too.")
+    labelled = index if isinstance(new, pd.DataFrame | pd.Series) else None
+    frame = new if index is not None or labels.layout.formula else None
+    values = {
+        key: one_per_row(key, row_values(key, v, matrix.n, labelled, frame)) for key, v in shifts.items()
+    }
+    return NewRows(matrix, np.where(valid, row_offsets(model, values, matrix.n).T, np.nan).T, index)
+
+
+def _any_component(flags: np.ndarray) -> np.ndarray:
+    return flags if flags.ndim == 1 else flags.any(1)
+
+
+def linear_predictor(found: Estimate, rows: NewRows) -> tuple[np.ndarray, np.ndarray]:
+    """The linear predictor, NaN where the data do not determine it; and the way that it runs off, if it does."""
+    with np.errstate(invalid="ignore"):
+        predictor = rows.matrix.times(found.params) + rows.offset
+        runs = np.zeros(predictor.shape)
+        unknown = np.zeros(len(predictor), bool)
+        if found.aliasing.any():
+            unknown |= _any_component(rows.matrix.departure(found.aliasing) != 0)
+        if found.separation is not None:
+            runs = rows.matrix.departure(found.separation.direction)
+            unknown |= _any_component(
+                rows.matrix.departure(found.separation.unsettled) != 0
+            ) & ~_any_component(runs != 0)
+    unknown &= ~_any_component(np.isnan(predictor))
+    if unknown.any():
+        warnings.warn(
+            f"{unknown.sum():,} of {len(unknown):,} predictions are NaN, because they depend on coefficients that "
+            "are aliased or separated: the training data have no such rows. Refit without those columns.",
+            FitWarning,
+            stacklevel=4,
+        )
+    predictor[unknown] = np.nan
+    return predictor, np.where(np.isnan(predictor), 0, runs)
+
+
+def limiting(predictor: np.ndarray, runs: np.ndarray, finite: bool = False) -> np.ndarray:
+    """Follow the rows that run off. A vector family's mean depends on their rates, so it needs `finite`."""
+    return predictor + _FAR * runs if finite else np.where(runs != 0, np.copysign(np.inf, runs), predictor)
+
+
+def predict(found: Estimate, labels: Labels, rows: NewRows, which: str) -> np.ndarray:
+    predictor, runs = linear_predictor(found, rows)
+    if which == "linear":
+        return limiting(predictor, runs)
+    predicted = means(found.model, labels, limiting(predictor, runs, finite=predictor.ndim == 2))
+    if (invalid := _any_component(np.isnan(predicted)) & ~_any_component(np.isnan(predictor))).any():
+        warnings.warn(
+            f"{invalid.sum():,} of {len(invalid):,} predictions are NaN, because their linear predictors give no "
+            f'valid mean under the {found.model.link_name} link. Pass which="linear" to see those.',
+            FitWarning,
+            stacklevel=3,
+        )
+    return predicted
+
+
+def means(model: Model, labels: Labels, predictor: np.ndarray) -> np.ndarray:
+    """The means, or for a categorical family every class's probability."""
+    return rowwise(shown_mean(model, labels), model, predictor)
+
+
+def shown_mean(model: Model, labels: Labels) -> Any:
+    """The function of (model, linear predictor) that `predict` reports."""
+    if not model.family.facts.categorical:
+        return Model.mean
+    return _ClassProbabilities(baseline_position(model.family, labels.classes or ()))
+
+
+class _ClassProbabilities(NamedTuple):
+    baseline: int
+
+    def __call__(self, model: Model, eta: Array) -> Array:
+        # One minus the others would lose a small probability; T is zero for the baseline, so it is exp(-A).
+        rest = jnp.exp(-model.family.log_partition(eta))
+        return jnp.insert(model.mean(eta), self.baseline, rest)
+
+
+class _WithJacobian(NamedTuple):
+    function: Any
+
+    def __call__(self, model: Model, predictor: Array) -> tuple[Array, Array]:
+        return self.function(model, predictor), jax.jacfwd(self.function, 1)(model, predictor)
+
+
+def band(
+    found: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, critical: float
+) -> dict[str, np.ndarray]:
+    """The mean with its delta-method standard error, and limits that respect the range of the mean."""
+    model, (predictor, runs) = found.model, linear_predictor(found, rows)
+    vector = predictor.ndim == 2
+    predictor = limiting(predictor, runs, finite=vector)
+    mean, rate = rowwise(_WithJacobian(shown_mean(model, labels)), model, predictor)
+    with np.errstate(all="ignore"):
+        spread = predictor_covariance(rows.matrix, root)
+        spread[_any_component(runs != 0)] = np.nan
+        if vector:
+            se = np.sqrt(np.einsum("nca,nab,ncb->nc", rate, spread, rate))
+            lower, upper = mean - critical * se, mean + critical * se
+            if model.family.facts.categorical:
+                factor = np.exp(critical * se / (mean * (1 - mean)))
+                lower, upper = mean / (mean + (1 - mean) * factor), mean / (mean + (1 - mean) / factor)
+            return {"mean": mean, "se": se, "lower": lower, "upper": upper}
+        width = np.sqrt(spread[:, 0, 0])
+        reach = critical * np.copysign(width, rate)
+        lower, upper = (means(model, labels, predictor + side * reach) for side in (-1, 1))
+        # An end beyond a wall or a pole of the link is the edge of the mean's range.
+        chart, known = model.family.chart, np.isfinite(width + mean)
+        assert chart is not None
+        lower = np.where(known & ~(lower <= mean), chart.mean_lower, lower)
+        upper = np.where(known & ~(upper >= mean), chart.mean_upper, upper)
+        return {
+            "mean": mean,
+            "se": np.where(np.isinf(predictor), 0, abs(rate)) * width,
+            "lower": lower,
+            "upper": upper,
+        }

@@ -1,0 +1,255 @@
+"""Saved models: one zip file of JSON and plain arrays. `docs/saving.md` describes the format."""
+
+import io
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from glmjax import families
+from glmjax.core.family import Family
+from glmjax.core.link import LINKS, Link
+from glmjax.core.model import Model
+from glmjax.core.status import Status
+from glmjax.fitting.estimate import Estimate
+from glmjax.fitting.rowwise import rowwise
+from glmjax.fitting.separation import Separation
+from glmjax.inputs.arrays import Layout
+from glmjax.inputs.encoder import Encoder
+from glmjax.inputs.plain_values import from_plain, to_plain
+from glmjax.inputs.study import Labels
+from glmjax.penalties import ElasticNet, Firth
+from glmjax.results.fit import Fit, Record
+
+FORMAT, VERSION = "glmjax-model", 1
+_FIGURES = ("deviance", "null_deviance", "llf", "llnull", "_pearson")
+_SEPARATION = ("direction", "unsettled", "limits")
+
+
+def _marks(model: Model, predictor: Any) -> tuple[Any, Any, Any]:
+    eta = model.eta(predictor)
+    return eta, model.family.log_partition(eta), model.mean(predictor)
+
+
+def _fingerprint(model: Model, probes: np.ndarray) -> np.ndarray:
+    """eta, A and the mean at some linear predictors: enough to tell another family or link from this one."""
+    return np.column_stack(rowwise(_marks, model, probes))
+
+
+def _probes(found: Estimate) -> np.ndarray:
+    """Points around the centre of the fitted values, which are valid because the domain is convex."""
+    finite = found.predictor[np.isfinite(found.predictor).reshape(len(found.predictor), -1).all(1)]
+    if not len(finite):
+        return np.linspace(-2, 2, 9)
+    centre, wiggle = finite.mean(0), np.cos(np.arange(9 * finite[0].size)).reshape(9, *finite.shape[1:])
+    return centre + wiggle * (finite.std(0) + abs(centre) / 10 + 0.1 * (centre == 0)) * np.r_[
+        0, np.ones(8)
+    ].reshape(9, *[1] * centre.ndim)
+
+
+def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    found, labels, record, model = fit._estimate, fit._labels, fit._record, fit._estimate.model
+    penalty: Any = None if record.penalty is None else "firth"
+    if isinstance(record.penalty, ElasticNet):
+        penalty = {"strength": float(record.penalty.strength), "l1_ratio": float(record.penalty.l1_ratio)}
+    is_array = isinstance(labels.layout, Layout)
+    named_link = model.link is None or LINKS.get(model.link.name) == model.link
+    plain = {
+        "family": {
+            "built_in": families.name_of(model.family),
+            "params": fit.family_params,
+            "options": model.family.options,
+            "dim": model.family.dim,
+            "dispersion": model.family.dispersion,
+        },
+        "link": None if not named_link else "canonical" if model.link is None else model.link.name,
+        "columns": asdict(labels.layout) if is_array else None,
+        "labels": {
+            name: getattr(labels, name) for name in ("response_name", "components", "classes", "shifts")
+        },
+        "record": vars(record) | {"penalty": penalty},
+        "result": {"n_iter": found.n_iter, "pearson": found.pearson, "shape_at_bound": found.shape_at_bound},
+        "figures": {name: getattr(fit, name) for name in _FIGURES},
+    }
+    header = {"format": FORMAT, "version": VERSION, "status": found.status.name}
+    try:
+        header |= {name: to_plain(value) for name, value in plain.items()}
+    except TypeError as error:
+        raise ValueError(
+            f"The model cannot be saved, because of a label: {error}. Use text or numbers."
+        ) from error
+    header["formula"] = None if is_array else labels.layout.to_json()
+
+    arrays = {"params": found.params, "estimable": found.estimable, "aliasing": found.aliasing}
+    if found.root is not None:
+        arrays["covariance_root"] = fit._root
+    if found.separation is not None:
+        arrays |= {name: getattr(found.separation, name) for name in _SEPARATION}
+    # A loaded model keeps its probes where the rows were, so that it can be saved again.
+    probes = found.predictor if fit._training is None else _probes(found)
+    return header, arrays | {"probes": probes, "fingerprint": _fingerprint(model, probes)}
+
+
+def save(fit: Fit, path: str | os.PathLike) -> None:
+    """Write beside `path`, then rename, so that a failure leaves an earlier file whole."""
+    header, arrays = _contents(fit)
+    target = Path(path).expanduser().resolve()
+    scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(scratch, "xb") as file:
+            if target.exists():
+                scratch.chmod(target.stat().st_mode & 0o777)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("model.json", json.dumps(header, allow_nan=False, indent=1))
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(scratch, target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+class _Refusal(ValueError):
+    """The file is whole, but cannot be opened with what the caller has."""
+
+
+def _read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with zipfile.ZipFile(Path(path).expanduser()) as archive:
+        # Members are stored as they are, so that a small file cannot unpack into a huge one.
+        if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+            raise ValueError("it is compressed")
+        header = json.loads(archive.read("model.json"))
+        if header["format"] != FORMAT:
+            raise ValueError("it has another format")
+        if header["version"] > VERSION:
+            raise _Refusal(
+                f"{path} has format version {header['version']}, from a newer glmjax. Upgrade to open it."
+            )
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        return header, {
+            name[:-4]: np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in names
+        }
+
+
+def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, link: Any) -> Model:
+    about, name = saved["family"], saved["record"]["family"]
+    if family is None and about["built_in"] is None:
+        raise _Refusal(
+            f"The model has a family of its own, {name}. Pass it, as in gj.load(path, family=...)."
+        )
+    if link is None and saved["link"] is None:
+        raise _Refusal("The model has a link of its own. Pass it, as in gj.load(path, link=...).")
+    other = _Refusal(
+        f"The family or link passed is not the one that the model was saved with ({name}, with the "
+        f"{saved['record']['link']} link): its values differ. Pass the same definition."
+    )
+    try:
+        family = families.resolve(about["built_in"] if family is None else family)
+    except ValueError as error:
+        raise _Refusal(str(error)) from None
+    kind = (set(family.facts.shapes), family.dispersion, family.is_vector)
+    if kind != (set(about["params"]), about["dispersion"], about["dim"] is not None):
+        raise other
+    if any(
+        about["params"][key] != value
+        for key, value in family.params.items()
+        if family.facts.shapes[key] != value
+    ):
+        raise other
+    family = family(**about["params"], **about["options"])
+    if family.is_vector and family.dim not in (None, about["dim"]):
+        raise other
+    family = family if about["dim"] is None else family.with_dim(about["dim"])
+    centre = arrays["fingerprint"][0, -(about["dim"] or 1) :].reshape(arrays["probes"].shape[1:])
+    model = Model.of(family.prepared(centre), saved["link"] if link is None else link)
+    if not np.allclose(
+        _fingerprint(model, arrays["probes"]), arrays["fingerprint"], 1e-9, 1e-13, equal_nan=True
+    ):
+        raise other
+    return model
+
+
+def _restore(
+    header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, link: Any, functions: Any
+) -> Fit:
+    names = ("family", "link", "columns", "labels", "record", "result", "figures")
+    saved = {name: from_plain(header[name]) for name in names}
+    try:
+        layout = (
+            Layout(**saved["columns"])
+            if saved["columns"]
+            else Encoder.from_json(header["formula"], functions)
+        )
+    except ValueError as error:
+        raise _Refusal(str(error)) from None
+    model, params, root = _model(saved, arrays, family, link), arrays["params"], arrays.get("covariance_root")
+    shape = (len(layout.names), *([model.family.dim] if model.family.dim else []))
+    shaped = [name for name in ("params", "estimable", "aliasing", *_SEPARATION) if name in arrays]
+    if any(arrays[name].shape != shape for name in shaped) or (root is not None and len(root) != params.size):
+        raise ValueError("its arrays do not match its columns")
+
+    separation = None
+    if "limits" in arrays:
+        direction, unsettled, limits = (arrays[name] for name in _SEPARATION)
+        separation = Separation(direction, unsettled, limits, limits != 0, np.zeros(0, bool))
+    penalty = saved["record"]["penalty"]
+    penalty = Firth() if penalty == "firth" else penalty and ElasticNet(**penalty)
+    known = (
+        params,
+        root,
+        arrays["estimable"],
+        arrays["aliasing"],
+        arrays["probes"],
+        Status[header["status"]],
+    )
+    found = Estimate(model, *known, separation=separation, **saved["result"])
+    fit = Fit(
+        Labels(layout, **saved["labels"]), Record(**saved["record"] | {"penalty": penalty}), found, None
+    )
+    vars(fit).update(
+        {name: saved["figures"][name] for name in _FIGURES} | ({} if root is None else {"_root": root})
+    )
+    return fit
+
+
+def load(
+    path: str | os.PathLike,
+    family: Family | None = None,
+    *,
+    link: Link | None = None,
+    functions: Mapping[str, Any] | None = None,
+) -> Fit:
+    """Open a model that `Fit.save` wrote. Nothing in the file is run but the allowed terms of its formula.
+
+    Args:
+        path: The file.
+        family: The model's family, if it is not built in. It is checked against stored values of A.
+        link: The model's link, if it is not built in. It is checked likewise.
+        functions: Functions of your own that the formula calls, by name.
+    """
+    try:
+        return _restore(*_read(path), family, link, functions)
+    except _Refusal as refusal:
+        raise ValueError(str(refusal)) from None
+    except (
+        zipfile.BadZipFile,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RuntimeError,
+        MemoryError,
+    ) as error:
+        raise ValueError(
+            f"{path} is not a whole glmjax model: it is cut short, damaged or of another kind ({error}). "
+            "Save or copy it again."
+        ) from error

@@ -1,0 +1,144 @@
+"""The figures of a fit that need its training rows."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import jax
+import numpy as np
+import pandas as pd
+
+from glmjax.core.directions import Newton
+from glmjax.core.model import Model
+from glmjax.core.status import Status
+from glmjax.fitting.basis import choose_basis
+from glmjax.fitting.data import Data
+from glmjax.fitting.descent import NoValidStart
+from glmjax.fitting.estimate import Estimate, estimate
+from glmjax.fitting.matrix import ArrayMatrix
+from glmjax.fitting.rowwise import rowwise
+from glmjax.inputs.study import Study
+from glmjax.results import prediction, rows, sandwich
+
+
+class Training:
+    """A study with its estimate."""
+
+    def __init__(self, study: Study, found: Estimate) -> None:
+        self.study, self.found, self.data, self.model = study, found, study.data, found.model
+
+    @property
+    def index(self) -> pd.Index | None:
+        return self.study.source.index
+
+    @property
+    def checked_data(self) -> Data:
+        """The data, for work that reads the design. A large design is not copied, so it may have changed."""
+        predictor = self.data.matrix.times(self.found.params) + self.data.offset
+        size = self.data.matrix.by_rows(lambda _, x: abs(x) @ abs(self.found.params), predictor.shape[1:])
+        allowed = 1e4 * np.finfo(self.study.settings.dtype).eps * (size + abs(self.data.offset))
+        if not ((abs(predictor - self.found.predictor) <= allowed) | np.isinf(self.found.predictor)).all():
+            raise ValueError(
+                "X was changed after the fit, and this needs it as it was. Fit again, on a copy."
+            )
+        return self.data
+
+    def refit(self, data: Data, start: np.ndarray | None = None) -> Estimate | None:
+        """Another model for these rows, by maximum likelihood at the same shape. None if it has no optimum."""
+        settings = replace(self.study.settings, penalty=None, estimated=(), progress=False)
+        if not data.wide:
+            settings = replace(settings, method=Newton(), max_iter=max(settings.max_iter, 100))
+        try:
+            found = estimate(data, self.model, settings, start)
+        except NoValidStart:
+            return None
+        return None if found.status == Status.MAX_ITER else found
+
+    def deviance(self) -> float:
+        return rows.deviance(self.data, self.model, self.found.predictor)
+
+    def log_likelihood(self, deviance: float) -> float:
+        return self._log_likelihood(self.found.predictor, deviance)
+
+    def _log_likelihood(self, predictor: np.ndarray, deviance: float) -> float:
+        if not self.model.family.has_base_measure:
+            return np.nan
+        if self.model.family.dispersion and deviance == 0:
+            return np.inf
+        return rows.log_likelihood(self.data, self.model, predictor, deviance / self.data.nobs)
+
+    @cached_property
+    def _null_predictor(self) -> np.ndarray:
+        data = self.data
+        if not data.intercept:
+            return data.offset
+        null = self.refit(
+            replace(data, matrix=ArrayMatrix(np.empty((data.matrix.n, 0)), True), free=data.free[:1])
+        )
+        return data.offset * np.nan if null is None else null.predictor
+
+    def null_deviance(self) -> float:
+        return rows.deviance(self.data, self.model, self._null_predictor)
+
+    def null_log_likelihood(self) -> float:
+        return self._log_likelihood(self._null_predictor, self.null_deviance())
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return prediction.means(self.model, self.study.labels, self.found.predictor)
+
+    @cached_property
+    def _influence(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return rows.influence(self.model, self.data.t, self.found.predictor)
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        """The weight of one observation: a row with a frequency stands for that many, each with this residual."""
+        return self.data.prior * self.data.trials
+
+    def resid_response(self) -> np.ndarray:
+        return self.data.t - rowwise(Model.mean, self.model, self.found.predictor)
+
+    def resid_deviance(self) -> np.ndarray:
+        lengths = np.sqrt(self._sizes * rows.deviances(self.model, self.data.t, self.found.predictor))
+        return lengths if self.data.t.ndim == 2 else np.sign(self.resid_response()) * lengths
+
+    def resid_pearson(self) -> np.ndarray:
+        return (self._influence[2].T * np.sqrt(self._sizes)).T
+
+    def pearson(self) -> float:
+        return self.data.sum(self.resid_pearson().T ** 2 * self.data.frequency)
+
+    @cached_property
+    def _hat(self) -> np.ndarray:
+        assert self.found.root is not None
+        return sandwich.hat_blocks(self.checked_data, self.found.root, self._influence[1])
+
+    def leverage(self) -> np.ndarray:
+        return np.trace(self._hat, axis1=1, axis2=2)
+
+    def cooks_distance(self, scale: float) -> np.ndarray:
+        """The squared one-step change in the coefficients from leaving a row out, per coefficient."""
+        assert self.found.root is not None
+        scores = self._sizes[:, None] * self._influence[0].reshape(len(self._hat), -1)
+        moved = sandwich.deflated(scores, self._hat, 1)
+        spread = sandwich.predictor_covariance(self.data.matrix, self.found.root)
+        with np.errstate(all="ignore"):
+            return np.einsum("na,nab,nb->n", moved, spread, moved) / (scale * self.found.estimable.sum())
+
+    def robust_root(self) -> np.ndarray:
+        assert self.found.root is not None
+        groups = self.study.source.per_row.get("groups")
+        if groups is not None and self.data.devices.spans_processes:
+            raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
+        return sandwich.robust_root(
+            self.data, self.found.root, *self._influence[:2], self.study.cov_type, groups
+        )
+
+    def spans(self, target: np.ndarray) -> bool:
+        """Whether some coefficients give exactly this linear predictor, without the offset."""
+        data, left = self.data, target
+        with jax.enable_x64(True):
+            basis = choose_basis(data.matrix, np.ones(len(target)), data.free, data.devices, np.inf)
+        for _ in range(3):  # refinement makes up for the digits that the normal equations lose
+            left = left - data.matrix.times(basis.least_squares(data.devices.sum(data.matrix.pull(left))))
+        return data.sum(left**2) <= 1e-12 * data.sum(target**2)
