@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from glmjax.core.link import Link, resolve_link
+from glmjax.core.link import LINKS, Link, resolve_link
 
 Function = Callable[..., Any]
 PIVOTS = ("identity", "log", "logit")
@@ -129,8 +129,13 @@ def _check_structure(facts: Facts) -> None:
 
 
 def _check_links(facts: Facts) -> None:
-    for link in (facts.link, *dict(facts.shortcuts)):
-        if link not in (None, "canonical"):
-            resolve_link(link)
+    if facts.link not in (None, "canonical"):
+        resolve_link(facts.link)
+    for name, shortcut in facts.shortcuts:
+        if name not in LINKS or not callable(shortcut) or facts.dim is not None:
+            raise ValueError(
+                f"`shortcuts` maps names of links ({', '.join(LINKS)}) to functions, in a scalar family; "
+                f"got {name!r}: {shortcut!r}."
+            )
     if facts.pivot is not None and not (facts.pivot in PIVOTS and facts.pivot in dict(facts.shortcuts)):
         raise ValueError(f"`pivot` must be one of {PIVOTS} and have a shortcut; got {facts.pivot!r}.")

@@ -18,6 +18,7 @@ from glmjax.core.chart import Chart
 from glmjax.core.facts import Facts, Function, call, collect_facts
 from glmjax.core.precision import as_caller_wants, is_traced
 from glmjax.core.preparation import evaluate, prepare
+from glmjax.core.shortcuts import check_shortcuts
 
 
 @functools.partial(
@@ -143,6 +144,10 @@ class Family:
             raise ValueError(f"Family {self.name} has {self.dim or 1} natural parameters, not {dim}.")
         return self if dim == self.dim else replace(self, dim=dim, chart=None)
 
+    def example(self) -> "Family":
+        """Return the family with every shape parameter at its starting value."""
+        return Family(self.facts, self.shape_start, self.dim, self.baseline)
+
     def prepared(self, mean: ArrayLike | None = None) -> "Family":
         """Return the family with A made safe and its chart filled in. Traceable.
 
@@ -243,12 +248,15 @@ class Family:
         """Check A across its domain, and return a short report. Unbound shapes take their starting values.
 
         Raises:
-            ValueError: If A cannot be traced, is not convex, or has wrong derivatives mid-domain.
+            ValueError: If A cannot be traced, is not convex, has wrong derivatives mid-domain, or
+                disagrees with a shortcut.
         """
         from glmjax.core.safety.verification import check
 
         example = self(**{name: self.shape_start[name] for name in self.unbound})
-        return check(example.with_dim(2) if self.is_vector and self.dim is None else example)
+        report = check(example.with_dim(2) if self.is_vector and self.dim is None else example)
+        check_shortcuts(example)
+        return report
 
     def _for(self, batch: ArrayLike) -> "Family":
         if not self.is_vector:

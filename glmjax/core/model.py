@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,11 @@ from jax.typing import ArrayLike
 
 from glmjax.core.calculus import cumulant, floating
 from glmjax.core.chart import limit_of
-from glmjax.core.facts import Facts, call
+from glmjax.core.facts import Facts
 from glmjax.core.family import Family
 from glmjax.core.link import LINKS, Link, resolve_link
 from glmjax.core.roots import eta_of_predictor, natural
+from glmjax.core.shortcuts import check_shortcuts, is_proportional
 
 # Linear predictors from which a link's limit is read. A function written naively may overflow at some.
 _FAR = np.array([1, 4, 8, 16, 32, 64, 512, 2.0**20, 2.0**40, 2.0**60, 2.0**100])
@@ -47,6 +47,8 @@ class Model:
                     f"{resolved.name!r}. Leave `link` out."
                 )
             resolved = None
+        if not family.facts.stable:
+            check_shortcuts(family.example())
         return cls(family.prepared(), resolved)
 
     @property
@@ -61,7 +63,7 @@ class Model:
         """Whether eta is proportional to the linear predictor."""
         if self.link is None:
             return True
-        return self.link == LINKS.get(self.link.name) and _is_proportional(self.family.facts, self.link.name)
+        return self.link == LINKS.get(self.link.name) and is_proportional(self.family.facts, self.link.name)
 
     @property
     def multiplicative(self) -> bool:
@@ -118,29 +120,7 @@ class Model:
 
 
 @functools.lru_cache(maxsize=256)
-def _is_proportional(facts: Facts, link: str) -> bool:
-    """Return whether a link has a shortcut that only negates and rescales the linear predictor."""
-    shortcut = dict(facts.shortcuts).get(link)
-    if shortcut is None:
-        return False
-    start = facts.example_shape()
-    program = jax.make_jaxpr(lambda lp, shape: call(shortcut, lp, **shape))(1.0, start).jaxpr
-    scaled: list[Any] = [program.invars[0]]
-    for equation in program.eqns:
-        uses = [any(variable is known for known in scaled) for variable in equation.invars]
-        if any(uses):
-            name = equation.primitive.name
-            if sum(uses) > 1 or not (
-                name in ("neg", "mul", "convert_element_type") or (name == "div" and uses[0])
-            ):
-                return False
-            scaled.extend(equation.outvars)
-    return True
-
-
-@functools.lru_cache(maxsize=256)
 def _has_exponential_mean(facts: Facts) -> bool:
     """Return whether the mean is proportional to exp(eta)."""
-    bare = Family(facts, {})
-    means = bare(**bare.shape_start).mean(np.array([-2.0, 0.5, 3.0]))
+    means = Family(facts, {}).example().mean(np.array([-2.0, 0.5, 3.0]))
     return all(math.isclose(means[i + 1], means[i] * math.exp(2.5), rel_tol=1e-9) for i in range(2))

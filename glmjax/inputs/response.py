@@ -172,6 +172,11 @@ def _encode_classes(family: Family, y: Any, name: str, classes: Sequence | None)
     counts = None
     if y.ndim == 1:
         codes, classes = _codes(y, name, classes)
+        if y.dtype.kind == "f" and (fractions := [label for label in classes if label % 1]):
+            raise ValueError(
+                f"The response {name!r} has the value {fractions[0]!r}, which looks like a measurement and "
+                "not a class. If it is a class, convert the response to text or to a categorical."
+            )
     else:
         labels = tuple(y.columns) if isinstance(y, pd.DataFrame) else tuple(range(y.shape[1]))
         if classes is not None and isinstance(y, pd.DataFrame) and set(labels) == set(classes):
@@ -224,7 +229,7 @@ def _encode_numbers(family: Family, y: Any, name: str, classes: Sequence | None)
 def _is_binary(family: Family) -> bool:
     if family.is_vector or family.facts.statistic is not None:
         return False
-    chart = family(**family.shape_start).prepared().chart
+    chart = family.example().prepared().chart
     return chart is not None and (chart.mean_lower, chart.mean_upper) == (0, 1)
 
 

@@ -145,6 +145,18 @@ def test_what_a_model_knows_of_itself(subject, link, limits, linear, multiplicat
     assert (model.linear, model.multiplicative) == (linear, multiplicative)
 
 
+def test_a_users_shortcuts_are_checked_against_the_log_partition():
+    def scale(shortcut):
+        return family(lambda eta: -2 * jnp.log(-eta), domain=(-np.inf, 0), shortcuts={"log": shortcut})
+
+    assert Model.of(scale(lambda lp: -2 * jnp.exp(-lp)), "log").link_name == "log"
+    with pytest.raises(ValueError, match=r"log shortcut .* but A has that mean at"):
+        Model.of(scale(lambda lp: -jnp.exp(-lp)), "log")
+    square = family(lambda eta: eta**2 / 2, domain=(-np.inf, np.inf), shortcuts={"log": jnp.exp}, pivot="log")
+    with pytest.raises(ValueError, match="must reach every mean"):
+        Model.of(square)
+
+
 def test_invalid_predictors_give_nan():
     model = Model.of(gf.gamma)
     assert np.isnan(jax.jit(lambda: (model.eta(-1.0), model.mean(-1.0), model.predictor(-1.0)))()).all()

@@ -91,6 +91,7 @@ def test_a_statistic_is_traced_once_whatever_the_row_count():
         (gf.bernoulli, ["c"], {"classes": ("a", "b")}, "class 'c'"),
         (gf.multinomial, ["a", "a"], {}, "between 2 and 1000 classes"),
         (gf.multinomial, np.arange(2000), {}, "not an ID"),
+        (gf.multinomial, [1, 2.5], {}, "2.5.*measurement"),
         (gf.multinomial, [[1, -1]], {}, "not negative"),
     ],
 )
