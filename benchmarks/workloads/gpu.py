@@ -58,7 +58,7 @@ WORKLOADS = (
         (
             Engine("glmjax", partial(on_device, setup=glmjax_many)),
             Engine(FROM_NUMPY, glmjax_many),
-            Engine("PyTorch Newton", torch_newton, "torch", "peer", ladder(3, 8)),
+            Engine("PyTorch Newton", torch_newton, "torch", "peer", ladder(1, 8)),
         ),
         (speedup(3), seconds(0.25, "glmjax"), seconds(1, FROM_NUMPY)),
         gpu=True,

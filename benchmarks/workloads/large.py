@@ -150,7 +150,7 @@ WORKLOADS = (
                 fit=partial(sklearn_poisson, solver="newton-cholesky"),
             ),
             *peers("scikit-learn lbfgs", by_columns, fit=sklearn_poisson),
-            Engine("rustystats", rustystats_fit, "rustystats", "peer", ladder(6, 12)),
+            Engine("rustystats", rustystats_fit, "rustystats", "peer", ladder(4, 12)),
             Engine("floor: X.T @ X and three X @ b", numpy_floor, "numpy", "aside"),
         ),
         (speedup(2.5), memory(600)),
