@@ -52,15 +52,9 @@ def logexpm1(x: ArrayLike) -> Array:
 def logsumexp(x: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Array:
     """Return log(sum(exp(x))) over `axis` (all axes by default). Entries may be -inf."""
     x = _floating(x)
-    peak = jnp.max(lax.stop_gradient(x), axis, keepdims=True)
-    peak = jnp.where(jnp.isfinite(peak), peak, 0)
-    is_peak = x == peak
-    ties = jnp.sum(is_peak, axis, dtype=x.dtype, keepdims=True)
-    # The shift carries the derivative of the largest entry, so that entry's share of the curvature
-    # is an exact zero and not a difference of two numbers near one.
-    shift = peak + jnp.sum(jnp.where(is_peak, x - peak, 0), axis, keepdims=True) / jnp.maximum(ties, 1)
-    rest = jnp.sum(jnp.exp(x - shift) - is_peak, axis, keepdims=True) + (ties - 1)
-    return jnp.squeeze(shift + jnp.log1p(rest), axis)
+    axes = tuple(range(x.ndim)) if axis is None else (axis,) if isinstance(axis, int) else axis
+    x = jnp.moveaxis(x, axes, range(-len(axes), 0))
+    return _logsumexp(lax.collapse(x, x.ndim - len(axes)))
 
 
 def log_exprel(x: ArrayLike) -> Array:
@@ -153,6 +147,45 @@ def _odds(x: Array) -> Array:
 def _odds_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     odds = _odds(*primals)
     return odds, odds * (1 + odds) * tangents[0]
+
+
+def _shifted_exp(x: Array) -> tuple[Array, Array, Array]:
+    """Return the largest entry along the last axis, exp(x - largest), and the sum of that."""
+    peak = jnp.max(x, -1)
+    peak = jnp.where(jnp.isfinite(peak), peak, 0)
+    terms = lax.exp(x - peak[..., None])
+    return peak, terms, jnp.sum(terms, -1)
+
+
+@jax.custom_jvp
+def _logsumexp(x: Array) -> Array:
+    peak, terms, total = _shifted_exp(x)
+    alone = (total >= 1) & (total < 1.5)
+    return peak + lax.log1p(jnp.where(alone, jnp.sum(jnp.where(terms < 1, terms, 0), -1), total - 1))
+
+
+@_logsumexp.defjvp
+def _logsumexp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _logsumexp(*primals), _dot(_softmax(*primals), *tangents)
+
+
+@jax.custom_jvp
+def _softmax(x: Array) -> Array:
+    _, terms, total = _shifted_exp(x)
+    return terms / total[..., None]
+
+
+@_softmax.defjvp
+def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    p, (change,) = _softmax(*primals), tangents
+    # Measured from a dominant entry, that entry's change is an exact zero, so 1 - p is never formed.
+    change = change - _dot((p > 0.75).astype(p.dtype), change)[..., None]
+    return p, p * (change - _dot(p, change)[..., None])
+
+
+def _dot(a: Array, b: Array) -> Array:
+    # On CPU, Hessians under vmap run faster with this than with a product and a sum.
+    return jnp.einsum("...i,...i", a, b, precision="highest")
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -74,6 +74,11 @@ def log_abs_log1p_exp(x: Array, *, sign: float) -> Array:
     return jnp.where(far, x + jnp.log1p(horner(series, small)), log_abs(inner))
 
 
+def log_power(log_base: Array, power: Array) -> Array:
+    """Return log(base ** power), in which 0 ** 0 is 1."""
+    return power * jnp.where((power == 0) & jnp.isinf(log_base), 0, log_base)
+
+
 def positive_part(x: Array) -> Array:
     """Return max(x, 0), the log of the factor that `bounded_expm1` leaves out."""
     return jnp.where(x > 0, x, 0)

@@ -88,7 +88,7 @@ def factor(x: Node) -> Product:
     op, args = x.op, x.args
     if op == "number" and x.detail != 0:
         return Product(x.detail)
-    if op == "mul":
+    if op in ("mul", "log_power"):
         return factor(args[0]) * factor(args[1])
     if op in ("div", "quotient"):
         top, bottom = args if op == "div" else x.detail
@@ -112,7 +112,7 @@ def factor(x: Node) -> Product:
         return Product(logs={log_even(stable.log_i0, args[0]): 1, absolute(args[0]): -1})
     if op == "sqrt" and x.exponential:
         return Product(logs=combine((0.5, log(args[0]))))
-    if op == "pow" and args[0].varies:
+    if op == "pow" and (x.varies or args[0].exponential):
         return _power(factor(args[0]), args[1])
     if op in ("add", "sub", "neg"):
         return _sum(terms(x))
@@ -168,7 +168,8 @@ def _guard(product: Product) -> Terms:
 def _power(base: Product, power: Node) -> Product:
     if power.op == "number" and power.detail.is_integer():
         return base ** int(power.detail)
-    logs = terms(times(power, total(simplify(_log_abs(base)))))
+    log_base = total(simplify(_log_abs(base)))
+    logs = terms(times(power, log_base) if power.op == "number" else call(kernels.log_power, log_base, power))
     signs = _signs(base)
     if power.op == "number" or signs == Product() or any(x.op == "expm1" for x in base.bases):
         return Product(logs=combine((1, logs), (1, _guard(base))))
@@ -196,14 +197,18 @@ def _sum(parts: Terms) -> Product:
     for term in [term for term in parts if term.op == "expm1" and len(parts) > 1]:
         exp = node("exp", jnp.exp, *term.args)
         parts = combine((1, parts), (parts[term], {term: -1, exp: 1, ONE: -1}))
+    if len(parts) == 1:
+        ((term, scale),) = parts.items()
+        return Product(scale, logs=guards) * factor(term)
+    plain = {term: scale for term, scale in parts.items() if not term.exponential}
+    groups = [plain] * bool(plain) + [{term: scale} for term, scale in parts.items() if term.exponential]
     # The constant comes first, so that two terms give softplus(x) and not x + softplus(-x).
-    ordered = sorted(parts.items(), key=lambda item: item[0].varies)
-    return _add([total({term: scale}) for term, scale in ordered]) * Product(logs=guards)
+    return _add(sorted(map(total, groups), key=lambda x: x.varies)) * Product(logs=guards)
 
 
 def _add(parts: list[Node]) -> Product:
-    if len(parts) == 1:
-        return factor(parts[0])
+    if len(parts) < 2:
+        return factor(parts[0] if parts else number(0))
     weights, logs = zip(*map(split, parts), strict=True)
     known = all(weight.op == "number" for weight in weights)
     alike = known and len(set(weights)) == 1

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 _MOST_STEPS = 1000
+State = TypeVar("State")
 
 
 class End(NamedTuple):
@@ -36,6 +38,31 @@ class _Walk(NamedTuple):
     first_slope: Array
 
 
+def derivatives(A: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
+    """Return A, A' and A'' at a scalar."""
+    one = jnp.ones_like(x)
+    (value, slope), (_, curvature) = jax.jvp(lambda y: jax.jvp(A, (y,), (one,)), (x,), (one,))
+    return value, slope, curvature
+
+
+def can_start(x: Array, value: Array, slope: Array, curvature: Array) -> Array:
+    """Tell whether A is finite and strictly convex at x."""
+    # A point may miss a pole only by rounding, as 1 does in log(sin(pi x)).
+    clear = curvature * (jnp.finfo(x.dtype).eps * x) ** 2 < 1e-4
+    return jnp.isfinite(value + slope) & (curvature > 0) & clear
+
+
+def packed_while(going: Callable[[State], Array], advance: Callable[[State], State], start: State) -> State:
+    """Run `lax.while_loop` on a state of one floating dtype, carried as a single vector.
+
+    XLA compiles a kernel for each array of a loop's state, each with its own copy of A's derivatives.
+    """
+    vector, unpack = ravel_pytree(start)
+    return unpack(
+        lax.while_loop(lambda x: going(unpack(x)), lambda x: ravel_pytree(advance(unpack(x)))[0], vector)
+    )
+
+
 def march(A: Callable[[Array], Array], start: Array, direction: Array) -> End:
     """Walk from `start` towards the sign of `direction`.
 
@@ -48,13 +75,12 @@ def march(A: Callable[[Array], Array], start: Array, direction: Array) -> End:
     def advance(walk: _Walk) -> _Walk:
         first = walk.steps == 0
         x = jnp.where(first, start, walk.x + direction * walk.stride)
-        (value, slope), (_, curvature) = jax.jvp(lambda y: jax.jvp(A, (y,), (one,)), (x,), (one,))
+        value, slope, curvature = derivatives(A, x)
         change = jnp.abs(jnp.log(curvature / walk.curvature))
         rounding = 1000 * eps * (jnp.abs(slope) + jnp.abs(walk.first_slope))
         follows = (change < math.log(4)) & (direction * (slope - walk.slope) >= -rounding)
-        # A start may miss a pole only by rounding, as 1 does in log(sin(pi eta)).
-        clear = curvature * (eps * x) ** 2 < 1e-4
-        accept = jnp.isfinite(value + slope + curvature) & (curvature > 0) & jnp.where(first, clear, follows)
+        follows &= jnp.isfinite(value + slope)
+        accept = jnp.where(first, can_start(x, value, slope, curvature), follows)
         growth = jnp.where(first, 1, jnp.minimum(1.5, 1 / change))
         return _Walk(
             walk.steps + 1,
@@ -79,7 +105,7 @@ def march(A: Callable[[Array], Array], start: Array, direction: Array) -> End:
         return ~(blocked | flat | endless)
 
     unknown = one * math.nan
-    walk = lax.while_loop(going, advance, _Walk(jnp.zeros((), int), start, size / 64, *[unknown] * 3))
+    walk = packed_while(going, advance, _Walk(0 * one, start, size / 64, *[unknown] * 3))
     blocked, flat, _ = ends(walk)
     # The walk stops a few roundings short. A wall at a round number is put there exactly.
     whole = jnp.round(walk.x * 1024) / 1024

@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev
 
-from glmjax.core.safety.graph import Node, call, number, walk
+from glmjax.core.safety.graph import Node, call, node, number, walk
 from glmjax.core.safety.kernels import horner
 from glmjax.core.safety.sums import combine, terms, total
 
-# An even count keeps the centre, where A is 0 / 0, off the nodes.
-_NODES = chebyshev.chebpts1(22)
+# An even count keeps the centre, where A is 0 / 0, off the nodes. Few bits let it be added exactly.
+_NODES = np.round(chebyshev.chebpts1(22) * 1024) / 1024
 _RADII = 2.0 ** np.arange(-16, 13)
 _MOST_PATCHES = 8
 _SINGULAR_AT_ZERO = {"log_abs", "log_abs_expm1", "abs", "sign", "sqrt"}
@@ -45,7 +45,7 @@ def suspects(root: Node) -> list[tuple[Node, list[Node]]]:
         elif x.op in ("div", "quotient"):
             vanishing.append(x.args[1] if x.op == "div" else x.detail[1])
         elif x.op in _COMPARISONS:
-            vanishing.append(call(operator.sub, *x.args))
+            vanishing.append(node("sub", lambda a, b: 1.0 * a - 1.0 * b, *x.args, detail="of any dtype"))
     found: dict[Node, list[Node]] = {}
     for x in vanishing:
         for zero in _solve(x, number(0)) if x.varies and x.shape == () else ():

@@ -13,10 +13,13 @@ from jax.typing import ArrayLike
 
 from glmjax.core.safety import patches
 from glmjax.core.safety.graph import Node, evaluate, leaf
-from glmjax.core.safety.rewrite import rewrite
+from glmjax.core.safety.rewrite import library_name, rewrite
 
 # For programs that run on a few points: optimising them would take longer than it saves.
-QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+QUICK_COMPILATION: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+}
 
 
 def make_safe(A: Callable[..., Any], dim: int | None, shape: Mapping[str, float]) -> Callable[..., Array]:
@@ -35,12 +38,14 @@ def make_safe(A: Callable[..., Any], dim: int | None, shape: Mapping[str, float]
     """
     examples = {name: np.array(value, np.float64) for name, value in shape.items()}
     with jax.enable_x64(True):
-        traced = _trace(A, np.zeros(() if dim is None else dim), examples)
+        example = np.zeros(() if dim is None else dim)
+        traced = _trace(A, example, examples)
         constants = list(_constants(traced))
         concrete = [value for value in constants if not isinstance(value, jax.core.Tracer)]
         _refuse_rounded(concrete)
+        graph = _graph(traced, example, examples)
         # Values that the caller is tracing cannot be probed, so every suspect is then patched if it can be.
-        probed = _probe(traced, examples) if dim is None and len(concrete) == len(constants) else None
+        probed = _probe(*graph) if dim is None and len(concrete) == len(constants) else None
 
     @jax.jit
     def compiled(eta: Array, values: dict[str, Array]) -> Array:
@@ -73,9 +78,8 @@ def _value(root: Node, argument: Node, eta: Any) -> Array:
     return jnp.asarray(evaluate(root, {argument: eta}), eta.dtype).reshape(())
 
 
-def _probe(traced: ClosedJaxpr, shape: Mapping[str, Any]) -> dict[int, patches.Patch]:
+def _probe(argument: Node, root: Node) -> dict[int, patches.Patch]:
     """Return the patches of those suspects that are removable singularities, by position."""
-    argument, root = _graph(traced, np.zeros(()), shape)
     suspects = patches.suspects(root)
     if not suspects:
         return {}
@@ -124,12 +128,12 @@ def _trace(A: Callable[..., Any], eta: Any, shape: Mapping[str, Any]) -> ClosedJ
 
 
 def _constants(traced: Any) -> Iterator[Any]:
-    """Yield every constant of a jaxpr and of those nested in it."""
+    """Yield every constant of a jaxpr and of those nested in it, other than JAX's own."""
     yield from getattr(traced, "consts", ())
     for equation in getattr(traced, "jaxpr", traced).eqns:
         yield from (var.val for var in equation.invars if isinstance(var, Literal))
         for value in jax.tree.leaves(equation.params):
-            if hasattr(value, "eqns"):
+            if hasattr(value, "eqns") and not library_name(value):
                 yield from _constants(value)
 
 

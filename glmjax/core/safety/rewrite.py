@@ -25,6 +25,12 @@ def rewrite(traced: ClosedJaxpr, inputs: Sequence[Node], dtype: np.dtype) -> lis
     return _read(traced.jaxpr, traced.consts, inputs, dtype)
 
 
+def library_name(body: Any) -> str:
+    """Return the name of the function that a jaxpr came from if that is JAX's own, and else nothing."""
+    source = getattr(body, "jaxpr", body).debug_info
+    return source.func_name.strip("_") if (source.func_filename or "").startswith(_JAX_SOURCE) else ""
+
+
 def _read(jaxpr: Any, constants: Sequence[Any], inputs: Sequence[Node], dtype: np.dtype) -> list[Node]:
     known = dict(zip(jaxpr.constvars, (_constant(value, dtype) for value in constants), strict=True))
     known.update(zip(jaxpr.invars, inputs, strict=True))
@@ -60,13 +66,14 @@ def _equation(equation: JaxprEqn, jaxpr: Any, args: list[Node], dtype: np.dtype)
     name, params = equation.primitive.name, equation.params
     if name == "jit" or name == "custom_jvp_call":
         body = params["jaxpr" if name == "jit" else "call_jaxpr"]
-        source = body.jaxpr.debug_info
-        own = source.func_name if (source.func_filename or "").startswith(_JAX_SOURCE) else ""
-        if own.strip("_") in _LIBRARY:
-            return [_LIBRARY[own.strip("_")](*(_cast(arg, dtype) for arg in args))]
+        own = library_name(body)
+        if own in _LIBRARY:
+            return [_LIBRARY[own](*(_cast(arg, dtype) for arg in args))]
         # Any other custom derivative is its author's decision, and stays.
-        if name == "jit" or "logsumexp" in own:
+        if name == "jit" or own in ("logsumexp_impl", "softmax"):
             return rewrite(body, args, dtype)
+    if name == "remat2":
+        return _read(params["jaxpr"], (), args, dtype)
     if name == "cond":
         branches = zip(*(rewrite(branch, args[1:], dtype) for branch in params["branches"]), strict=True)
         if all(_is_float(var.aval.dtype) for var in equation.outvars):  # type: ignore[attr-defined]
@@ -93,7 +100,12 @@ def _verbatim(equation: JaxprEqn, jaxpr: Any, args: list[Node], dtype: np.dtype)
     shapes = [var.aval.shape for var in equation.outvars]  # type: ignore[attr-defined]
     run: Callable[..., Any]
     detail: Hashable
-    if any(True for _ in jaxprs_in_params(params)) or not _hashable(params):
+    if any(True for _ in jaxprs_in_params(params)) or not _hashable(params) or "bitcast" in primitive.name:
+        if dtype == np.float64 and any(var.aval.dtype == np.float32 for var in equation.outvars):  # type: ignore[attr-defined]
+            raise ValueError(
+                "Part of the log-partition is computed in float32, so a fit would keep only 7 digits. "
+                "Make its arrays inside the function, or outside it with NumPy in float64."
+            )
         operands = list(dict.fromkeys(var for var in equation.invars if not isinstance(var, Literal)))
         args = [args[equation.invars.index(var)] for var in operands]
         types = [var.aval.dtype for var in operands]  # type: ignore[attr-defined]
@@ -190,6 +202,7 @@ _RULES: dict[str, Callable[..., Node]] = {
     "expm1": lambda _, x: call(kernels.expm1, x),
     "log": lambda _, x: _log(x),
     "log1p": lambda written, x: _log(_plus(ONE, x)) if x.exponential else written,
+    "log2": lambda _, x: times(number(1 / math.log(2)), _log(x)),
     "logistic": _logistic,
     "max": partial(_extreme, kernels.maximum),
     "min": partial(_extreme, kernels.minimum),
@@ -204,10 +217,16 @@ def _i0(x: Node) -> Node:
     return times(_exp(logs.absolute(x)), node("bessel_i0e", jax.scipy.special.i0e, x))
 
 
-# JAX's own functions whose derivative rules lose digits, as their definitions.
+def _gamma(x: Node) -> Node:
+    return times(call(jax.scipy.special.gammasgn, x), _exp(call(jax.scipy.special.gammaln, x)))
+
+
+# JAX's own functions that hide an exponential or whose derivative rules lose digits, as their definitions.
 _LIBRARY: dict[str, Callable[..., Node]] = {
+    "gamma_real": _gamma,
     "hypot": lambda a, b: node("sqrt", jnp.sqrt, _plus(times(a, a), times(b, b))),
     "i0": _i0,
     "i0_impl": _i0,
+    "i1": lambda x: times(_exp(logs.absolute(x)), call(jax.scipy.special.i1e, x)),
     "logaddexp": lambda a, b: _log(_plus(_exp(a), _exp(b))),
 }

@@ -1,7 +1,9 @@
 """Linear combinations of nodes, and the identities between their terms."""
 
 import operator
+from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -71,9 +73,8 @@ def expand(x: Node, shape: tuple[int, ...]) -> Node:
     return node("expand", lambda value: jnp.broadcast_to(value, shape), x, shape=shape)
 
 
-def log_even(function: object, x: Node) -> Node:
+def log_even(function: Callable[..., Any], x: Node) -> Node:
     """Apply `log_cosh`, `log_sinhc` or `log_i0`, to the square where x is a square root such as a norm."""
-    assert callable(function)
     x = x.args[0] if x.op == "abs" else x
     parts = terms(x)
     if len(parts) == 1:

@@ -42,7 +42,7 @@ def verify(family: "Family", etas: ArrayLike) -> None:
         etas: The fitted natural parameters, shape (n,) or (n, k).
 
     Raises:
-        FamilyError: With the eta, the symptom and the remedy, if the derivatives are wrong or A is not convex.
+        FamilyError: If a derivative is wrong or A is not convex, with the eta, the symptom and the remedy.
     """
     lower, upper, anchor = _chart(family)
     etas = np.asarray(etas, np.float64).reshape(-1, len(anchor))
@@ -50,7 +50,9 @@ def verify(family: "Family", etas: ArrayLike) -> None:
     edges = [wall + _NEAR_WALL[:, None] * (anchor - wall) for wall in walls]
     count = POINTS - len(edges) * len(_NEAR_WALL)
     points = _spread(etas, count, lower, upper)
-    found = compare(family, np.concatenate([np.resize(points if len(points) else anchor, (count, len(anchor))), *edges]))
+    found = compare(
+        family, np.concatenate([np.resize(points if len(points) else anchor, (count, len(anchor))), *edges])
+    )
     for wall, curvature in zip(walls, found.variance[count:].reshape(-1, len(_NEAR_WALL)), strict=True):
         if np.all((curvature[1:] > 0) & (curvature[1:] < curvature[:-1] / 20)):
             _refuse(family, wall, f"A is not convex: its curvature falls to zero. {_CONVEX}")
@@ -100,7 +102,8 @@ def _chart(family: "Family") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         raise FamilyError(
             f"Family {family.name}: A is not finite and strictly convex at any eta tried. {_CONVEX} "
             "If its domain is narrow or far from zero, declare it with domain=(lower, upper)."
-            + " Drop any component of eta that the others determine." * family.is_vector
+            + " Drop any component of eta that the others determine."
+            * family.is_vector
         )
     return lower, upper, anchor
 
@@ -128,7 +131,7 @@ def _faults(family: "Family", found: Derivatives) -> list[str]:
     scale = np.sqrt(np.maximum(np.abs(np.diagonal(variance, axis1=1, axis2=2)) + slack, 1e-300))
     padded = (variance + slack[:, None] * np.eye(slack.shape[1])) / scale[:, None] / scale[:, :, None]
     concave = np.linalg.eigvalsh(padded)[:, 0] < -1e-6
-    agrees = found.mean_agrees.all(1), found.variance_agrees.all((1, 2))
+    agrees: Any = found.mean_agrees.all(1), found.variance_agrees.all((1, 2))
     faults = [""] * len(variance)
     for i in np.flatnonzero(~(found.finite & agrees[0] & agrees[1]) | concave):
         if not found.finite[i]:
