@@ -32,7 +32,13 @@ def run(function, *args):
 
 
 def forward(f):
-    return lambda x: jax.jvp(f, (x,), (jnp.ones_like(x),))[1]
+    """Append to a tuple of derivatives the next one."""
+
+    def longer(x):
+        values, slopes = jax.jvp(f, (x,), (jnp.ones_like(x),))
+        return *values, slopes[-1]
+
+    return longer
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -43,10 +49,7 @@ def test_four_derivatives_match_mpmath(name):
         want = np.array([list(mp.diffs(exact, x + step / 10**9, 4, h=step)) for x in points], float).T
 
     def derivatives(x):
-        chain = [getattr(stable, name)]
-        for mode in (jax.grad, forward, jax.grad, forward):
-            chain.append(mode(chain[-1]))
-        return jnp.stack([f(x) for f in chain])
+        return jnp.stack(forward(forward(forward(jax.value_and_grad(getattr(stable, name)))))(x))
 
     # Odd derivatives vanish at zero and higher ones change sign, so the curvature sets the least scale.
     scale = np.maximum(np.abs(want), np.abs(want[2]))
