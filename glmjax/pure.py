@@ -1,5 +1,7 @@
 """`solve`: the core as a pure function, for `jit`, `vmap` and `grad`."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import jax
@@ -8,19 +10,23 @@ import numpy as np
 from jax import Array
 
 from glmjax import families
-from glmjax.core.conjugate import in_support
-from glmjax.core.design import Dense
+from glmjax.core.directions import Method
 from glmjax.core.family import Family
 from glmjax.core.implicit import minimise
 from glmjax.core.loop import Limits
 from glmjax.core.model import Model
-from glmjax.core.objective import Block, Objective
-from glmjax.core.start import constant_predictor, project
-from glmjax.core.statistics import statistics
+from glmjax.core.objective import Objective
+from glmjax.core.observations import elastic_net, observe, statistics, without_gaps
 from glmjax.core.status import Status
 from glmjax.fitting.data import MAX_HESSIAN
-from glmjax.inputs.options import Options, given_options, read_settings
-from glmjax.inputs.study import total_offset
+from glmjax.inputs.options import (
+    Options,
+    check_exposure,
+    given_options,
+    read_settings,
+    refuse_firth_dispersion,
+)
+from glmjax.inputs.sources import per_row_options
 from glmjax.penalties import ElasticNet, Firth
 
 
@@ -42,11 +48,11 @@ def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> S
     """Fit one model in pure JAX, in the caller's precision.
 
     Derivatives in X, y, the weights, the offset, bound shape parameters and a penalty's strength come from
-    the optimality condition. Values are not checked on the host: bad ones give the status INVALID.
+    the optimality condition. Rows with a NaN are dropped, and other bad values give the status INVALID.
 
     Args:
         X: An (n, p) array, used as given: no intercept is added, and no column is dropped or rescaled.
-        y: (n,) numbers. For the multinomial, (n, classes) counts or indicators, the baseline first.
+        y: (n,) numbers. For the multinomial, (n, classes) counts or indicators.
         family: With every shape parameter bound.
         **options: Those of `fit`, but for `cov_type`, `groups`, `mesh` and `progress`. An elastic net
             penalises every column unless its `factors`, one for each column, say otherwise.
@@ -60,80 +66,68 @@ def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> S
     if X.ndim != 2 or y.shape[:1] != X.shape[:1]:
         raise ValueError(f"X must be (n, p) and y must have n rows, not shapes {X.shape} and {y.shape}.")
 
-    def per_row(name: str, shape: tuple[int, ...]) -> Array | None:
-        if name not in given:
-            return None
+    def array(name: str, shape: tuple[int, ...]) -> Array:
         if isinstance(given[name], str) or np.shape(given[name]) not in ((), shape):
             raise ValueError(f"{name} must be a number or an array of shape {shape}.")
         return jnp.broadcast_to(jnp.asarray(given[name], dtype), shape)
 
-    family, _, t, weights = statistics(family, y, per_row("trials", X.shape[:1]))
-    factors = [per_row(name, X.shape[:1]) for name in ("weights", "freq_weights")]
-    valid = weights >= 0
-    for factor in (factor for factor in factors if factor is not None):
-        weights, valid = weights * factor, valid & (factor >= 0)
-    mean = jax.lax.stop_gradient(
-        (jnp.where(weights > 0, t.T * weights, 0).sum(-1) / weights.sum()).astype(dtype)
+    family, _, t, _ = statistics(family, y, array("trials", X.shape[:1]) if "trials" in given else None)
+    rows = {
+        name: array(name, t.shape if name == "offset" else X.shape[:1]) for name in per_row_options(given)
+    }
+    model = Model.of(
+        family.prepared(jnp.nanmean(jnp.where(jnp.isinf(t), jnp.nan, t), axis=0)), given.get("link")
     )
-    model = Model.of(family.prepared(mean), given.get("link"))
-    shifts = {name: per_row(name, t.shape) for name in ("offset", "exposure") if name in given}
-    offset = jnp.broadcast_to(jnp.asarray(total_offset(model, shifts), dtype), t.shape)
-    if t.ndim == 1 and shifts:
-        weights = jnp.where((offset == -jnp.inf) & (t == model.limits()[0]), 0, weights)
-    # A row of weight zero may hold anything, which must reach neither the answer nor its derivatives.
-    possible = jax.vmap(in_support, (None, 0))(model.family, t)
-    idle = (weights == 0) & ~(possible & jnp.isfinite(X.sum(1) + offset.reshape(len(X), -1).sum(1)))
-    level, ordinary = jax.lax.stop_gradient(constant_predictor(model, mean))
-    X = jnp.where(idle[:, None], 0, X)
-    t, offset = (
-        jnp.where(idle, jnp.reshape(a, (*a.shape, 1)), b.T).T for a, b in ((ordinary, t), (level, offset))
-    )
-    weights = jnp.where(valid & (possible | idle), weights, jnp.nan)
-
+    check_exposure(model, rows)
     shape = (X.shape[1], *t.shape[1:])
     settings = read_settings(given | {"dtype": dtype}, model, int(np.prod(shape)))
-    block = Block(Dense(X), t, weights, offset)
-    objective = _objective(model, settings.penalty, block, shape)
+    refuse_firth_dispersion("gj.solve", model, settings)
+
+    numbers = {"tol": dtype.type(settings.tol), "max_iter": settings.max_iter}
     if "start_params" in given:
-        if np.shape(given["start_params"]) != shape:
-            raise ValueError(f"start_params must have shape {shape}, not {np.shape(given['start_params'])}.")
-        start = jnp.asarray(given["start_params"], dtype).ravel()
-    else:
-        start = project(*jax.lax.stop_gradient((block.design, level - offset)))
-    start = jnp.where(jnp.isnan(weights.sum()), jnp.nan, start)
-    limits = Limits(
-        dtype.type(settings.tol),
-        settings.max_iter,
-        (weights > 0).sum().astype(dtype),
-        objective.firth is None,
+        numbers["start"] = array("start_params", shape).ravel()
+    penalty: Any = settings.penalty
+    if isinstance(penalty, ElasticNet):
+        numbers["strength"] = jnp.asarray(penalty.strength, dtype)
+        numbers["factors"] = penalty.column_factors([f"x{j}" for j in range(shape[0])], False, {}).astype(
+            dtype
+        )
+        penalty = (penalty.l1_ratio, penalty.standardize)
+    return _solve(X, y, rows, model, numbers, settings.method, penalty)
+
+
+@partial(jax.jit, static_argnames="penalty")
+def _solve(
+    X: Array,
+    y: Array,
+    rows: dict[str, Array],
+    model: Model,
+    numbers: Mapping[str, Any],
+    method: Method,
+    penalty: Any,
+) -> Solution:
+    design, complete = without_gaps(X)
+    seen = observe(model, design, y, rows, complete)
+    shape, ridge, lasso = (X.shape[1], *seen.mean.shape), None, None
+    if isinstance(penalty, tuple):
+        ridge, lasso = elastic_net(
+            seen.block, numbers["strength"], penalty[0], numbers["factors"], penalty[1]
+        )
+    firth = jnp.ones((), X.dtype) if isinstance(penalty, Firth) else None
+    objective = Objective(
+        model, None, ridge, lasso, firth, lasso is None and int(np.prod(shape)) > MAX_HESSIAN
     )
-    params, status, n_iter = minimise(block, objective, settings.method, limits, start)
+    start = (
+        numbers["start"]
+        if "start" in numbers
+        else jnp.zeros(np.prod(shape), X.dtype)
+        if objective.diagonal
+        else seen.start()
+    )
+    limits = Limits(numbers["tol"], numbers["max_iter"], seen.frequency.sum(), firth is None)
+    params, status, n_iter = minimise(
+        seen.block, objective, method, limits, jnp.where(seen.valid, start, jnp.nan)
+    )
+    status = jnp.where(seen.valid, status, Status.INVALID)
     usable = (status == Status.CONVERGED) | (status == Status.MAX_ITER)
     return Solution(jnp.where(usable, params, jnp.nan).reshape(shape), status, n_iter)
-
-
-def _objective(
-    model: Model, penalty: ElasticNet | Firth | None, block: Block, shape: tuple[int, ...]
-) -> Objective:
-    X, total = block.design.values, block.weights.sum()
-    wide = int(np.prod(shape)) > MAX_HESSIAN
-    if isinstance(penalty, Firth):
-        if model.family.dispersion:
-            raise ValueError("Firth's penalty needs an estimate of the dispersion, which only gj.fit makes.")
-        return Objective(model, firth=jnp.ones((), X.dtype))
-    if penalty is None:
-        return Objective(model, diagonal=wide)
-    factors = penalty.column_factors([f"x{j}" for j in range(shape[0])], False, {}).astype(X.dtype)
-    scales = jnp.ones(shape[0], X.dtype)
-    if penalty.standardize:
-        variances = block.weights @ (X - block.weights @ X / total) ** 2 / total
-        scales = jnp.sqrt(jnp.where((X != X[:1]).any(0), variances, 1))
-
-    def spread(share: float, power: int) -> Array:
-        strength = jnp.asarray(penalty.strength, X.dtype) * share * total
-        return jnp.repeat(strength * factors * scales**power, int(np.prod(shape[1:])))
-
-    lasso = spread(penalty.l1_ratio, 1) if penalty.l1_ratio else None
-    return Objective(
-        model, ridge=spread(1 - penalty.l1_ratio, 2), lasso=lasso, diagonal=wide and lasso is None
-    )

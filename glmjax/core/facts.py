@@ -34,6 +34,7 @@ class Facts:
     pivot: str | None = None
     ranges: tuple[tuple[str, tuple[float, float]], ...] = ()
     shape_start: tuple[tuple[str, float], ...] = ()
+    overdispersion: str | None = None
     sampler: Function | None = None
     cdf: Function | None = None
     validity_hint: str | None = None
@@ -115,7 +116,7 @@ def _check_structure(facts: Facts) -> None:
     domain = facts.domain
     if not (domain is None or callable(domain) or (isinstance(domain, tuple) and len(domain) == 2)):
         raise ValueError(f"`domain` is (lower, upper), or a function that returns them; got {domain!r}.")
-    for name, _ in (*facts.ranges, *facts.shape_start):
+    for name in (*dict(facts.ranges), *dict(facts.shape_start), *filter(None, [facts.overdispersion])):
         if name not in facts.shapes:
             raise ValueError(f"{name!r} is not a shape parameter: A takes {list(facts.shapes) or 'none'}.")
     for name, default in facts.shapes.items():

@@ -61,5 +61,5 @@ def solve_definite(matrix: Array, right: Array) -> Array:
     """Solve a positive definite system once; NaN if it is not."""
     if len(matrix) <= _PLAIN_LIMIT:
         root, _ = inverse_root(matrix)
-        return unwhiten(root, whiten(root, right))
+        return matmul(root, matmul(root.T, right))
     return jax.scipy.linalg.cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)

@@ -210,6 +210,7 @@ negative_binomial = family(
     pivot="log",
     ranges={"alpha": (0.0, math.inf)},
     shape_start={"alpha": 0.5},
+    overdispersion="alpha",
 )
 
 

@@ -167,6 +167,10 @@ def _reweigh(problem: Problem, objective: Objective, solution: Solution) -> tupl
     return problem, again._replace(n_iter=solution.n_iter + again.n_iter)
 
 
+def inflation_limit(settings: Settings) -> float:
+    return np.finfo(settings.dtype).eps ** -0.55
+
+
 def inflation(root: np.ndarray) -> np.ndarray:
     """A cheap stand-in for the condition number of the information, from its inverse root."""
     return (np.einsum("...ij,...ij->...i", root, root) / np.diagonal(root, 0, -2, -1) ** 2).max(-1, initial=1)
@@ -183,10 +187,12 @@ def settle(
     predictor = problem.predictor(solution.params)
     found = solution
     pressing = presses_on_wall(problem, model, predictor)
-    if scalar and not pressing and objective.ridge is None and solution.metric.ndim == 2:
-        limit = np.finfo(problem.settings.dtype).eps ** -0.55
-        if solution.status == Status.BOUNDARY or not inflation(solution.metric) < limit:
-            problem, solution = _reweigh(problem, objective, solution)
+    can_reweigh = scalar and not pressing and objective.ridge is None and not objective.diagonal
+    if can_reweigh and (
+        solution.status == Status.BOUNDARY
+        or not inflation(solution.metric) < inflation_limit(problem.settings)
+    ):
+        problem, solution = _reweigh(problem, objective, solution)
     if pressing or solution.status == Status.BOUNDARY:
         solution = _approach_wall(problem, objective, solution)
     return problem, solution, predictor if solution is found else problem.predictor(solution.params)

@@ -16,11 +16,10 @@ from glmjax.fitting.descent import NoValidStart, descend, prepare, settle
 from glmjax.fitting.problem import Problem, Solution
 from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.separation import Separation, find_separation
-from glmjax.fitting.shapes import DISPERSION, estimate_shapes, rebind, row_score
+from glmjax.fitting.shapes import DISPERSION, estimate_shapes, rebind, row_score, shape_spread
 from glmjax.penalties import Firth
 
-_PUSH = 40  # a linear predictor this far out is at its limit, to within rounding
-LOOSE_VARIANCE = 1e3  # a mean variance of the linear predictors, times the rows, that is cause for a look
+PUSH = 40  # a linear predictor this far out is at its limit, to within rounding
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Estimate:
     pearson: float
     separation: Separation | None = None
     shape_at_bound: bool = False
+    shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
 
 
 def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | None = None) -> Estimate:
@@ -79,6 +79,11 @@ def collect(problem: Problem, model: Model, solution: Solution, predictor: np.nd
     return Estimate(model, params, root, basis.estimable, basis.aliasing, predictor, status, n_iter, pearson)
 
 
+def looseness_limit(settings: Settings) -> float:
+    """The variance of the linear predictors, summed over the rows, that no separated fit stays under."""
+    return min(1e5, 0.01 / settings.tol**2)
+
+
 def _look_for_separation(problem: Problem, model: Model, solution: Solution) -> Separation | None:
     """Run the structural test if the fit gives cause: it drifted, stuck, or left a direction unconstrained."""
     data, basis, settings = problem.data, problem.basis, problem.settings
@@ -89,8 +94,8 @@ def _look_for_separation(problem: Problem, model: Model, solution: Solution) -> 
             spreads = (spreads.T * basis.groups[0][1].norms ** 2 / data.total_weight).T
         variances = np.einsum("ij,ij->i", solution.metric, solution.metric)
         # A perfect fit has no dispersion to go by, so the unscaled variance counts too.
-        if max(scale, 1) * (spreads * basis.free).ravel() @ variances * data.n_rows < min(
-            LOOSE_VARIANCE, 0.01 / settings.tol**2
+        if max(scale, 1) * (spreads * basis.free).ravel() @ variances * data.n_rows < looseness_limit(
+            settings
         ):
             return None
     at_infimum = solution.status in (Status.CONVERGED, Status.SEPARATED) and settings.tol <= 1e-4
@@ -104,7 +109,7 @@ def _limit(problem: Problem, model: Model, solution: Solution, separation: Separ
     """Hold the runaway coefficients far out, and fit the others to the rows that still depend on them."""
     data, basis = problem.data, problem.basis
     params = basis.outer(solution.params)
-    held = _PUSH * separation.direction
+    held = PUSH * separation.direction
     if separation.null is not None:
         moved = (separation.null @ params[separation.pivots]).reshape(params.shape)
         params, held = params - moved, held + moved
@@ -201,6 +206,9 @@ def fit_shapes(
             f"responses is not finite; counts must be whole numbers. Bind it, as in {family!r}."
         )
     found = fit_at(values) or latest  # a bound of the range need not be a valid value
+    if found.model.link is None and found.root is not None and status[0] == Status.CONVERGED:
+        spread = shape_spread(score, lambda _: latest.params.reshape(1, -1), values, np.arange(1))
+        found = replace(found, shape_root=spread[0])
     worst = Status(max(found.status, status[0]))
     return replace(
         found, status=worst, n_iter=first.n_iter + found.n_iter, shape_at_bound=status[0] == Status.BOUNDARY

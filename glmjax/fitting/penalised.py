@@ -86,6 +86,13 @@ class PenalisedPath:
         ratios = np.divide(abs(gradient), self.l1, out=np.zeros(self.l1.shape), where=self.l1 > 0)
         return ratios.reshape(len(ratios), -1).max(1)
 
+    def largest_strength(self) -> float:
+        """The least L1 strength that keeps every penalised coefficient at zero."""
+        if self.settings.estimated:
+            self.fit(1e6 * self.pressure(self.model).max() / max(self.l1_ratio, 1e-3))
+            self.history = []
+        return float(self.pressure(self.model).max()) * (1 + 1e-7)
+
     def fit(self, strength: float, start: np.ndarray | None = None) -> Estimate:
         """Fit at this strength, from `start` or else from the latest fits."""
         if start is not None:

@@ -6,18 +6,20 @@ already pushed its row to a limit, so the others are equalities, and what is lef
 
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from glmjax.core.conjugate import loss_difference
 from glmjax.core.design import Dense
 from glmjax.core.model import Model
-from glmjax.core.row import row_terms
+from glmjax.core.row import derivatives
 from glmjax.fitting.basis import choose_basis
 from glmjax.fitting.cones import holds_throughout, most_strict
 from glmjax.fitting.data import Data
-from glmjax.fitting.matrix import Mapped, Matrix, dense
+from glmjax.fitting.devices import Devices
+from glmjax.fitting.matrix import Mapped, Matrix, Rows, dense
 from glmjax.fitting.rowwise import rowwise
 
 _SPENT = 1e-3  # a row with less than this left to gain has been pushed to its limit
@@ -29,6 +31,11 @@ class Constraints(NamedTuple):
     rows: np.ndarray
     vectors: np.ndarray  # signs, or (c, k) for a vector family
     loose: np.ndarray
+    costs: np.ndarray | None = None  # what a row loses at the limit, where that can be positive
+
+    @staticmethod
+    def of_sides(sides: np.ndarray) -> "Constraints":
+        return Constraints(np.arange(len(sides)), np.where(sides < 0, -1.0, 1.0), sides != 0)
 
 
 @dataclass(frozen=True)
@@ -46,26 +53,49 @@ class Separation:
 mean_limits = jax.jit(Model.limits)
 
 
-def _tail(model: Model, predictor: jax.Array) -> tuple[jax.Array, jax.Array]:
-    mean, rate = jax.jvp(model.mean, (predictor,), (jax.numpy.ones_like(predictor),))
-    return mean, rate**2 / row_terms(model, predictor, mean).expected
+def tail(model: Model, predictor: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """One row's mean and variance."""
+    eta = model.eta(predictor)
+    return derivatives(model.family.log_partition, eta)[1:]
 
 
-def scalar_sides(
-    limits: np.ndarray, t: np.ndarray, weights: np.ndarray, tail: tuple[np.ndarray, np.ndarray] | None
-) -> np.ndarray:
-    """The way each row may run, -1 or 1, or 0 if it may not. `tail` is the fitted mean and variance."""
+def scalar_sides(limits: np.ndarray, t: np.ndarray, weights: np.ndarray, fitted: Any = None) -> np.ndarray:
+    """The way each row may run, -1 or 1, or 0 if it may not. `fitted` is the mean and variance at the infimum."""
     sides = np.zeros(t.shape)
     for side, limit in zip((-1, 1), limits, strict=True):
         runs = t == limit
-        if tail is not None:
-            mean, variance = tail
+        if fitted is not None:
             with np.errstate(all="ignore"):
-                gain = weights * abs(mean - limit) * (abs(mean - limit) + abs(t - limit)) / variance
-            # A response beyond the limit, as under a Gaussian's log link, pulls that way for ever too.
-            runs = (runs & ~(gain > _SPENT)) | (gain < _SPENT**2)
+                runs &= ~(weights * (fitted[0] - limit) ** 2 / fitted[1] > _SPENT)
         sides[runs] = side
     return sides
+
+
+def inner_limits(model: Model, limits: np.ndarray) -> np.ndarray:
+    """Which of the link's limits are ordinary means, as zero is under a Gaussian's log link."""
+    chart = model.family.chart
+    assert chart is not None
+    return (limits > chart.mean_lower) & (limits < chart.mean_upper)
+
+
+def _cost_of_limit(model: Model, t: jax.Array, predictor: jax.Array, side: jax.Array) -> jax.Array:
+    return loss_difference(model.family, t, model.eta(side * np.inf), model.eta(predictor))
+
+
+def _scalar_constraints(
+    data: Data, model: Model, predictor: np.ndarray, converged: bool, scale: float
+) -> Constraints | None:
+    limits, weights = np.array(mean_limits(model)), data.weights / scale
+    if np.isnan(limits).all():
+        return None
+    sides = scalar_sides(limits, data.t, weights, rowwise(tail, model, predictor) if converged else None)
+    costs = np.zeros(len(sides))
+    # Responses lie on both sides of an inner limit, so rows can reach it together that could not alone.
+    for side in np.array([-1.0, 1.0])[inner_limits(model, limits)]:
+        cost = weights * rowwise(_cost_of_limit, model, data.t, predictor, np.full(len(sides), side))
+        near = (abs(cost) < _SPENT) & (side * predictor > 0)
+        sides[near], costs[near] = side, cost[near]
+    return Constraints.of_sides(sides)._replace(costs=costs if costs.any() else None)
 
 
 def corners(model: Model) -> np.ndarray | None:
@@ -84,55 +114,55 @@ def corners(model: Model) -> np.ndarray | None:
     return np.unique(far.round(10), axis=0)
 
 
-def _constraints(
-    data: Data, model: Model, predictor: np.ndarray, converged: bool, scale: float
-) -> Constraints | None:
-    if data.t.ndim == 1:
-        limits = np.array(mean_limits(model))
-        if np.isnan(limits).all():
-            return None
-        tail = rowwise(_tail, model, predictor) if converged else None
-        sides = scalar_sides(limits, data.t, data.weights / scale, tail)
-        return Constraints(np.arange(len(sides)), np.where(sides < 0, -1.0, 1.0), sides != 0)
-    vertices = corners(model)
-    if vertices is None:
-        return None
-    rows, which = np.nonzero(np.stack([(data.t != vertex).any(1) for vertex in vertices], axis=1))
-    vectors = data.t[rows] - vertices[which]
+def corner_constraints(vertices: np.ndarray, t: np.ndarray, eta: np.ndarray | None) -> Constraints:
+    """No vertex may gain on a row's response. `eta` is the fit at the infimum, if that was reached."""
+    rows, which = np.nonzero(np.stack([(t != vertex).any(1) for vertex in vertices], axis=1))
+    vectors = t[rows] - vertices[which]
+    if eta is None:
+        return Constraints(rows, vectors, np.ones(len(rows), bool))
     # This is about minus the log of the weight that the fitted mean gives to the vertex.
-    return Constraints(rows, vectors, (np.einsum("ck,ck->c", vectors, predictor[rows]) > 3) | (not converged))
+    return Constraints(rows, vectors, np.einsum("ck,ck->c", vectors, eta[rows]) > 3)
 
 
-def _matrix(data: Data, constraints: Constraints, chosen: np.ndarray) -> Matrix:
+def _rows_of(matrix: Matrix, constraints: Constraints, chosen: np.ndarray) -> Matrix:
     """The chosen constraints as rows that act on flat coefficients; for a scalar family, up to their signs."""
-    matrix, vectors = data.matrix.subset(constraints.rows[chosen]), constraints.vectors[chosen]
+    matrix, vectors = matrix.subset(constraints.rows[chosen]), constraints.vectors[chosen]
     if vectors.ndim == 1:
         return matrix
+    width = matrix.width * vectors.shape[1]
 
-    def outer(rows: slice | np.ndarray, design: Dense) -> Dense:
-        return Dense((dense(design)[:, :, None] * vectors[rows][:, None]).reshape(-1, data.free.size))
+    def outer(rows: Rows, design: Dense) -> Dense:
+        return Dense((dense(design)[:, :, None] * vectors[rows][:, None]).reshape(-1, width))
 
-    return Mapped(matrix, outer, data.free.size, 0)
+    return Mapped(matrix, outer, width, 0)
+
+
+def _worth_it(moves: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Whether the rows that move with the same coefficients lose nothing, in all, by going to the limit."""
+    group = np.unique(moves != 0, axis=0, return_inverse=True)[1]
+    return np.bincount(group, costs)[group] <= 0
 
 
 def separate(
-    data: Data, constraints: Constraints, estimable: np.ndarray, params: np.ndarray
+    matrix: Matrix, devices: Devices, constraints: Constraints, estimable: np.ndarray, params: np.ndarray
 ) -> Separation | None:
     """Find the largest set of constraints that one direction makes strict. `params` is only a first guess."""
-    devices, loose, guess = data.devices, constraints.loose.copy(), params.ravel()
+    loose, guess = constraints.loose.copy(), params.ravel()
     while devices.any(loose):
-        equalities = _matrix(data, constraints, ~loose)
-        span = choose_basis(equalities, np.ones(equalities.n), estimable.ravel(), devices, np.inf).groups[0][
-            1
-        ]
+        equalities = _rows_of(matrix, constraints, ~loose)
+        ((_, span),) = choose_basis(
+            equalities, np.ones(equalities.n), estimable.ravel(), devices, np.inf
+        ).groups
         if not len(span.aliased):
             return None
-        moves = _matrix(data, constraints, loose).departure(span.null)
+        moves = _rows_of(matrix, constraints, loose).departure(span.null)
         if constraints.vectors.ndim == 1:
             moves *= constraints.vectors[loose, None]
         cone = devices.stack(moves)
         way = most_strict(cone, guess[span.aliased])
         strict, guess = moves @ way > 0.5, span.null @ way
+        if constraints.costs is not None:
+            strict &= _worth_it(moves, constraints.costs[loose])
         if devices.any(~strict):
             loose[loose] = strict
             continue
@@ -141,10 +171,12 @@ def separate(
         for j in np.flatnonzero(span.null.any(1)):
             sign = np.sign(direction[j])
             limits[j] = sign * np.inf if sign and holds_throughout(cone, sign * span.null[j], way) else np.nan
-        pivots, lost = np.zeros(len(guess), bool), np.ones(data.matrix.n, bool)
+        pivots, lost = np.zeros(len(guess), bool), np.ones(matrix.n, bool)
         pivots[span.aliased], lost[constraints.rows[~loose]] = True, False
-        shaped = (array.reshape(params.shape) for array in (direction, span.generic_null(), limits, pivots))
-        return Separation(*shaped, lost, span.null)  # type: ignore[call-arg,arg-type]
+        direction, unsettled, limits, pivots = (
+            array.reshape(params.shape) for array in (direction, span.generic_null(), limits, pivots)
+        )
+        return Separation(direction, unsettled, limits, pivots, lost, span.null)
     return None
 
 
@@ -170,10 +202,19 @@ def find_separation(
     data: Data, model: Model, estimable: np.ndarray, params: np.ndarray, converged: bool, scale: float = 1.0
 ) -> Separation | None:
     """Decide separation. If the fit `params` is not `converged` to the infimum, every row is considered."""
-    constraints = _constraints(data, model, data.matrix.times(params) + data.offset, converged, scale)
+    predictor = data.matrix.times(params) + data.offset
+    if data.t.ndim == 1:
+        constraints = _scalar_constraints(data, model, predictor, converged, scale)
+    elif not data.wide and (vertices := corners(model)) is not None:
+        constraints = corner_constraints(vertices, data.t, predictor if converged else None)
+    else:
+        return None
     if constraints is None:
         return None
     if data.wide:
-        scalar = data.t.ndim == 1
-        return _separate_by_columns(data, constraints.vectors * constraints.loose) if scalar else None
-    return separate(data, constraints, estimable, params)
+        return (
+            _separate_by_columns(data, constraints.vectors * constraints.loose)
+            if constraints.costs is None
+            else None
+        )
+    return separate(data.matrix, data.devices, constraints, estimable, params)

@@ -113,6 +113,35 @@ def estimate_shapes(
     return values, np.max(list(statuses.values()), axis=0)
 
 
+def shape_spread(
+    score: Score,
+    coefficients: Callable[[np.ndarray], np.ndarray],
+    values: dict[str, np.ndarray],
+    models: np.ndarray,
+) -> np.ndarray:
+    """What estimating the shapes adds to the root of each model's covariance: (models, coefficients, shapes).
+
+    Under a link on the mean it adds nothing. On the scale of eta the coefficients move with the shapes, so
+    both that movement and the profile's curvature are found by refitting a little to each side.
+    """
+    names, at = list(values), {name: value[models] for name, value in values.items()}
+    moves, curvature = [], []
+    for name in names:
+        step = np.minimum(
+            1e-2 / np.sqrt(score(at, models, name)[1]), 1e-3 * np.where(at[name] == 0, 1, abs(at[name]))
+        )
+        sides = []
+        for sign in (-1, 1):
+            moved = at | {name: at[name] + sign * step}
+            sides.append(
+                (np.array([score(moved, models, other)[0] for other in names]), coefficients(models).T)
+            )
+        curvature.append((sides[0][0] - sides[1][0]) / (2 * step))
+        moves.append((sides[1][1] - sides[0][1]) / (2 * step))
+    sizes, axes = np.linalg.eigh(np.nan_to_num(np.transpose(curvature)))
+    return np.transpose(moves) @ (axes / np.sqrt(np.where(sizes > 0, sizes, np.nan))[:, None])
+
+
 def _find_roots(
     standardised: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]], u: np.ndarray, tol: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -133,3 +133,18 @@ def _check_firth(model: Model, size: int, estimated: tuple[str, ...]) -> None:
         )
     if size > MAX_HESSIAN:
         raise ValueError(f"Firth's penalty takes at most {MAX_HESSIAN:,} columns, not {size:,}. Use ridge.")
+
+
+def refuse_firth_dispersion(caller: str, model: Model, settings: Settings) -> None:
+    if isinstance(settings.penalty, Firth) and model.family.dispersion:
+        raise ValueError(
+            f"Firth's penalty needs the dispersion, which {caller} does not estimate. Use gj.fit."
+        )
+
+
+def check_exposure(model: Model, rows: Collection[str]) -> None:
+    if "exposure" in rows and not model.multiplicative:
+        raise ValueError(
+            f"exposure adds its log to the linear predictor, which means nothing under the {model.link_name} "
+            f'link of family {model.family.name}. Use link="log", or pass an offset.'
+        )

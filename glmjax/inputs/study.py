@@ -16,7 +16,7 @@ from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.separation import mean_limits
 from glmjax.inputs.frames import Table
-from glmjax.inputs.options import read_settings
+from glmjax.inputs.options import check_exposure, read_settings
 from glmjax.inputs.response import Response, check_support, encode_response
 from glmjax.inputs.row_values import row_values
 from glmjax.inputs.sources import Source, from_formula, per_row_options
@@ -64,33 +64,20 @@ def with_starting_shapes(family: Family) -> tuple[Family, tuple[str, ...]]:
     return family(**{name: family.shape_start[name] for name in family.unbound}), family.unbound
 
 
-def total_offset(model: Model, shifts: Mapping[str, Any]) -> Any:
-    """The offset plus the log of the exposure."""
-    offset = shifts.get("offset", 0.0)
-    if "exposure" not in shifts:
-        return offset
-    if not model.multiplicative:
-        raise ValueError(
-            f"exposure adds its log to the linear predictor, which means nothing under the {model.link_name} "
-            f'link of family {model.family.name}. Use link="log", or pass an offset.'
-        )
-    with np.errstate(divide="ignore"):
-        return offset + (jax.numpy.log if isinstance(shifts["exposure"], jax.Array) else np.log)(
-            shifts["exposure"]
-        )
-
-
 def row_offsets(model: Model, shifts: Mapping[str, np.ndarray], n: int) -> np.ndarray:
-    """One model's offsets, in the shape of its linear predictor."""
+    """The offset plus the log of the exposure, in the shape of its linear predictor."""
     shape = (n,) if model.family.dim is None else (n, model.family.dim)
-    given = shifts.get("offset")
-    if given is not None and given.shape != shape:
-        if given.size != np.prod(shape):
+    check_exposure(model, shifts)
+    offset = np.broadcast_to(0.0, shape)
+    if "offset" in shifts:
+        given = shifts["offset"]
+        if given.size != offset.size:
             raise ValueError(
                 f"offset must have a value for each row and component, shape {shape}, not {given.shape}."
             )
-        shifts = {**shifts, "offset": given.reshape(shape)}
-    return np.broadcast_to(np.array(total_offset(model, shifts)), shape)
+        offset = np.array(given).reshape(shape)
+    with np.errstate(divide="ignore"):
+        return offset + np.log(shifts["exposure"]) if "exposure" in shifts else offset
 
 
 def _rows_that_count(source: Source, response: Response, model: Model, offset: np.ndarray) -> np.ndarray:

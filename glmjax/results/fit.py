@@ -177,7 +177,7 @@ class Fit:
 
     @cached_property
     def _root(self) -> np.ndarray:
-        """A root of the covariance of the flat coefficients."""
+        """A root of the covariance of the flat coefficients, given the shape parameters."""
         root = self._estimate.root
         if self._shrunk:
             raise ValueError("An elastic-net fit has no standard errors or tests: its estimates are shrunk.")
@@ -191,6 +191,11 @@ class Fit:
             root * np.sqrt(self.scale) if self._record.cov_type == "nonrobust" else self._rows.robust_root()
         )
 
+    @property
+    def _joint_root(self) -> np.ndarray:
+        added = self._estimate.shape_root
+        return self._root if added is None else np.hstack([self._root, added])
+
     @cached_property
     def _finite(self) -> np.ndarray:
         return (self._estimate.estimable & (self._limits == 0)).ravel()
@@ -198,7 +203,7 @@ class Fit:
     @property
     def bse(self) -> Any:
         """Standard errors, from the expected information or the chosen `cov_type`. NaN under an elastic net."""
-        lengths = np.nan if self._shrunk else np.linalg.norm(self._root, axis=1)
+        lengths = np.nan if self._shrunk else np.linalg.norm(self._joint_root, axis=1)
         return self._by_coefficient(np.where(self._finite, lengths, np.nan))
 
     @property
@@ -216,7 +221,7 @@ class Fit:
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of the estimates; for a vector family, labelled by (column, component)."""
-        root = np.where(self._finite[:, None], self._root, 0)
+        root = np.where(self._finite[:, None], self._joint_root, 0)
         covariance = np.where(self._finite[:, None] & self._finite, root @ root.T, np.nan)
         return pd.DataFrame(covariance, self._flat_names, self._flat_names)
 
@@ -224,9 +229,9 @@ class Fit:
         """Confidence intervals, with columns `lower` and `upper`, by "wald" or by the "profile" likelihood."""
         if method not in ("wald", "profile"):
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
-        se = np.where(self._finite, np.linalg.norm(self._root, axis=1), np.nan)
+        se = np.where(self._finite, np.linalg.norm(self._joint_root, axis=1), np.nan)
         if method == "profile":
-            hypotheses.require_likelihood(self, "A profile interval")
+            hypotheses.require_likelihood(self, "A profile interval", holds_shape=True)
             limits = profile.intervals(self._rows, se, critical_value(alpha, np.inf), self.scale)
         else:
             limits = self._estimate.params.reshape(-1, 1) + np.outer(se, [-1, 1]) * critical_value(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from glmjax.results.fit import Fit
 
 
-def require_likelihood(fit: "Fit", what: str) -> None:
+def require_likelihood(fit: "Fit", what: str, holds_shape: bool = False) -> None:
     """Refuse likelihood-ratio inference where it would ignore how the model was fitted."""
     if fit._record.penalty is not None:
         remedy = "Refit without it" if fit._shrunk else "Use Wald tests and intervals"
@@ -25,6 +25,11 @@ def require_likelihood(fit: "Fit", what: str) -> None:
         raise ValueError(
             f"{what} trusts the likelihood and would ignore cov_type={fit._record.cov_type!r}. "
             "Use Wald tests and intervals, or refit without cov_type."
+        )
+    if holds_shape and fit._estimate.shape_root is not None:
+        raise ValueError(
+            f"{what} holds the estimated shape parameters fixed, which needs a link on the mean. "
+            "Under the canonical link use Wald tests and intervals, or gj.anova."
         )
     if fit.status == Status.MAX_ITER:
         raise ValueError(f"{what} needs the optimum, but the fit did not converge. Raise max_iter.")
@@ -44,7 +49,11 @@ def _denominator_df(fit: "Fit", test: str) -> float:
 
 
 def drop1(fit: "Fit", test: str | None) -> pd.DataFrame:
-    plain = fit._record.penalty is None and fit._record.cov_type == "nonrobust"
+    plain = (
+        fit._record.penalty is None
+        and fit._record.cov_type == "nonrobust"
+        and fit._estimate.shape_root is None
+    )
     test = test or ("chisq" if plain else "wald")
     if test not in ("chisq", "F", "wald"):
         raise ValueError(f'test must be "chisq", "F" or "wald", not {test!r}.')
@@ -52,7 +61,7 @@ def drop1(fit: "Fit", test: str | None) -> pd.DataFrame:
     if test == "wald":
         table = {term: dict(wald_test(fit, [term], 0.0)) for term in layout.droppable}
     else:
-        require_likelihood(fit, "A likelihood-ratio test")
+        require_likelihood(fit, "A likelihood-ratio test", holds_shape=True)
         data, df = fit._rows.checked_data, _denominator_df(fit, test)
         for term in layout.droppable:
             free = data.free.copy()
@@ -104,7 +113,7 @@ def restrictions(hypothesis: Any, value: Any, layout: Any, free: np.ndarray) -> 
 
 
 def wald_test(fit: "Fit", hypothesis: Any, value: Any) -> pd.Series:
-    found, root = fit._estimate, fit._root
+    found, root = fit._estimate, fit._joint_root
     matrix, values = restrictions(hypothesis, value, fit._labels.layout, found.estimable)
     if (matrix[:, ~fit._finite] != 0).any():
         return pd.Series(_test(np.nan, len(matrix), fit._df_test))

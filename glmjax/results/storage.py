@@ -89,6 +89,8 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     arrays = {"params": found.params, "estimable": found.estimable, "aliasing": found.aliasing}
     if found.root is not None:
         arrays["covariance_root"] = fit._root
+    if found.shape_root is not None:
+        arrays["shape_root"] = found.shape_root
     if found.separation is not None:
         arrays |= {name: getattr(found.separation, name) for name in _SEPARATION}
     # A loaded model keeps its probes where the rows were, so that it can be saved again.
@@ -210,7 +212,9 @@ def _restore(
         arrays["probes"],
         Status[header["status"]],
     )
-    found = Estimate(model, *known, separation=separation, **saved["result"])
+    found = Estimate(
+        model, *known, separation=separation, shape_root=arrays.get("shape_root"), **saved["result"]
+    )
     fit = Fit(
         Labels(layout, **saved["labels"]), Record(**saved["record"] | {"penalty": penalty}), found, None
     )

@@ -39,7 +39,7 @@ def glm(formula: str | list[str], data: Any, family: Family | str, **options: Un
         0.6931
     """
     study = formula_study(formula, data, family, given_options("gj.glm", options), callers_variables())
-    return warned(fit_study(study))
+    return _fitted(study)
 
 
 def fit(X: Any, y: Any, family: Family | str, intercept: bool = True, **options: Unpack[Options]) -> Fit:
@@ -58,7 +58,7 @@ def fit(X: Any, y: Any, family: Family | str, intercept: bool = True, **options:
         [1.0, 2.0]
     """
     given = given_options("gj.fit", options)
-    return warned(fit_study(make_study(from_arrays(X, y, intercept, per_row_options(given)), family, given)))
+    return _fitted(make_study(from_arrays(X, y, intercept, per_row_options(given)), family, given))
 
 
 def callers_variables() -> Mapping[str, Any]:
@@ -75,21 +75,22 @@ def start_path(study: Study) -> PenalisedPath:
     try:
         return PenalisedPath(study.data, study.model, study.settings, factors)
     except UnpenalisedSeparation as error:
-        raise ValueError(
+        error.args = (
             f"The penalty leaves {listing([layout.names[j] for j in error.columns])} alone, and the response "
             f"{study.labels.response_name!r} gives them no finite estimate: it is constant, lacks a class, or is "
-            "separated by them. Check the response, or give those columns a positive factor."
-        ) from None
+            "separated by them. Check the response, or give those columns a positive factor.",
+        )
+        raise
 
 
-def fit_study(study: Study) -> Fit:
+def estimate_study(study: Study) -> Estimate:
     penalty = study.settings.penalty
     if isinstance(penalty, ElasticNet):
         found = start_path(study).fit(float(penalty.strength), study.start)
     else:
         found = estimate(study.data, study.model, study.settings, study.start)
     verify_family(found)
-    return Fit.of(study, found)
+    return found
 
 
 def verify_family(found: Estimate) -> None:
@@ -104,7 +105,8 @@ def verify_family(found: Estimate) -> None:
             verify(found.model.family, rowwise(Model.eta, found.model, predictor))
 
 
-def warned(result: Fit) -> Fit:
+def _fitted(study: Study) -> Fit:
+    result = Fit.of(study, estimate_study(study))
     if messages := troubles(result):
         warnings.warn(" ".join(messages), FitWarning, stacklevel=3)
     return result

@@ -1,0 +1,297 @@
+"""`Fits`: the results of a batch."""
+
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmjax.batch import kernels, testing
+from glmjax.batch.engine import Engine
+from glmjax.batch.moderation import benjamini_hochberg
+from glmjax.batch.verdicts import Outcome
+from glmjax.core.status import Status
+from glmjax.fitting.shapes import DISPERSION
+from glmjax.penalties import ElasticNet
+from glmjax.results.hypotheses import restrictions
+from glmjax.results.tails import two_sided, upper_tail
+
+_STATUSES = np.array(list(Status), object)
+
+
+class Fits:
+    """The models that `fit_many` fitted, a row each.
+
+    Results are pandas objects if `X` or `Y` had labels, and NumPy arrays otherwise. A vector family's
+    coefficients are always arrays, (m, p, k). `deviance` and `test` read the inputs again.
+    """
+
+    def __init__(self, engine: Engine, outcome: Outcome) -> None:
+        self._engine, self._outcome, self._stack = engine, outcome, engine.stack
+        self._family = engine.model.family
+
+    def __len__(self) -> int:
+        return self._stack.m
+
+    def __repr__(self) -> str:
+        counts = np.bincount(self._outcome.status, minlength=len(Status))
+        listed = ", ".join(
+            f"{count:,} {status}" for status, count in zip(Status, counts, strict=True) if count
+        )
+        return f"<Fits of {len(self):,} {self._family.name} models: {listed}>"
+
+    @property
+    def names(self) -> list[str]:
+        """The design's columns."""
+        return list(self._stack.layout.names)
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.RangeIndex(len(self)) if self._stack.models is None else self._stack.models
+
+    def _by_model(self, values: np.ndarray) -> Any:
+        return (
+            pd.Series(values, self._index, dtype=values.dtype, copy=True)
+            if self._stack.labelled
+            else values.copy()
+        )
+
+    def _by_coefficient(self, flat: np.ndarray) -> Any:
+        if self._stack.labelled and not self._family.is_vector:
+            return pd.DataFrame(flat, self._index, self.names, copy=True)
+        return flat.reshape(len(self), *self._engine.free.shape).copy()
+
+    def _blanked(self, values: np.ndarray) -> np.ndarray:
+        """No figure for a model that could not be fitted."""
+        return np.where(self._outcome.status == Status.INVALID, np.nan, values.T).T
+
+    @cached_property
+    def _params(self) -> np.ndarray:
+        limits = self._outcome.limits
+        return self._blanked(
+            np.where(limits != 0, limits, self._engine.outer(self._outcome.inner).reshape(limits.shape))
+        )
+
+    @cached_property
+    def _df_resid(self) -> np.ndarray:
+        return self._blanked(self._outcome.nobs * self._engine.free[0].size - self._outcome.rank)
+
+    @cached_property
+    def _scale(self) -> np.ndarray:
+        if not self._family.dispersion:
+            return np.ones(len(self))
+        return self._outcome.pearson / np.where(self._df_resid > 0, self._df_resid, np.nan)
+
+    @property
+    def _df_test(self) -> np.ndarray:
+        return self._df_resid if self._family.dispersion else np.full(len(self), np.inf)
+
+    @cached_property
+    def _bse(self) -> np.ndarray:
+        exists = (
+            np.isfinite(self._params) & self._engine.free.ravel() & (self._engine.recipe.l1_ratio is None)
+        )
+        variances, added = self._outcome.variances * self._scale[:, None], self._outcome.shape_root
+        return np.sqrt(
+            np.where(exists, variances if added is None else variances + (added**2).sum(2), np.nan)
+        )
+
+    @property
+    def params(self) -> Any:
+        """Estimates: NaN for an invalid model or an aliased column, and infinite or NaN where separated."""
+        return self._by_coefficient(self._params)
+
+    @property
+    def bse(self) -> Any:
+        return self._by_coefficient(self._bse)
+
+    @property
+    def _tvalues(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self._params / self._bse
+
+    @property
+    def tvalues(self) -> Any:
+        return self._by_coefficient(self._tvalues)
+
+    @property
+    def pvalues(self) -> Any:
+        """Wald p-values, which take shape parameters as known. With few rows, `test` holds its level better."""
+        return self._by_coefficient(two_sided(self._tvalues, self._df_test[:, None]))
+
+    @property
+    def status(self) -> Any:
+        return self._by_model(_STATUSES[self._outcome.status])
+
+    @property
+    def converged(self) -> Any:
+        return self._by_model(self._outcome.status == Status.CONVERGED)
+
+    @property
+    def n_iter(self) -> Any:
+        return self._by_model(self._outcome.n_iter)
+
+    @property
+    def nobs(self) -> Any:
+        return self._by_model(self._outcome.nobs)
+
+    @property
+    def df_resid(self) -> Any:
+        return self._by_model(self._df_resid)
+
+    @property
+    def scale(self) -> Any:
+        return self._by_model(self._blanked(self._scale))
+
+    @property
+    def family_params(self) -> dict[str, Any]:
+        """Each shape parameter, bound or estimated, for each model. NaN where the data say nothing of it."""
+        outcome, values = (
+            self._outcome,
+            {name: np.full(len(self), v) for name, v in self._family.params.items()},
+        )
+        values |= {name: shape for name, shape in outcome.shape.items() if name != DISPERSION}
+        unknown = (outcome.status == Status.INVALID) | (outcome.limits != 0).all(1)
+        for name in self._engine.settings.estimated:
+            values[name] = np.where(unknown, np.nan, values[name])
+        return {name: self._by_model(shape) for name, shape in values.items()}
+
+    def _check_unchanged(self) -> None:
+        """The inputs are not copied, so their rows are summed again and compared with the fit's sums."""
+        valid = np.flatnonzero(self._outcome.status != Status.INVALID)
+        if len(valid):
+            marks = self._engine.measure(kernels.checksum, valid, self._outcome.at(valid))
+            if not np.allclose(
+                marks, self._outcome.mark[valid], rtol=np.finfo(self._engine.settings.dtype).eps ** 0.6
+            ):
+                raise ValueError(
+                    "The inputs were changed after fit_many, and this needs them. Fit again, on copies."
+                )
+
+    @cached_property
+    def _deviance(self) -> np.ndarray:
+        self._check_unchanged()
+        return testing.deviances(self._engine, self._outcome, np.arange(len(self)))
+
+    @property
+    def deviance(self) -> Any:
+        return self._by_model(self._deviance)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A tidy table with a row for each model and coefficient."""
+        axes = {"model": self._index.to_flat_index(), "term": self.names}
+        if self._family.is_vector:
+            axes["component"] = range(self._engine.free.shape[1])
+        size = self._params.shape[1]
+        positions = np.indices([len(axis) for axis in axes.values()]).reshape(len(axes), -1)
+        columns = {
+            name: pd.Index(axis, tupleize_cols=False)[at]
+            for (name, axis), at in zip(axes.items(), positions, strict=True)
+        }
+        figures = {
+            "estimate": self._params,
+            "se": self._bse,
+            "statistic": self._tvalues,
+            "p_value": self.pvalues,
+        }
+        columns |= {name: np.asarray(values).ravel() for name, values in figures.items()}
+        return pd.DataFrame(
+            columns | {"status": pd.Series(np.repeat(_STATUSES[self._outcome.status], size), dtype=object)}
+        )
+
+    def test(
+        self, columns: Any = None, method: str | None = None, *, contrast: Any = None, value: Any = 0.0
+    ) -> pd.DataFrame:
+        """Test in every model that some coefficients are zero.
+
+        Args:
+            columns: Names of columns or terms, or positions of coefficients with the intercept at 0.
+            method: "lrt", the likelihood ratio; "F", that over an estimated dispersion; "ql", the
+                quasi-likelihood F test, moderated across the models; or "wald". The default is "ql" if an
+                overdispersion parameter was estimated, "F" with a dispersion, and otherwise "lrt".
+            contrast: Instead of `columns`, equations such as "a = b", or a matrix L. Tested by "wald".
+            value: For a Wald test, what the coefficients or L @ params are under the hypothesis.
+
+        Returns:
+            A row for each model: `estimate` and `se` for a single restriction, `statistic` (chi-square or F),
+            `df`, `p_value`, `p_adjusted` (Benjamini-Hochberg) and `status`.
+        """
+        engine, outcome = self._engine, self._outcome
+        if (columns is None) == (contrast is None):
+            raise ValueError("Give either columns or contrast.")
+        matrix, values = restrictions(
+            self._named(columns) if contrast is None else contrast, value, self._stack.layout, engine.free
+        )
+        if not len(matrix) or np.linalg.matrix_rank(matrix) < len(matrix):
+            raise ValueError("The hypothesis is empty, or repeats a restriction. Give each once.")
+        method = self._method(method, needs_wald=contrast is not None or bool(values.any()))
+        self._check_unchanged()
+
+        table, dropped = {}, matrix.any(0).reshape(engine.free.shape)
+        if method == "wald":
+            estimates, spreads, statistics = testing.wald(engine, outcome, matrix, values, self._scale)
+            result = testing.Tested(statistics, np.full(len(self), len(matrix)), self._df_test)
+            table = {"estimate": estimates[:, 0], "se": np.sqrt(spreads[:, 0, 0])}
+        elif method == "ql":
+            result = testing.quasi_likelihood(engine, outcome, dropped)
+        else:
+            gained, tested = testing.deviance_gained(engine, outcome, dropped)
+            with np.errstate(all="ignore"):
+                result = testing.Tested(
+                    gained / self._scale, tested, np.where(method == "F", self._df_resid, np.inf)
+                )
+        if contrast is None:
+            table = {"estimate": self._params[:, matrix[0].argmax()], "se": self._bse[:, matrix[0].argmax()]}
+        p_values = upper_tail(*result)
+        statistic = result.chi_square / np.where(np.isinf(result.df), 1, np.maximum(result.tested, 1))
+        table = (table if len(matrix) == 1 else {}) | {
+            "statistic": statistic,
+            "df": result.tested,
+            "p_value": p_values,
+        }
+        frame = pd.DataFrame(table | {"p_adjusted": benjamini_hochberg(p_values)}, self._index)
+        return frame.assign(status=pd.Series(_STATUSES[outcome.status], self._index, dtype=object))
+
+    def _named(self, columns: Any) -> list[str]:
+        names, layout, found = self.names, self._stack.layout, []
+        for column in [columns] if isinstance(columns, str | Integral) else list(columns):
+            if (
+                isinstance(column, Integral)
+                and not isinstance(column, bool)
+                and -len(names) <= int(column) < len(names)
+            ):
+                column = names[int(column)]
+            if column not in names and column not in layout.terms:
+                raise ValueError(
+                    f"{column!r} is not the name or position of a column: {', '.join(names[:12])}."
+                )
+            found.append(str(column))
+        return found
+
+    def _method(self, method: str | None, needs_wald: bool) -> str:
+        family, settings = self._family, self._engine.settings
+        if isinstance(settings.penalty, ElasticNet):
+            raise ValueError(
+                "Elastic-net fits have no tests: their estimates are shrunk. Refit without the penalty."
+            )
+        needs_wald |= settings.penalty is not None or self._outcome.shape_root is not None
+        if method is None:
+            likelihood = (
+                "ql"
+                if family.facts.overdispersion in settings.estimated
+                else "F"
+                if family.dispersion
+                else "lrt"
+            )
+            return "wald" if needs_wald else likelihood
+        if method not in ("lrt", "F", "ql", "wald"):
+            raise ValueError(f'method must be "lrt", "F", "ql" or "wald", not {method!r}.')
+        if needs_wald and method != "wald":
+            raise ValueError(
+                "A contrast, a value other than zero, a Firth penalty, and a shape estimated under the canonical "
+                'link each need method="wald".'
+            )
+        if method == "F" and not family.dispersion:
+            raise ValueError(f'An F test needs a dispersion, which {family.name} lacks. Use "lrt" or "ql".')
+        return method

@@ -1,0 +1,186 @@
+"""`fit_many`: thousands of models in one call."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from glmjax import families
+from glmjax.batch import kernels
+from glmjax.batch.engine import Engine, take
+from glmjax.batch.fits import Fits
+from glmjax.batch.stack import Stack, read_stack
+from glmjax.batch.verdicts import Outcome, fit_models, fit_shapes
+from glmjax.core.family import Family
+from glmjax.core.model import Model
+from glmjax.core.observations import statistics
+from glmjax.core.status import Status
+from glmjax.fitting.devices import Devices
+from glmjax.inputs.options import Options, check_exposure, given_options, read_settings
+from glmjax.inputs.study import free_coefficients, read_start, with_starting_shapes
+from glmjax.results.messages import FitWarning, listing
+from glmjax.single import callers_variables
+
+_PEEKED = 32  # models whose responses choose the branch of A
+_VERIFIED = 16  # shape values at which a user's family is verified
+
+_ADVICE = {
+    Status.SEPARATED: "some coefficients run to infinity, as for an all-zero response or group",
+    Status.BOUNDARY: "a mean or a shape parameter is at the edge of its range",
+    Status.MAX_ITER: "not converged, so raise max_iter",
+    Status.INVALID: "no usable rows, or values that the family or the options do not allow",
+}
+
+
+def fit_many(
+    X: Any,
+    Y: Any,
+    family: Family | str,
+    intercept: bool = True,
+    *,
+    data: Any = None,
+    shape_method: str | None = None,
+    **options: Unpack[Options],
+) -> Fits:
+    """Fit one model for each column of `Y`. A model that cannot be fitted gets a status, and harms no other.
+
+    Args:
+        X: An (n, p) design that all share, (m, n, p) designs, or a one-sided formula with `data`.
+        Y: (n, m) responses, dense or SciPy sparse; or (n,), for one response under m sets of weights. A
+            vector family adds a last axis. A NaN drops that row for that model only.
+        family: A shape parameter may be bound to one value for each model. Unbound ones are estimated.
+        intercept: Whether to put a column of ones first.
+        data: The frame for a formula, and for options given as column names.
+        shape_method: "ml", or "cox_reid" to adjust for the coefficients estimated. The default is
+            "cox_reid" for an overdispersion parameter, such as the negative binomial's alpha, and else "ml".
+        **options: Those of `fit` but `cov_type` and `groups`. Per-row options are (n,) or (n, m).
+
+    Example:
+        >>> fits = fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson")
+        >>> fits.params[:, 1].round(4).tolist()
+        [0.6931, -0.6931]
+    """
+    given = given_options("gj.fit_many", options, refused=("groups",))
+    if given.get("cov_type", "nonrobust") != "nonrobust":
+        raise ValueError(
+            "gj.fit_many has no robust covariances. Leave cov_type out, or use gj.fit for each model."
+        )
+    devices, family = Devices(given.get("mesh")), families.resolve(family)
+    if devices.spans_processes:
+        raise ValueError(
+            "Models are independent, so give each process its own columns of Y and a mesh of its devices."
+        )
+    stack = read_stack(X, Y, family, intercept, data, given, callers_variables())
+
+    family, estimated = with_starting_shapes(family)
+    varying = {name: value for name, value in family.params.items() if np.ndim(value) or name in estimated}
+    shape = {name: np.array(np.broadcast_to(value, stack.m)) for name, value in varying.items()}
+    family, branch = _peek(stack, family(**{name: values[0] for name, values in shape.items()}))
+    model = Model.of(family.prepared(branch), given.get("link"))
+    check_exposure(model, given)
+    free = free_coefficients(stack.layout, family.dim)
+    settings = read_settings(given, model, free.size, estimated)
+    if shape_method not in (None, "ml", "cox_reid") or (shape_method and not estimated):
+        raise ValueError(
+            'shape_method is "ml" or "cox_reid", and needs a family with an unbound shape parameter.'
+        )
+    cox_reid = shape_method == "cox_reid" or (
+        shape_method is None and settings.penalty is None and family.facts.overdispersion in estimated
+    )
+    if cox_reid and settings.penalty is not None:
+        raise ValueError('The Cox-Reid adjustment is for unpenalised fits. Use shape_method="ml".')
+
+    engine = Engine(stack, model, branch, settings, free, devices)
+    outcome = fit_models(
+        engine, np.arange(stack.m), _starts(engine, given.get("start_params")), shape, shown=True
+    )
+    if estimated:
+        outcome = fit_shapes(engine, outcome, cox_reid)
+    _verify(engine, outcome)
+    _warn(engine, outcome)
+    return Fits(engine, outcome)
+
+
+@jax.jit
+def _typical_mean(family: Family, y: jax.Array, trials: jax.Array | None) -> jax.Array:
+    t = jax.vmap(lambda y, trials: statistics(family, y, trials)[2])(y, trials)
+    return jnp.nanmedian(jnp.nanmean(jnp.where(jnp.isinf(t), jnp.nan, t), axis=1), axis=0)
+
+
+def _peek(stack: Stack, family: Family) -> tuple[Family, np.ndarray | None]:
+    """The family with its `dim`, and a typical mean of T(y) if its domain has to be probed."""
+    with jax.enable_x64(True):
+        models = np.linspace(0, stack.m - 1, _PEEKED).astype(int)
+        rows = {name: np.broadcast_to(v, (_PEEKED, *v.shape)) for name, v in stack.shared.items()}
+        rows |= replace(stack, X=np.empty((stack.n, 0))).take(models, np.float64)
+        for name, values in rows.items():
+            if name != "y" and values.shape[2:] != (
+                (family.dim or values.shape[-1],) if family.is_vector and name == "offset" else ()
+            ):
+                raise ValueError(
+                    f"{name} must be (n,) or (n, m); a vector family's offset adds an axis for its components."
+                )
+        if family.is_vector or rows["y"].ndim > 2 or "trials" in rows:
+            sized = jax.eval_shape(
+                lambda y, trials: statistics(family, y, trials),
+                rows["y"][0],
+                rows["trials"][0] if "trials" in rows else None,
+            )[0]
+            family = family.with_dim(sized.dim) if family.is_vector else family
+        if family.facts.stable and family.facts.domain is not None:
+            return family, None
+        mean = np.asarray(_typical_mean(family, rows["y"], rows.get("trials")))
+    return family, mean if np.isfinite(mean).all() else None
+
+
+def _starts(engine: Engine, start: Any) -> np.ndarray:
+    m, shape = engine.stack.m, engine.free.shape
+    if start is None:
+        return np.broadcast_to(np.nan, (m, engine.size))
+    if np.shape(start) != (m, *shape):
+        start = read_start(start, engine.stack.layout.names, tuple(range(shape[1])) if shape[1:] else None)
+    elif hasattr(start, "columns") and set(start.columns) == set(engine.stack.layout.names):
+        start = start[engine.stack.layout.names]
+    return engine.inner(
+        np.nan_to_num(np.broadcast_to(np.asarray(start, float), (m, *shape)), posinf=0, neginf=0)
+    )
+
+
+def _verify(engine: Engine, outcome: Outcome) -> None:
+    """Check a user's family at the extremes of the fitted values."""
+    family, models = engine.model.family, np.flatnonzero(outcome.status == Status.CONVERGED)
+    if family.facts.stable or not len(models):
+        return
+    from glmjax.core.safety import verify
+
+    etas = engine.measure(kernels.eta_spread, models, outcome.at(models))
+    etas = etas if family.is_vector else etas[..., 0]
+    if not outcome.shape:
+        verify(family, etas.reshape(-1, *etas.shape[2:]))
+        return
+    order = np.argsort(abs(etas).reshape(len(etas), -1).max(1))
+    for row in np.unique(order[np.linspace(0, len(order) - 1, _VERIFIED).astype(int)]):
+        verify(family(**take(outcome.shape, models[row])).prepared(engine.branch), etas[row])
+
+
+def _warn(engine: Engine, outcome: Outcome) -> None:
+    counts = np.bincount(outcome.status, minlength=len(Status))
+    parts = [
+        f"{counts[status]:,} {status} ({advice})" for status, advice in _ADVICE.items() if counts[status]
+    ]
+    messages = [f"Of {len(outcome.status):,} models, {'; '.join(parts)}. See `status`."] if parts else []
+    aliased = (engine.free & ~engine.basis.estimable).reshape(len(engine.free), -1).any(1)
+    if aliased.any():
+        names = [name for name, flag in zip(engine.stack.layout.names, aliased, strict=True) if flag]
+        messages.append(f"The columns {listing(names)} are aliased, so their estimates are NaN. Remove them.")
+    if short := np.count_nonzero(
+        (outcome.rank < engine.basis.estimable.sum()) & (outcome.status != Status.INVALID)
+    ):
+        messages.append(
+            f"In {short:,} models some columns are aliased in the rows used, and their estimates are NaN."
+        )
+    if messages:
+        warnings.warn(" ".join(messages), FitWarning, stacklevel=3)

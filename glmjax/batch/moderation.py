@@ -1,0 +1,47 @@
+"""What a batch's responses learn from each other: trends against the mean, and moderated dispersions."""
+
+import numpy as np
+from scipy import special
+
+FEWEST = 100  # responses from which a trend is estimated
+_BIN_SIZE, _MOST_BINS = 50, 40
+
+
+def trend(abundance: np.ndarray, values: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """The average of `values` among the `used` responses of about each one's abundance."""
+    order = np.flatnonzero(used)[np.argsort(abundance[used], kind="stable")]
+    bins = np.array_split(order, np.clip(int(np.sqrt(len(order) / _BIN_SIZE)), 1, _MOST_BINS))
+    # A few wild responses must not set the level for the rest.
+    levels = [np.clip(values[b], *np.quantile(values[b], [0.005, 0.995])).mean() for b in bins]
+    return np.interp(abundance, [np.median(abundance[b]) for b in bins], levels)
+
+
+def moderate(dispersions: np.ndarray, df: np.ndarray, abundance: np.ndarray) -> tuple[np.ndarray, float]:
+    """Shrink each dispersion towards the trend, and return the prior degrees of freedom that this adds.
+
+    The prior is a scaled inverse chi-square, fitted to the moments of the log dispersions (Smyth 2004).
+    """
+    from scipy.optimize import brentq
+
+    used = (df > 0) & np.isfinite(dispersions) & np.isfinite(abundance)
+    half = np.where(used, df, 1) / 2
+    floor = max(1e-5 * np.median(dispersions[used]), np.finfo(float).tiny)
+    logs = np.log(np.fmax(dispersions, floor)) - special.digamma(half) + np.log(half)
+    centre = trend(abundance, logs, used)
+    excess = np.mean((logs - centre)[used] ** 2 - special.polygamma(1, half[used]))
+    if excess < 1e-6:
+        return np.exp(centre), np.inf
+    prior_half = brentq(lambda x: special.polygamma(1, x) - excess, 1e-4, 1e7)
+    prior = np.exp(centre + special.digamma(prior_half) - np.log(prior_half))
+    own = np.where(used, half, 0)
+    return (prior_half * prior + own * np.where(used, dispersions, 0)) / (prior_half + own), 2 * prior_half
+
+
+def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
+    """Adjusted p-values. Models without a p-value do not count as tests."""
+    from scipy.stats import false_discovery_control
+
+    adjusted, tested = np.full(len(p_values), np.nan), ~np.isnan(p_values)
+    if tested.any():
+        adjusted[tested] = false_discovery_control(p_values[tested])
+    return adjusted

@@ -1,0 +1,176 @@
+"""scikit-learn estimators. They need the `sklearn` extra."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from glmjax import families
+from glmjax.core.model import Model
+from glmjax.core.status import Status
+from glmjax.inputs.options import given_options
+from glmjax.inputs.sources import from_arrays, per_row_options
+from glmjax.inputs.study import make_study, with_starting_shapes
+from glmjax.penalties import ElasticNet
+from glmjax.results import prediction
+from glmjax.results.fit import Fit
+from glmjax.results.messages import FitWarning, troubles
+from glmjax.single import estimate_study
+
+_ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
+
+
+class _GLM(BaseEstimator):
+    family: Any
+
+    def __init__(
+        self,
+        family: Any = None,
+        *,
+        link: Any = None,
+        penalty: Any = None,
+        fit_intercept: bool = True,
+        solver: Any = "newton",
+        max_iter: int | None = None,
+        tol: float | None = None,
+    ) -> None:
+        self.family = family
+        self.link = link
+        self.penalty = penalty
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, X: Any, y: np.ndarray, family: Any, sample_weight: Any) -> Self:
+        if sample_weight is not None:
+            sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            if not sample_weight.any():
+                raise ValueError("Every sample_weight is zero, so there is nothing to fit.")
+        names = ("link", "penalty", "solver", "max_iter", "tol")
+        options = given_options(
+            "The estimator", {name: getattr(self, name) for name in names} | {"weights": sample_weight}
+        )
+        study = make_study(from_arrays(X, y, self.fit_intercept, per_row_options(options)), family, options)
+        found = estimate_study(study)
+        if messages := troubles(Fit.of(study, found)):
+            warnings.warn(
+                " ".join(messages), ConvergenceWarning if found.status == Status.MAX_ITER else FitWarning, 3
+            )
+
+        self.status_ = found.status
+        # Pipelines need numbers: an aliased column gets zero, and separated data a ridge too faint to matter elsewhere.
+        if found.separation is not None:
+            ridge = replace(study.settings, penalty=ElasticNet(1e-8, 0, standardize=True), tol=1e-12)
+            found = estimate_study(replace(study, settings=ridge))
+        params = found.params
+        self.coef_ = params[int(self.fit_intercept) :].T
+        self.intercept_ = params[0] if self.fit_intercept else np.zeros(params.shape[1:])[()]
+        self.family_params_ = {name: float(value) for name, value in found.model.family.params.items()}
+        self.n_iter_ = max(found.n_iter, 1)
+        self._model: Model = found.model
+        self._labels = study.labels
+        return self
+
+    def _linear(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, **_ARRAYS) @ self.coef_.T + self.intercept_
+
+
+class GLMRegressor(RegressorMixin, _GLM):
+    """A GLM that predicts the mean of T(y). The family is Gaussian by default; the rest is as in `glmjax.fit`.
+
+    Attributes:
+        coef_, intercept_: Always finite. A vector family has a row of `coef_` for each component.
+        family_params_, status_, n_iter_: As in `Fit`.
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        try:
+            family = with_starting_shapes(families.resolve(self.family or "gaussian"))[0]
+            chart = None if family.is_vector else family.prepared().chart
+        except ValueError:  # `fit` will say what is wrong with it
+            return tags
+        tags.target_tags.positive_only = chart is not None and bool(chart.mean_lower >= 0)
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        family = families.resolve(self.family or "gaussian")
+        X, y = validate_data(self, X, y, y_numeric=True, multi_output=family.is_vector, **_ARRAYS)
+        return self._fit(X, y, family, sample_weight)
+
+    def predict(self, X: Any) -> np.ndarray:
+        linear = self._linear(X)
+        return prediction.means(self._model, self._labels, linear)
+
+
+class GLMClassifier(ClassifierMixin, _GLM):
+    """A GLM for class labels: by default Bernoulli for two classes, and multinomial for more.
+
+    Attributes:
+        classes_: The sorted labels.
+        coef_, intercept_: Always finite. One row for two classes; otherwise one a class, zero for the baseline.
+        family_params_, status_, n_iter_: As in `Fit`.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, **_ARRAYS)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(
+                f"A classifier needs two or more classes, but y has one class, {self.classes_[0]!r}."
+            )
+        family = families.resolve(self.family or ("bernoulli" if len(self.classes_) == 2 else "multinomial"))
+        if not family.facts.categorical:
+            chart = with_starting_shapes(family)[0].prepared().chart
+            if (
+                len(self.classes_) > 2
+                or chart is None
+                or not np.allclose([chart.mean_lower, chart.mean_upper], [0, 1])
+            ):
+                raise ValueError(
+                    f"Family {family.name} cannot model {len(self.classes_)} classes. Leave family out."
+                )
+            self._fit(X, codes.astype(float), family, sample_weight)
+            self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+            return self
+        labels = self.classes_.tolist()
+        if family.baseline is not None and family.baseline not in labels:
+            raise ValueError(f"The baseline {family.baseline!r} is not one of the classes.")
+        baseline = 0 if family.baseline is None else labels.index(family.baseline)
+        self._fit(X, np.eye(len(labels))[codes], family(baseline=baseline), sample_weight)
+        self.coef_, self.intercept_ = (
+            np.insert(a, baseline, 0, axis=0) for a in (self.coef_, self.intercept_)
+        )
+        if len(labels) == 2:
+            self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        linear = self._linear(X)
+        return linear[:, 0] if len(self.classes_) == 2 else linear
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        linear, family = self._linear(X), self._model.family
+        if not family.is_vector:
+            second = prediction.means(self._model, self._labels, linear[:, 0])
+            return np.column_stack([1 - second, second])
+        every = np.column_stack([0 * linear, linear]) if len(self.classes_) == 2 else linear
+        eta = np.delete(every - every[:, [family.baseline]], family.baseline, axis=1)
+        return prediction.means(self._model, self._labels, eta)
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
