@@ -13,7 +13,7 @@ FASTER, SLOWER, INK = "#2a6fb0", "#c9772b", "#444444"
 def draw(results: dict[str, Any]) -> Figure:
     """One bar for each workload in which glmjax and a peer both ran."""
     bars = {
-        f"{workload['name']}  vs {workload['fastest_peer']}": row["ratio"]
+        f"{workload['name']} vs {workload['fastest_peer'].split()[0].rstrip(',')}": row["ratio"]
         for workload in results["workloads"]
         for row in workload.get("rows", [])
         if row["engine"] == "glmjax" and row["ratio"]

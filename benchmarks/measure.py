@@ -52,6 +52,7 @@ def summarise(workload: Workload, rows: list[Row]) -> dict[str, Any]:
         "name": workload.name,
         "description": workload.description,
         "accuracy": workload.accuracy,
+        "share": workload.share,
         "fastest_peer": fastest,
         "failed": any(row.failed for row in rows),
         "rows": [dataclasses.asdict(row) for row in rows],
@@ -59,15 +60,15 @@ def summarise(workload: Workload, rows: list[Row]) -> dict[str, Any]:
     }
 
 
-def errors(answer: Answer, reference: Answer) -> dict[str, float]:
-    """The largest error in each part of an answer: relative for standard errors, else absolute."""
+def errors(answer: Answer, reference: Answer, share: float = 1.0) -> dict[str, float]:
+    """For each part of an answer, the error that this share of its values keep: relative for `bse`."""
     found = {}
     for name, values in answer.items():
         if name not in reference or values.shape != reference[name].shape:
             found[name] = np.inf
         else:
             error = np.abs(values - reference[name]) / (reference[name] if name == "bse" else 1)
-            found[name] = float(np.nan_to_num(error, nan=np.inf, posinf=np.inf).max())
+            found[name] = float(np.quantile(error, share)) if np.isfinite(error).all() else np.inf
     return found
 
 
@@ -90,7 +91,7 @@ def _measure(workload: Workload, engine: Engine, folder: Path, repeats: int, ref
         row.first, row.memory = times[0], worker.extra_memory
     row.answer_size = sum(values.nbytes for values in answer.values()) / 1e6
     if reference and workload.accuracy:
-        row.errors = errors(answer, reference)
+        row.errors = errors(answer, reference, workload.share)
         if engine.role != "aside" and not agrees(row.errors, workload.accuracy):
             row.status = "DISAGREES"
     return row
@@ -104,7 +105,7 @@ def _loosest_tolerance(
         # In a process of its own, which leaves the timed one a true first call.
         with start(workload.name, engine, folder) as worker:
             for tolerance in looser:
-                if agrees(errors(worker.call(tolerance)[1], reference), workload.accuracy):
+                if agrees(errors(worker.call(tolerance)[1], reference, workload.share), workload.accuracy):
                     return tolerance
     return tightest
 

@@ -50,6 +50,8 @@ def _details(workload: dict[str, Any]) -> list[str]:
         return [f"Skipped: {workload['skipped']}."]
     checked = any(row["errors"] for row in workload["rows"])
     check = f"Answers must agree to {workload['accuracy']:g}." if checked else "Answers were not compared."
+    if checked and workload["share"] < 1:
+        check += f" The check and the errors shown cover the closest {workload['share']:.0%} of the values."
     rows = [
         [
             row["engine"],

@@ -75,6 +75,7 @@ class Workload:
         engines: The first gives the reference answer, in a run of its own at `reference_tolerance`.
         figures: The headline numbers.
         accuracy: The largest error that counts as agreement; None where the engines fit different data.
+        share: The share of the values that must be within the accuracy.
         reference_tolerance: Tighter than any that is timed.
         fewest_repeats: Raises the number of timed calls where one takes milliseconds.
         new_process: Whether each call starts a process, so that none is warm and memory is not seen.
@@ -87,6 +88,7 @@ class Workload:
     engines: tuple[Engine, ...]
     figures: tuple[Figure, ...]
     accuracy: float | None = 1e-6
+    share: float = 1.0
     reference_tolerance: float = 1e-10
     fewest_repeats: int = 1
     new_process: bool = False

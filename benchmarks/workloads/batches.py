@@ -49,7 +49,8 @@ WORKLOADS = (
         partial(data.batch, alpha=data.ALPHA),
         (Engine("glmjax", glmjax_alpha), Engine("glmGamPoi", "gamma_poisson", "glmGamPoi", "peer")),
         (speedup(4),),
-        # glmGamPoi has no tolerance to set, and does not alternate between alpha and the coefficients.
+        # glmGamPoi has no tolerance to set, and leaves a few alphas several percent from the optimum.
         accuracy=1e-3,
+        share=0.9,
     ),
 )

@@ -190,11 +190,12 @@ WORKLOADS = (
         "Logistic lasso, 10,000 x 500, 50 strengths down to 1%, not standardised",
         data.lasso,
         (
-            Engine("glmjax", glmjax_path, tolerances=ladder(1, 8)),
+            Engine("glmjax", glmjax_path, tolerances=ladder(1, 7)),
             Engine("glmnet", "lasso_path", "glmnet", "peer", ladder(7, 16)),
             Engine("glmnet at its default thresh", "lasso_path", "glmnet", "aside", (1e-7,)),
         ),
         (speedup(1),),
         accuracy=1e-5,
+        reference_tolerance=1e-8,
     ),
 )

@@ -88,6 +88,12 @@ def test_answers_that_do_not_agree(answer):
     assert not measure.agrees(measure.errors(answer, reference), 1e-6)
 
 
+def test_a_share_passes_over_outliers_but_never_a_nan():
+    reference = {"params": np.zeros(100)}
+    for last, expected in [(5.0, 0.0), (np.nan, np.inf)]:
+        assert measure.errors({"params": np.r_[np.zeros(99), last]}, reference, 0.9) == {"params": expected}
+
+
 def test_ratios_are_to_the_fastest_peer_that_agrees():
     rows = [
         Row("glmjax", "ours", warm=1.0),
