@@ -111,6 +111,6 @@ def slowdown(at_most: float, engine: str, baseline: str) -> Figure:
     return Figure(label, (engine, baseline), lambda a, b: a.warm / b.warm, "x", at_most=at_most)
 
 
-def options(tol: float | None) -> dict[str, float]:
+def options(tol: float | None) -> dict[str, Any]:
     """The keyword that sets glmjax's tolerance, or none for its default."""
     return {} if tol is None else {"tol": tol}

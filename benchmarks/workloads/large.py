@@ -34,7 +34,7 @@ def glmjax_path(d: Data) -> Call:
     import glmjax as gj
 
     return lambda tol: {
-        "params": gj.path(d["X"], d["y"], "bernoulli", strengths=d["strengths"], tol=tol).params
+        "params": gj.path(d["X"], d["y"], "bernoulli", strengths=d["strengths"], **options(tol)).params
     }
 
 
