@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from glmjax.core.compilation import quick_jit
 from glmjax.core.directions import Method, Point
 from glmjax.core.linalg import matmul
 from glmjax.core.objective import Block, Objective, Sums, Total, evaluate, total_of, when
@@ -222,11 +223,10 @@ def turn(total: Total, objective: Objective, method: Method, limits: Limits, sta
     return advance(objective, method, limits, state, sums, fresh, lambda params: slopes_at(params).loss)
 
 
-@jax.jit
 def minimise_on_device(
     data: Block | tuple[Block, ...], objective: Objective, method: Method, limits: Limits, start: Array
 ) -> State:
-    """Run the loop as one compiled program."""
+    """Run the loop as one program, for `jax.jit`."""
     return lax.while_loop(
         lambda state: state.status == RUNNING,
         lambda state: turn(total_of(data), objective, method, limits, state),
@@ -234,12 +234,15 @@ def minimise_on_device(
     )
 
 
-@jax.jit(static_argnames="fresh")
-def _advance_compiled(
+def _advance_to_trial(
     objective: Objective, method: Method, limits: Limits, state: State, sums: Sums, fresh: bool
 ) -> tuple[State, Array]:
     state = advance(objective, method, limits, state, sums, fresh)
     return state, state.trial
+
+
+_advance_quick = quick_jit(_advance_to_trial, static_argnums=5)
+_advance_optimised = jax.jit(_advance_to_trial, static_argnums=5)
 
 
 def minimise_from_host(
@@ -247,9 +250,10 @@ def minimise_from_host(
 ) -> State:
     """Run the loop from Python, over blocks that `total` brings, reusing a Hessian for as long as it serves."""
     state, trial = begin(objective, method, start, metric), start
+    advance_once = _advance_quick if objective.lasso is None and len(start) <= 64 else _advance_optimised
     while int(state.status) == RUNNING:
         request = int(state.request)
         fresh = request != NO_CURVATURE or objective.firth is not None
         sums = evaluate(total, objective, trial, fresh, jnp.bool(request == EXPECTED))
-        state, trial = _advance_compiled(objective, method, limits, state, sums, fresh)
+        state, trial = advance_once(objective, method, limits, state, sums, fresh)
     return state

@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from glmjax.core.chart import Chart, Survey, default_anchor, draw_chart, survey
+from glmjax.core.compilation import quick_jit
 from glmjax.core.facts import Facts, Function, arguments
 from glmjax.core.precision import is_traced, on_host
 
@@ -58,7 +59,6 @@ def _safe(facts: Facts, dim: int | None) -> Function:
     )
 
 
-@jax.jit
 def _survey(family: "Family", mean: Array | None) -> Survey:
     facts, log_partition = family.facts, functools.partial(evaluate, family)
     dtype = jnp.result_type(*family.bound.values(), float)
@@ -82,9 +82,12 @@ def _survey(family: "Family", mean: Array | None) -> Survey:
     return survey(log_partition, lower, upper, anchor)
 
 
+_survey_once = quick_jit(_survey)
+
+
 def _host_chart(family: "Family", mean: Any) -> Chart:
     with on_host(), np.errstate(all="ignore"):
-        return draw_chart(jax.tree.map(_plain, _survey(family, mean)), np)
+        return draw_chart(jax.tree.map(_plain, _survey_once(family, mean)), np)
 
 
 @functools.lru_cache(maxsize=256)

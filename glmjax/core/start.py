@@ -2,17 +2,22 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
+from glmjax.core.calculus import along
 from glmjax.core.design import Design
 from glmjax.core.linalg import inverse_root, solve_definite
 from glmjax.core.model import Model
 
 
-@jax.jit
 def constant_predictor(model: Model, mean: Array) -> tuple[Array, Array]:
     """The linear predictor whose mean is `mean`, or any valid one if there is none; and its mean."""
     chart = model.family.chart_as(mean.dtype)
+    if model.link is None and not mean.ndim:
+        inside = (mean > chart.mean_lower) & (mean < chart.mean_upper)
+        eta = jnp.where(inside, _near_natural(model, mean), chart.anchor)
+        return eta, along(model.family.log_partition)(eta)
     ordinary = jax.grad(model.family.log_partition)(chart.anchor)
     if mean.ndim:
         eta = model.predictor(mean)
@@ -30,6 +35,25 @@ def constant_predictor(model: Model, mean: Array) -> tuple[Array, Array]:
     return candidates[best], means[best]
 
 
+def _near_natural(model: Model, mean: Array) -> Array:
+    """The best of a grid of etas, refined twice: as good a start as the root, at a fraction of its compilation."""
+    chart = model.family.chart_as(mean.dtype)
+    reach = (2.0 ** np.linspace(-4, 60, 31)).astype(mean.dtype)
+    below, above = (
+        jnp.where(jnp.isinf(wall), chart.anchor + side * reach, wall + (chart.anchor - wall) / (1 + reach))
+        for side, wall in ((-1, chart.lower), (1, chart.upper))
+    )
+
+    def refine(_: Array, grid: Array) -> Array:
+        losses = jax.vmap(model.family.log_partition)(grid) - grid * mean
+        best = jnp.clip(jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf)), 1, len(grid) - 2)
+        return grid[best - 1] + (grid[best + 1] - grid[best - 1]) * np.linspace(
+            0, 1, len(grid), dtype=mean.dtype
+        )
+
+    return lax.fori_loop(0, 3, refine, jnp.concatenate([below[::-1], chart.anchor[None], above]))[len(reach)]
+
+
 def project(design: Design, target: Array) -> Array:
     """The flat coefficients whose linear predictor is nearest to `target`."""
     gram = design.gram(jnp.ones(len(target), target.dtype))
@@ -38,7 +62,6 @@ def project(design: Design, target: Array) -> Array:
     return solve_definite(gram + jnp.diag(damping), design.pull(target)).ravel()
 
 
-@jax.jit
 def edge_predictors(model: Model) -> Array:
     """The linear predictors at which a scalar family's mean leaves its range; not finite if it never does."""
     chart = model.family.chart_as(float)

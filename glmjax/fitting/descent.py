@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from glmjax.core import start as starts
+from glmjax.core.compilation import quick_jit
 from glmjax.core.model import Model
 from glmjax.core.objective import Objective
 from glmjax.core.row import row_terms
-from glmjax.core.start import constant_predictor, edge_predictors
 from glmjax.core.status import Status
 from glmjax.fitting.basis import Basis, choose_basis
 from glmjax.fitting.data import Data, Settings
@@ -16,6 +17,8 @@ from glmjax.fitting.problem import Problem, Solution
 from glmjax.fitting.rowwise import rowwise
 
 NEAR_WALL = 1e-5  # a row this close to a wall, as a share of the rows' mean distance, may be pressing on it
+
+constant_predictor, edge_predictors = quick_jit(starts.constant_predictor), quick_jit(starts.edge_predictors)
 
 
 class NoValidStart(ValueError):

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from glmjax.core.compilation import quick_jit
 from glmjax.core.design import Dense, Design
 from glmjax.core.directions import Optax
 from glmjax.core.loop import Limits, minimise_from_host, minimise_on_device
@@ -31,6 +32,9 @@ class Solution(NamedTuple):
     status: Status
     n_iter: int
     pearson: float
+
+
+_minimise_quick, _minimise = quick_jit(minimise_on_device), jax.jit(minimise_on_device)
 
 
 @cache
@@ -161,10 +165,11 @@ class Problem:
         own_search = isinstance(method, Optax) and not method.searches
         with progress_bar(settings.progress, None, "passes") as tick:
             if self.small:
-                state = minimise_on_device(self._held_blocks[0][1], objective, method, limits, flat)
+                run = _minimise_quick if len(flat) <= 32 and not own_search else _minimise
+                state = run(self._held_blocks[0][1], objective, method, limits, flat)
                 tick(state.n_iter.item() + 1)
             elif own_search and self.resident and self.data.devices.mesh is None:
-                state = minimise_on_device(self._stacks(), objective, method, limits, flat)
+                state = _minimise(self._stacks(), objective, method, limits, flat)
                 tick(state.n_iter.item() + 1)
             else:
                 metric = None if metric is None or len(metric) != len(flat) else self._cast(metric)

@@ -7,20 +7,23 @@ from typing import Any
 import jax
 import numpy as np
 
+from glmjax.core.compilation import quick_jit
 from glmjax.fitting.matrix import SMALL_ROWS
 
 _BLOCK_ROWS = 2**14
 
 
-@partial(jax.jit, static_argnums=0)
 def _mapped(function: Callable[..., Any], shared: Any, *rows: Any) -> Any:
     return jax.vmap(partial(function, shared))(*rows)
+
+
+_on_few, _on_many = quick_jit(_mapped, static_argnums=0), jax.jit(_mapped, static_argnums=0)
 
 
 def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray) -> Any:
     """Stack `function(shared, *row)` over the rows of `arrays`, in float64. `function` is the cache key."""
     n = len(arrays[0])
-    size = SMALL_ROWS if n <= SMALL_ROWS else _BLOCK_ROWS
+    size, run = (SMALL_ROWS, _on_few) if n <= 4 * SMALL_ROWS else (_BLOCK_ROWS, _on_many)
 
     def block(array: np.ndarray, start: int) -> np.ndarray:
         part = np.asarray(array[start : start + size], np.float64)
@@ -32,6 +35,6 @@ def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray) -> A
 
     with jax.enable_x64(True):
         parts = [
-            _mapped(function, shared, *(block(a, start) for a in arrays)) for start in range(0, n or 1, size)
+            run(function, shared, *(block(a, start) for a in arrays)) for start in range(0, n or 1, size)
         ]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)

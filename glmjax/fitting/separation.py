@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from glmjax.core.compilation import quick_jit
 from glmjax.core.conjugate import loss_difference
 from glmjax.core.design import Dense
 from glmjax.core.model import Model
@@ -50,7 +51,7 @@ class Separation:
     null: np.ndarray | None = None  # (coefficients, pivots), the identity in the pivots' rows
 
 
-mean_limits = jax.jit(Model.limits)
+mean_limits = quick_jit(Model.limits)
 
 
 def tail(model: Model, predictor: jax.Array) -> tuple[jax.Array, jax.Array]:

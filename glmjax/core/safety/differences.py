@@ -1,6 +1,5 @@
 """Compare the automatic derivatives of A with finite differences, which share none of their faults."""
 
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -8,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from glmjax.core.compilation import quick_jit
 from glmjax.core.precision import on_host
-from glmjax.core.safety.prepare import QUICK_COMPILATION
 
 if TYPE_CHECKING:
     from glmjax.core.family import Family
@@ -68,7 +67,7 @@ def compare(family: "Family", points: np.ndarray) -> Derivatives:
     return Derivatives(finite, mean, *first[:2], variance, *second)
 
 
-@partial(jax.jit, compiler_options=QUICK_COMPILATION)
+@quick_jit
 def _sample(family: "Family", points: Array, ladder: Array) -> tuple[Array, ...]:
     """Return A, A' and A'' at the points; and steps along each axis, with A and A' on either side."""
 

@@ -11,15 +11,10 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Literal
 from jax.typing import ArrayLike
 
+from glmjax.core.compilation import QUICK
 from glmjax.core.safety import patches
 from glmjax.core.safety.graph import Node, evaluate, leaf
 from glmjax.core.safety.rewrite import library_name, rewrite
-
-# For programs that run on a few points: optimising them would take longer than it saves.
-QUICK_COMPILATION: dict[str, Any] = {
-    "xla_backend_optimization_level": 0,
-    "xla_llvm_disable_expensive_passes": True,
-}
 
 
 def make_safe(A: Callable[..., Any], dim: int | None, shape: Mapping[str, float]) -> Callable[..., Array]:
@@ -91,7 +86,7 @@ def _probe(argument: Node, root: Node) -> dict[int, patches.Patch]:
         return jax.vmap(around)(jnp.stack(centres)), parts
 
     # Compiled ahead of time, so that it gives numbers even while the caller is tracing.
-    every, parts = jax.device_get(jax.jit(interpolate).lower().compile(QUICK_COMPILATION)())
+    every, parts = jax.device_get(jax.jit(interpolate).lower().compile(QUICK)())
     found = enumerate(patches.Patch(*fields) for fields in zip(*every, strict=True))
     return {i: patch for i, patch in found if patches.holds(patch) and not np.min(np.abs(parts[i])) > 1e-12}
 
