@@ -4,6 +4,7 @@ The command fails if an engine crashes or disagrees. A missed target is only rep
 """
 
 import argparse
+import compileall
 import datetime
 import json
 import shlex
@@ -25,6 +26,8 @@ def main(argv: list[str]) -> int:
         workloads = select(args.workloads, args.only)
     except ValueError as error:
         parser.error(str(error))
+    # pip compiles the peers' modules when it installs them; a checkout's must not be timed doing that.
+    compileall.compile_dir(Path(__file__).parents[1] / "glmjax", quiet=2)
     now = datetime.datetime.now()
     results: dict[str, Any] = {
         "command": shlex.join(["python", "-m", "benchmarks", *argv]),

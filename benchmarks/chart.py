@@ -26,9 +26,7 @@ def draw(results: dict[str, Any]) -> Figure:
     axes = figure.subplots()
     drawn = axes.barh(labels, ratios, height=0.65, color=[FASTER if r >= 1 else SLOWER for r in ratios])
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    axes.bar_label(
-        drawn, [f"{r:.{1 if r >= 1 else 2}f}x" for r in ratios], padding=4, color=INK, bbox=backing
-    )
+    axes.bar_label(drawn, [f"{r:.{1 if r >= 1 else 2}f}x" for r in ratios], padding=4, color=INK, bbox=backing)
     axes.axvline(1, color=INK, linewidth=0.8, linestyle="--", zorder=0)
     axes.set_xticks([1], ["as fast as the peer"])
     axes.set_xlim(0, 1.12 * max(1, *ratios))

@@ -45,9 +45,7 @@ def hardware() -> str:
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     gigabytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
     processor = model[1] if model else platform.machine()
-    return (
-        f"{processor}, {os.cpu_count()} cores, {gigabytes:.0f} GB, {platform.system()}, {gpu() or 'no GPU'}"
-    )
+    return f"{processor}, {os.cpu_count()} cores, {gigabytes:.0f} GB, {platform.system()}, {gpu() or 'no GPU'}"
 
 
 @functools.cache

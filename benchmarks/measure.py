@@ -97,9 +97,7 @@ def _measure(workload: Workload, engine: Engine, folder: Path, repeats: int, ref
     return row
 
 
-def _loosest_tolerance(
-    workload: Workload, engine: Engine, folder: Path, reference: Answer | None
-) -> float | None:
+def _loosest_tolerance(workload: Workload, engine: Engine, folder: Path, reference: Answer | None) -> float | None:
     *looser, tightest = engine.tolerances
     if looser and reference and workload.accuracy:
         # In a process of its own, which leaves the timed one a true first call.

@@ -1,21 +1,26 @@
 """Generalized linear models on JAX, with a family written only as its log-partition A(eta)."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from glmjax import datasets, families
-from glmjax.batch.fits import Fits
-from glmjax.batch.many import fit_many
 from glmjax.core import stable
 from glmjax.core.family import Family, family
 from glmjax.core.link import Link
-from glmjax.core.safety import FamilyError
 from glmjax.core.status import Status
 from glmjax.penalties import ElasticNet, Firth
-from glmjax.pure import solve
-from glmjax.regularisation import CrossValidation, Path, cross_validate, path
 from glmjax.results.fit import Fit
 from glmjax.results.hypotheses import anova
 from glmjax.results.messages import FitWarning
-from glmjax.results.storage import load
 from glmjax.single import fit, glm
+
+if TYPE_CHECKING:
+    from glmjax.batch.fits import Fits
+    from glmjax.batch.many import fit_many
+    from glmjax.core.safety import FamilyError
+    from glmjax.pure import solve
+    from glmjax.regularisation import CrossValidation, Path, cross_validate, path
+    from glmjax.results.storage import load
 
 __version__ = "0.1.0"
 
@@ -44,3 +49,25 @@ __all__ = [
     "solve",
     "stable",
 ]
+
+# A script that fits one model should not wait for the rest to be imported.
+_ON_FIRST_USE = {
+    "Fits": "batch.fits",
+    "fit_many": "batch.many",
+    "FamilyError": "core.safety",
+    "solve": "pure",
+    "load": "results.storage",
+    **dict.fromkeys(("CrossValidation", "Path", "cross_validate", "path"), "regularisation"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("plots", "sklearn"):
+        return importlib.import_module(f"glmjax.{name}")
+    if name in _ON_FIRST_USE:
+        return getattr(importlib.import_module(f"glmjax.{_ON_FIRST_USE[name]}"), name)
+    raise AttributeError(f"module 'glmjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -22,9 +22,7 @@ def main() -> None:
     print(newton.summary())
     optax = gj.glm(formula, stays, zero_truncated_poisson, solver="lbfgs")
     gap = abs(optax.params - newton.params).max()
-    print(
-        f"\noptax's L-BFGS: {optax.status} in {optax.n_iter} iterations, within {gap:.0e} of Newton's estimates."
-    )
+    print(f"\noptax's L-BFGS: {optax.status} in {optax.n_iter} iterations, within {gap:.0e} of Newton's estimates.")
     print("Data: medpar, from J. M. Hilbe's R package COUNT (Arizona Medicare files, 1991).")
 
 

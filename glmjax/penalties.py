@@ -36,9 +36,7 @@ class ElasticNet:
         if not 0 <= self.l1_ratio <= 1:
             raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (lasso), not {self.l1_ratio}.")
 
-    def column_factors(
-        self, names: Sequence[str], intercept: bool, terms: Mapping[str, list[int]]
-    ) -> np.ndarray:
+    def column_factors(self, names: Sequence[str], intercept: bool, terms: Mapping[str, list[int]]) -> np.ndarray:
         """Each design column's multiplier, 0 for the intercept."""
         factors = np.ones(len(names))
         factors[: int(intercept)] = 0
@@ -48,9 +46,7 @@ class ElasticNet:
             positions = {name: [j] for j, name in enumerate(names)} | dict(terms)
             for name, factor in self.factors.items():
                 if name not in positions or (intercept and positions[name] == [0]):
-                    raise ValueError(
-                        f"The penalty's factors name {name!r}, which is no penalised column or term."
-                    )
+                    raise ValueError(f"The penalty's factors name {name!r}, which is no penalised column or term.")
                 factors[positions[name]] = factor
         elif np.shape(self.factors) == (len(names) - intercept,):
             factors[int(intercept) :] = self.factors

@@ -72,12 +72,8 @@ def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> S
         return jnp.broadcast_to(jnp.asarray(given[name], dtype), shape)
 
     family, _, t, _ = statistics(family, y, array("trials", X.shape[:1]) if "trials" in given else None)
-    rows = {
-        name: array(name, t.shape if name == "offset" else X.shape[:1]) for name in per_row_options(given)
-    }
-    model = Model.of(
-        family.prepared(jnp.nanmean(jnp.where(jnp.isinf(t), jnp.nan, t), axis=0)), given.get("link")
-    )
+    rows = {name: array(name, t.shape if name == "offset" else X.shape[:1]) for name in per_row_options(given)}
+    model = Model.of(family.prepared(jnp.nanmean(jnp.where(jnp.isinf(t), jnp.nan, t), axis=0)), given.get("link"))
     check_exposure(model, rows)
     shape = (X.shape[1], *t.shape[1:])
     settings = read_settings(given | {"dtype": dtype}, model, int(np.prod(shape)))
@@ -89,9 +85,7 @@ def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> S
     penalty: Any = settings.penalty
     if isinstance(penalty, ElasticNet):
         numbers["strength"] = jnp.asarray(penalty.strength, dtype)
-        numbers["factors"] = penalty.column_factors([f"x{j}" for j in range(shape[0])], False, {}).astype(
-            dtype
-        )
+        numbers["factors"] = penalty.column_factors([f"x{j}" for j in range(shape[0])], False, {}).astype(dtype)
         penalty = (penalty.l1_ratio, penalty.standardize)
     return _solve(X, y, rows, model, numbers, settings.method, penalty)
 
@@ -110,24 +104,18 @@ def _solve(
     seen = observe(model, design, y, rows, complete)
     shape, ridge, lasso = (X.shape[1], *seen.mean.shape), None, None
     if isinstance(penalty, tuple):
-        ridge, lasso = elastic_net(
-            seen.block, numbers["strength"], penalty[0], numbers["factors"], penalty[1]
-        )
+        ridge, lasso = elastic_net(seen.block, numbers["strength"], penalty[0], numbers["factors"], penalty[1])
     firth = jnp.ones((), X.dtype) if isinstance(penalty, Firth) else None
-    objective = Objective(
-        model, None, ridge, lasso, firth, lasso is None and int(np.prod(shape)) > MAX_HESSIAN
-    )
+    objective = Objective(model, None, ridge, lasso, firth, lasso is None and int(np.prod(shape)) > MAX_HESSIAN)
     start = (
         numbers["start"]
         if "start" in numbers
         else jnp.zeros(np.prod(shape), X.dtype)
         if objective.diagonal
-        else seen.start()
+        else seen.start(model, bool(rows.keys() & {"offset", "exposure"}))
     )
     limits = Limits(numbers["tol"], numbers["max_iter"], seen.frequency.sum(), firth is None)
-    params, status, n_iter = minimise(
-        seen.block, objective, method, limits, jnp.where(seen.valid, start, jnp.nan)
-    )
+    params, status, n_iter = minimise(seen.block, objective, method, limits, jnp.where(seen.valid, start, jnp.nan))
     status = jnp.where(seen.valid, status, Status.INVALID)
     usable = (status == Status.CONVERGED) | (status == Status.MAX_ITER)
     return Solution(jnp.where(usable, params, jnp.nan).reshape(shape), status, n_iter)

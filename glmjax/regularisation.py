@@ -39,9 +39,7 @@ class Path:
     def __init__(self, study: Study, strengths: np.ndarray, found: list[Estimate]) -> None:
         self._study, self._found, self.strengths = study, found, strengths
         self._index = pd.Index(strengths, name="strength")
-        params = np.stack(
-            [np.where(study.data.free & ~each.estimable, np.nan, each.params) for each in found]
-        )
+        params = np.stack([np.where(study.data.free & ~each.estimable, np.nan, each.params) for each in found])
         self.names = list(study.labels.layout.names)
         self.params: Any = pd.DataFrame(params, self._index, self.names) if params.ndim == 2 else params
         self.status = pd.Series([each.status for each in found], self._index, dtype=object)
@@ -121,9 +119,7 @@ def _study(
             raise ValueError(f"Call {caller}(X, y, family), or {caller}(formula, data=frame, family=family).")
         return make_study(from_arrays(X, y, intercept, per_row_options(given)), family, given)
     if (y is None) == (family is None) or intercept is not True:
-        raise ValueError(
-            f"With data, call {caller}(formula, data=frame, family=family): the formula says the rest."
-        )
+        raise ValueError(f"With data, call {caller}(formula, data=frame, family=family): the formula says the rest.")
     return formula_study(X, data, y if family is None else family, given, context)
 
 
@@ -131,28 +127,23 @@ def _strengths(given: Any, fitter: PenalisedPath) -> np.ndarray:
     if given is not None and not isinstance(given, Integral):
         strengths = np.atleast_1d(np.array(given, float))
         if strengths.ndim != 1 or not len(strengths) or not (np.isfinite(strengths) & (strengths >= 0)).all():
-            raise ValueError(
-                "strengths must be a list of finite numbers that are not negative, or how many to take."
-            )
+            raise ValueError("strengths must be a list of finite numbers that are not negative, or how many to take.")
         return strengths
     if given is not None and int(given) < 2:
-        raise ValueError(
-            f"strengths={given} would be a count. For one strength, pass a list, as in [{given}]."
-        )
+        raise ValueError(f"strengths={given} would be a count. For one strength, pass a list, as in [{given}].")
     # As in glmnet, ridge starts where a lasso share of a thousandth would set every coefficient to zero.
     largest = fitter.largest_strength() / max(fitter.l1_ratio, 1e-3)
     if not largest > 0:
         raise ValueError("No penalised column bears on the response, so there is no path. Check the columns.")
     smallest = 1e-2 if fitter.data.n_rows < len(fitter.free) else 1e-4
-    return largest * np.geomspace(
-        1, smallest * (1e-2 if fitter.l1_ratio < 1e-3 else 1), int(given or _DEFAULT_COUNT)
-    )
+    return largest * np.geomspace(1, smallest * (1e-2 if fitter.l1_ratio < 1e-3 else 1), int(given or _DEFAULT_COUNT))
 
 
 def _follow(study: Study, fitter: PenalisedPath, strengths: np.ndarray) -> list[Estimate]:
     found = {}
     with progress_bar(study.settings.progress, len(strengths), "strengths") as tick:
         for position in np.argsort(-strengths, kind="stable"):
+            fitter.with_rows = len(found) == len(strengths) - 1
             latest = fitter.fit(float(strengths[position]))
             found[position] = replace(latest, predictor=np.empty(0))  # or a path would hold s x n numbers
             tick(1)
@@ -166,9 +157,7 @@ def _quiet(study: Study) -> Study:
 
 def _warn(found: Sequence[Estimate]) -> None:
     if unfinished := sum(each.status == Status.MAX_ITER for each in found):
-        message = (
-            f"{unfinished} of {len(found)} fits did not converge. Raise max_iter, or use larger strengths."
-        )
+        message = f"{unfinished} of {len(found)} fits did not converge. Raise max_iter, or use larger strengths."
         warnings.warn(message, FitWarning, stacklevel=3)
     elif edge := sum(each.status == Status.BOUNDARY for each in found):
         message = f"{edge} of {len(found)} fits have a mean or a shape parameter at the edge of its range."
@@ -262,9 +251,7 @@ def cross_validate(
     judge, totals, sizes = everything[simplest].model, [], []
     reference = whole[simplest]._estimate.predictor
     for fold in range(assigned.max() + 1):
-        held, train = (
-            study.data.subset(np.flatnonzero((assigned == fold) == side)) for side in (True, False)
-        )
+        held, train = (study.data.subset(np.flatnonzero((assigned == fold) == side)) for side in (True, False))
         found = _follow(study, start_path(_quiet(replace(study, data=train))), strengths)
         everything += found
         totals.append([_held_out(held, judge, each, reference[assigned == fold]) for each in found])
@@ -276,9 +263,7 @@ def cross_validate(
         deviance = shares @ means
         se = np.sqrt(shares @ (means - deviance) ** 2 / (len(sizes) - 1))
     if np.isinf(deviance).all():
-        raise ValueError(
-            "At every strength some held-out row has no valid mean. Use the family's default link."
-        )
+        raise ValueError("At every strength some held-out row has no valid mean. Use the family's default link.")
     best = int(np.argmin(deviance))
     one_se = float(strengths[deviance <= deviance[best] + se[best]].max())
     curves = (pd.Series(values, whole._index) for values in (deviance, se))

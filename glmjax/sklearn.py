@@ -64,9 +64,7 @@ class _GLM(BaseEstimator):
         study = make_study(from_arrays(X, y, self.fit_intercept, per_row_options(options)), family, options)
         found = estimate_study(study)
         if messages := troubles(Fit.of(study, found)):
-            warnings.warn(
-                " ".join(messages), ConvergenceWarning if found.status == Status.MAX_ITER else FitWarning, 3
-            )
+            warnings.warn(" ".join(messages), ConvergenceWarning if found.status == Status.MAX_ITER else FitWarning, 3)
 
         self.status_ = found.status
         # Pipelines need numbers: an aliased column gets zero, and separated data a ridge too faint to matter elsewhere.
@@ -129,20 +127,12 @@ class GLMClassifier(ClassifierMixin, _GLM):
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
-            raise ValueError(
-                f"A classifier needs two or more classes, but y has one class, {self.classes_[0]!r}."
-            )
+            raise ValueError(f"A classifier needs two or more classes, but y has one class, {self.classes_[0]!r}.")
         family = families.resolve(self.family or ("bernoulli" if len(self.classes_) == 2 else "multinomial"))
         if not family.facts.categorical:
             chart = with_starting_shapes(family)[0].prepared().chart
-            if (
-                len(self.classes_) > 2
-                or chart is None
-                or not np.allclose([chart.mean_lower, chart.mean_upper], [0, 1])
-            ):
-                raise ValueError(
-                    f"Family {family.name} cannot model {len(self.classes_)} classes. Leave family out."
-                )
+            if len(self.classes_) > 2 or chart is None or not np.allclose([chart.mean_lower, chart.mean_upper], [0, 1]):
+                raise ValueError(f"Family {family.name} cannot model {len(self.classes_)} classes. Leave family out.")
             self._fit(X, codes.astype(float), family, sample_weight)
             self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
             return self
@@ -151,9 +141,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
             raise ValueError(f"The baseline {family.baseline!r} is not one of the classes.")
         baseline = 0 if family.baseline is None else labels.index(family.baseline)
         self._fit(X, np.eye(len(labels))[codes], family(baseline=baseline), sample_weight)
-        self.coef_, self.intercept_ = (
-            np.insert(a, baseline, 0, axis=0) for a in (self.coef_, self.intercept_)
-        )
+        self.coef_, self.intercept_ = (np.insert(a, baseline, 0, axis=0) for a in (self.coef_, self.intercept_))
         if len(labels) == 2:
             self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
         return self

@@ -3,9 +3,7 @@
 from benchmarks.spec import Workload
 from benchmarks.workloads import batches, gpu, large, latency, scaling
 
-WORKLOADS = {
-    each.name: each for module in (large, batches, latency, scaling, gpu) for each in module.WORKLOADS
-}
+WORKLOADS = {each.name: each for module in (large, batches, latency, scaling, gpu) for each in module.WORKLOADS}
 GROUPS = {group: [name for name in WORKLOADS if name.startswith(group)] for group in ("naive", "growth")}
 
 

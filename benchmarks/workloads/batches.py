@@ -6,7 +6,7 @@ from benchmarks import data
 from benchmarks.spec import Answer, Call, Data, Engine, Workload, options, speedup
 from benchmarks.workloads.large import estimates, ladder
 
-EDGER = Engine("edgeR", "levenberg", "edgeR", "peer", ladder(1, 14))
+EDGER = Engine("edgeR", "levenberg", "edgeR", "peer", ladder(8, 14))
 
 
 def glmjax_many(d: Data) -> Call:

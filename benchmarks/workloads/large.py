@@ -33,9 +33,7 @@ def glmjax_factors(d: Data) -> Call:
 def glmjax_path(d: Data) -> Call:
     import glmjax as gj
 
-    return lambda tol: {
-        "params": gj.path(d["X"], d["y"], "bernoulli", strengths=d["strengths"], **options(tol)).params
-    }
+    return lambda tol: {"params": gj.path(d["X"], d["y"], "bernoulli", strengths=d["strengths"], **options(tol)).params}
 
 
 def glum_fit(d: Data, solver: str = "irls-ls", bse: bool = True) -> Call:
@@ -179,7 +177,9 @@ WORKLOADS = (
         "Poisson, 1,000,000 x 2,000 with 20 entries a row, coefficients only",
         data.sparse_counts,
         (
-            Engine("glmjax", partial(glmjax_fit, bse=False)),
+            # The default tol is far tighter than what either peer reaches at 1e-8; this one matches them.
+            Engine("glmjax", partial(glmjax_fit, bse=False), tolerances=(1e-5,)),
+            Engine("glmjax at its default tol", partial(glmjax_fit, bse=False), role="aside"),
             *peers("glum lbfgs", glum_fit, solver="lbfgs", bse=False),
             *peers("scikit-learn lbfgs", sklearn_poisson),
         ),

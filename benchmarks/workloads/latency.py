@@ -119,11 +119,7 @@ WORKLOADS = (
         "The small fit in a new process for each call, with `jnp.exp(eta)` typed by a user or built in",
         data.small,
         (Engine(BUILT_IN, COLD_BUILT_IN), Engine(TYPED, COLD_TYPED)),
-        (
-            Figure(
-                "time that preparing adds", (TYPED, BUILT_IN), lambda a, b: a.warm - b.warm, "s", at_most=1.5
-            ),
-        ),
+        (Figure("time that preparing adds", (TYPED, BUILT_IN), lambda a, b: a.warm - b.warm, "s", at_most=1.5),),
         new_process=True,
     ),
 )

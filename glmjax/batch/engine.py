@@ -1,9 +1,6 @@
 """Runs the kernels over all the models, a chunk at a time, so that memory stays level."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,12 +16,12 @@ from glmjax.core.model import Model
 from glmjax.core.status import RUNNING
 from glmjax.fitting.basis import Basis, choose_basis
 from glmjax.fitting.data import Settings
-from glmjax.fitting.devices import Devices
+from glmjax.fitting.devices import CORES, Devices, side_by_side
 from glmjax.fitting.matrix import ArrayMatrix
 from glmjax.penalties import ElasticNet, Firth
 from glmjax.progress import progress_bar
 
-_CPU_CELLS = 2**16  # values in one array of a chunk, so that a pass over its rows stays in cache
+_CPU_CELLS = 2**17  # values in one array of a chunk, so that a pass over its rows stays in cache
 _ARRAYS = 64  # a generous count of the arrays of that size that an accelerator holds for the chunks in flight
 _PRODUCT_CELLS = 2**24
 _STRAGGLERS = 16  # a chunk stops when one model in this many is left, and those go on together later
@@ -53,9 +50,7 @@ class Engine:
         shared: Inputs = {"tol": settings.tol, "branch": branch}
         if isinstance(penalty, ElasticNet):
             self.recipe = replace(self.recipe, l1_ratio=penalty.l1_ratio, standardize=penalty.standardize)
-            factors = penalty.column_factors(
-                stack.layout.names, stack.layout.has_intercept, stack.layout.terms
-            )
+            factors = penalty.column_factors(stack.layout.names, stack.layout.has_intercept, stack.layout.terms)
             shared |= {"strength": float(penalty.strength), "factors": factors}
 
         self.basis, components = Basis.plain(free), free[0].size
@@ -103,7 +98,8 @@ class Engine:
     def outer(self, inner: np.ndarray) -> np.ndarray:
         """(m, flat) coefficients of the solver as (m, p[, k]) of the user."""
         shaped = inner.reshape(len(inner), *self.basis.free.shape)
-        return np.moveaxis(self.basis.outer(np.moveaxis(shaped, 0, -1)), -1, 0)
+        # Not BLAS, whose threads would go on spinning through the next batch.
+        return shaped if self.basis.transform is None else np.einsum("pq,mq...->mp...", self.basis.transform, shaped)
 
     def inner(self, params: np.ndarray) -> np.ndarray:
         """The inverse of `outer`."""
@@ -123,36 +119,15 @@ class Engine:
             here = np.minimum(np.arange(start, start + self.chunk), len(models) - 1)
             count = min(self.chunk, len(models) - start)
             with jax.enable_x64(True):
-                mine = self.stack.take(models[here], self.settings.dtype) | jax.tree.map(
-                    self._cast, take(own, here)
-                )
+                mine = self.stack.take(models[here], self.settings.dtype) | jax.tree.map(self._cast, take(own, here))
                 result = kernel(common, mine if self.devices.mesh is None else self.devices.put(mine))
-                return slice(start, start + count), jax.tree.map(
-                    lambda leaf: np.asarray(leaf)[:count], result
-                )
+                return slice(start, start + count), jax.tree.map(lambda leaf: np.asarray(leaf)[:count], result)
 
         starts = range(0, len(models), self.chunk)
         if len(starts) < 2 or self.devices.mesh is not None:
             yield from map(run, starts)
-            return
-        yield run(0)  # compile once, before the threads
-        # Chunks in flight side by side keep every core busy, or hide an accelerator's transfers.
-        workers = min(os.cpu_count() or 1, 16) + 1 if self.devices.on_cpu else 2
-        device = self.devices.local[0]
-
-        def run_there(start: int) -> tuple[slice, Any]:
-            with jax.default_device(device):
-                return run(start)
-
-        with ThreadPoolExecutor(workers) as pool:
-            pending: deque = deque()
-            for start in starts[1:]:
-                pending.append(
-                    pool.submit(run if jax.config.jax_default_device is None else run_there, start)
-                )
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
+        else:
+            yield from side_by_side(run, starts, 2 * CORES if self.devices.on_cpu else 1)
 
     def gather(
         self,
@@ -168,9 +143,7 @@ class Engine:
             for here, part in self.chunks(kernel, models, own, shared):
                 if whole is None:
                     whole = jax.tree.map(
-                        lambda a: np.empty(
-                            (len(models), *a.shape[1:]), float if a.dtype.kind == "f" else a.dtype
-                        ),
+                        lambda a: np.empty((len(models), *a.shape[1:]), float if a.dtype.kind == "f" else a.dtype),
                         part,
                     )
                 for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
@@ -178,26 +151,20 @@ class Engine:
                 tick(here.stop - here.start)
         return whole
 
-    def measure(
-        self, function: Callable[[Inputs], Any], models: np.ndarray, own: Inputs, **shared: Any
-    ) -> Any:
+    def measure(self, function: Callable[[Inputs], Any], models: np.ndarray, own: Inputs, **shared: Any) -> Any:
         return self.gather(partial(kernels.measure, function), models, own, shared)
 
     def fit(self, models: np.ndarray, own: Inputs, shown: bool = False) -> Fitted:
         """Fit `models`. `own` holds their starts, NaN for the default, and any shape values."""
         kernel = partial(kernels.fit, self.recipe)
         # An optimizer's memory would be lost between the rounds.
-        leave = (
-            self.chunk // _STRAGGLERS if self.settings.method.second_order and len(models) > self.chunk else 0
-        )
+        leave = self.chunk // _STRAGGLERS if self.settings.method.second_order and len(models) > self.chunk else 0
         fitted = self.gather(kernel, models, own, {"leave": leave}, shown)
         slow = np.flatnonzero(fitted.status == RUNNING)
         if len(slow):
             done = fitted.n_iter[slow]
             shared = {"leave": 0, "max_iter": np.int32(max(self.settings.max_iter - done.max(), 1))}
-            later = self.gather(
-                kernel, models[slow], take(own, slow) | {"start": fitted.params[slow]}, shared
-            )
+            later = self.gather(kernel, models[slow], take(own, slow) | {"start": fitted.params[slow]}, shared)
             for whole, part in zip(fitted, later._replace(n_iter=later.n_iter + done), strict=True):
                 whole[slow] = part
         return fitted

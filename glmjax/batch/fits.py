@@ -36,9 +36,7 @@ class Fits:
 
     def __repr__(self) -> str:
         counts = np.bincount(self._outcome.status, minlength=len(Status))
-        listed = ", ".join(
-            f"{count:,} {status}" for status, count in zip(Status, counts, strict=True) if count
-        )
+        listed = ", ".join(f"{count:,} {status}" for status, count in zip(Status, counts, strict=True) if count)
         return f"<Fits of {len(self):,} {self._family.name} models: {listed}>"
 
     @property
@@ -51,11 +49,7 @@ class Fits:
         return pd.RangeIndex(len(self)) if self._stack.models is None else self._stack.models
 
     def _by_model(self, values: np.ndarray) -> Any:
-        return (
-            pd.Series(values, self._index, dtype=values.dtype, copy=True)
-            if self._stack.labelled
-            else values.copy()
-        )
+        return pd.Series(values, self._index, dtype=values.dtype, copy=True) if self._stack.labelled else values.copy()
 
     def _by_coefficient(self, flat: np.ndarray) -> Any:
         if self._stack.labelled and not self._family.is_vector:
@@ -89,13 +83,9 @@ class Fits:
 
     @cached_property
     def _bse(self) -> np.ndarray:
-        exists = (
-            np.isfinite(self._params) & self._engine.free.ravel() & (self._engine.recipe.l1_ratio is None)
-        )
+        exists = np.isfinite(self._params) & self._engine.free.ravel() & (self._engine.recipe.l1_ratio is None)
         variances, added = self._outcome.variances * self._scale[:, None], self._outcome.shape_root
-        return np.sqrt(
-            np.where(exists, variances if added is None else variances + (added**2).sum(2), np.nan)
-        )
+        return np.sqrt(np.where(exists, variances if added is None else variances + (added**2).sum(2), np.nan))
 
     @property
     def params(self) -> Any:
@@ -162,12 +152,8 @@ class Fits:
         valid = np.flatnonzero(self._outcome.status != Status.INVALID)
         if len(valid):
             marks = self._engine.measure(kernels.checksum, valid, self._outcome.at(valid))
-            if not np.allclose(
-                marks, self._outcome.mark[valid], rtol=np.finfo(self._engine.settings.dtype).eps ** 0.6
-            ):
-                raise ValueError(
-                    "The inputs were changed after fit_many, and this needs them. Fit again, on copies."
-                )
+            if not np.allclose(marks, self._outcome.mark[valid], rtol=np.finfo(self._engine.settings.dtype).eps ** 0.6):
+                raise ValueError("The inputs were changed after fit_many, and this needs them. Fit again, on copies.")
 
     @cached_property
     def _deviance(self) -> np.ndarray:
@@ -238,9 +224,7 @@ class Fits:
         else:
             gained, tested = testing.deviance_gained(engine, outcome, dropped)
             with np.errstate(all="ignore"):
-                result = testing.Tested(
-                    gained / self._scale, tested, np.where(method == "F", self._df_resid, np.inf)
-                )
+                result = testing.Tested(gained / self._scale, tested, np.where(method == "F", self._df_resid, np.inf))
         if contrast is None:
             table = {"estimate": self._params[:, matrix[0].argmax()], "se": self._bse[:, matrix[0].argmax()]}
         p_values = upper_tail(*result)
@@ -263,26 +247,18 @@ class Fits:
             ):
                 column = names[int(column)]
             if column not in names and column not in layout.terms:
-                raise ValueError(
-                    f"{column!r} is not the name or position of a column: {', '.join(names[:12])}."
-                )
+                raise ValueError(f"{column!r} is not the name or position of a column: {', '.join(names[:12])}.")
             found.append(str(column))
         return found
 
     def _method(self, method: str | None, needs_wald: bool) -> str:
         family, settings = self._family, self._engine.settings
         if isinstance(settings.penalty, ElasticNet):
-            raise ValueError(
-                "Elastic-net fits have no tests: their estimates are shrunk. Refit without the penalty."
-            )
+            raise ValueError("Elastic-net fits have no tests: their estimates are shrunk. Refit without the penalty.")
         needs_wald |= settings.penalty is not None or self._outcome.shape_root is not None
         if method is None:
             likelihood = (
-                "ql"
-                if family.facts.overdispersion in settings.estimated
-                else "F"
-                if family.dispersion
-                else "lrt"
+                "ql" if family.facts.overdispersion in settings.estimated else "F" if family.dispersion else "lrt"
             )
             return "wald" if needs_wald else likelihood
         if method not in ("lrt", "F", "ql", "wald"):

@@ -86,12 +86,10 @@ def _set_up(recipe: Recipe, inputs: Inputs) -> tuple[Observations, Objective, Li
 
 def _begin(recipe: Recipe, inputs: Inputs) -> State:
     seen, objective, _ = _set_up(recipe, inputs)
-    start = seen.start()
+    start = seen.start(objective.model, bool(inputs.keys() & {"offset", "exposure"}))
     if objective.free is not None:
         start = jnp.where(objective.free, start, 0)
-    state = begin(
-        objective, recipe.method, jnp.where(jnp.isnan(inputs["start"]).any(), start, inputs["start"])
-    )
+    state = begin(objective, recipe.method, jnp.where(jnp.isnan(inputs["start"]).any(), start, inputs["start"]))
     return state._replace(status=jnp.where(seen.valid, state.status, Status.INVALID))
 
 
@@ -138,9 +136,7 @@ def fit(recipe: Recipe, shared: Inputs, own: Inputs) -> Fitted:
 
     def one_turn(block: Any, objective: Objective, limits: Limits, state: State) -> State:
         block = block._replace(design=shared.get("design", block.design))
-        return choose(
-            state.status == RUNNING, turn(total_of(block), objective, recipe.method, limits, state), state
-        )
+        return choose(state.status == RUNNING, turn(total_of(block), objective, recipe.method, limits, state), state)
 
     states = lax.while_loop(
         lambda states: (states.status == RUNNING).sum() > shared["leave"],
@@ -219,7 +215,8 @@ def contrast_spread(inputs: Inputs) -> Array:
     return matmul(spread, spread.T)
 
 
-class ShapeScore(NamedTuple):
+@dataclass(frozen=True)
+class ShapeScore:
     """The profile score of a shape parameter, and the sum of its rows' squares."""
 
     name: str
@@ -229,9 +226,7 @@ class ShapeScore(NamedTuple):
         model, seen = _read(inputs)
         block, predictor = seen.block, seen.block.predictor(inputs["params"])
         score = partial(row_score, self.name, model, inputs["shape"].get(DISPERSION, 1.0))
-        rows = jnp.where(
-            block.weights > 0, jax.vmap(score)(seen.y, block.t, predictor, seen.prior, seen.trials), 0
-        )
+        rows = jnp.where(block.weights > 0, jax.vmap(score)(seen.y, block.t, predictor, seen.prior, seen.trials), 0)
         squares = rows**2 if model.family.dispersion else rows**2 / jnp.where(seen.prior > 0, seen.prior, 1)
         total = matmul(seen.frequency, rows)
         if self.cox_reid and self.name != DISPERSION:

@@ -65,14 +65,10 @@ def fit_many(
     """
     given = given_options("gj.fit_many", options, refused=("groups",))
     if given.get("cov_type", "nonrobust") != "nonrobust":
-        raise ValueError(
-            "gj.fit_many has no robust covariances. Leave cov_type out, or use gj.fit for each model."
-        )
+        raise ValueError("gj.fit_many has no robust covariances. Leave cov_type out, or use gj.fit for each model.")
     devices, family = Devices(given.get("mesh")), families.resolve(family)
     if devices.spans_processes:
-        raise ValueError(
-            "Models are independent, so give each process its own columns of Y and a mesh of its devices."
-        )
+        raise ValueError("Models are independent, so give each process its own columns of Y and a mesh of its devices.")
     stack = read_stack(X, Y, family, intercept, data, given, callers_variables())
 
     family, estimated = with_starting_shapes(family)
@@ -84,9 +80,7 @@ def fit_many(
     free = free_coefficients(stack.layout, family.dim)
     settings = read_settings(given, model, free.size, estimated)
     if shape_method not in (None, "ml", "cox_reid") or (shape_method and not estimated):
-        raise ValueError(
-            'shape_method is "ml" or "cox_reid", and needs a family with an unbound shape parameter.'
-        )
+        raise ValueError('shape_method is "ml" or "cox_reid", and needs a family with an unbound shape parameter.')
     cox_reid = shape_method == "cox_reid" or (
         shape_method is None and settings.penalty is None and family.facts.overdispersion in estimated
     )
@@ -94,9 +88,7 @@ def fit_many(
         raise ValueError('The Cox-Reid adjustment is for unpenalised fits. Use shape_method="ml".')
 
     engine = Engine(stack, model, branch, settings, free, devices)
-    outcome = fit_models(
-        engine, np.arange(stack.m), _starts(engine, given.get("start_params")), shape, shown=True
-    )
+    outcome = fit_models(engine, np.arange(stack.m), _starts(engine, given.get("start_params")), shape, shown=True)
     if estimated:
         outcome = fit_shapes(engine, outcome, cox_reid)
     _verify(engine, outcome)
@@ -144,9 +136,7 @@ def _starts(engine: Engine, start: Any) -> np.ndarray:
         start = read_start(start, engine.stack.layout.names, tuple(range(shape[1])) if shape[1:] else None)
     elif hasattr(start, "columns") and set(start.columns) == set(engine.stack.layout.names):
         start = start[engine.stack.layout.names]
-    return engine.inner(
-        np.nan_to_num(np.broadcast_to(np.asarray(start, float), (m, *shape)), posinf=0, neginf=0)
-    )
+    return engine.inner(np.nan_to_num(np.broadcast_to(np.asarray(start, float), (m, *shape)), posinf=0, neginf=0))
 
 
 def _verify(engine: Engine, outcome: Outcome) -> None:
@@ -168,19 +158,13 @@ def _verify(engine: Engine, outcome: Outcome) -> None:
 
 def _warn(engine: Engine, outcome: Outcome) -> None:
     counts = np.bincount(outcome.status, minlength=len(Status))
-    parts = [
-        f"{counts[status]:,} {status} ({advice})" for status, advice in _ADVICE.items() if counts[status]
-    ]
+    parts = [f"{counts[status]:,} {status} ({advice})" for status, advice in _ADVICE.items() if counts[status]]
     messages = [f"Of {len(outcome.status):,} models, {'; '.join(parts)}. See `status`."] if parts else []
     aliased = (engine.free & ~engine.basis.estimable).reshape(len(engine.free), -1).any(1)
     if aliased.any():
         names = [name for name, flag in zip(engine.stack.layout.names, aliased, strict=True) if flag]
         messages.append(f"The columns {listing(names)} are aliased, so their estimates are NaN. Remove them.")
-    if short := np.count_nonzero(
-        (outcome.rank < engine.basis.estimable.sum()) & (outcome.status != Status.INVALID)
-    ):
-        messages.append(
-            f"In {short:,} models some columns are aliased in the rows used, and their estimates are NaN."
-        )
+    if short := np.count_nonzero((outcome.rank < engine.basis.estimable.sum()) & (outcome.status != Status.INVALID)):
+        messages.append(f"In {short:,} models some columns are aliased in the rows used, and their estimates are NaN.")
     if messages:
         warnings.warn(" ".join(messages), FitWarning, stacklevel=3)

@@ -63,22 +63,16 @@ def _columns(values: Any, models: np.ndarray, dtype: Any) -> Any:
     return np.ascontiguousarray(values.swapaxes(0, 1)[models], dtype)
 
 
-def _read_designs(
-    X: Any, intercept: bool, data: Any, context: Mapping[str, Any]
-) -> tuple[Any, Any, pd.Index | None]:
+def _read_designs(X: Any, intercept: bool, data: Any, context: Mapping[str, Any]) -> tuple[Any, Any, pd.Index | None]:
     """The designs, with NaN in incomplete rows; their layout; and the row labels."""
     if isinstance(X, str) or (isinstance(X, list) and X and all(isinstance(part, str) for part in X)):
         if data is None:
             raise ValueError("A formula needs its data frame. Pass data=...")
         if intercept is not True:
-            raise ValueError(
-                'A formula says whether there is an intercept. Write "~ 0 + x", and leave intercept out.'
-            )
+            raise ValueError('A formula says whether there is an intercept. Write "~ 0 + x", and leave intercept out.')
         table, source = Table(data), from_formula(X, data, {}, context)
         if source.response is not None:
-            raise ValueError(
-                f'The responses are the columns of Y, so the formula is one-sided, like "~ x", not {X!r}.'
-            )
+            raise ValueError(f'The responses are the columns of Y, so the formula is one-sided, like "~ x", not {X!r}.')
         _check_width(source.matrix.width)
         values = np.full((table.n, source.matrix.width), np.nan)
         values[source.kept] = np.vstack([dense(design) for _, design, _ in source.matrix.pieces()])
@@ -99,14 +93,10 @@ def _read_designs(
 
 def _check_width(width: int) -> None:
     if not 0 < width <= MAX_COEFFICIENTS:
-        raise ValueError(
-            f"fit_many takes 1 to {MAX_COEFFICIENTS:,} columns, not {width:,}. Use gj.fit for each model."
-        )
+        raise ValueError(f"fit_many takes 1 to {MAX_COEFFICIENTS:,} columns, not {width:,}. Use gj.fit for each model.")
 
 
-def _read_values(
-    name: str, value: Any, n: int, index: pd.Index | None, data: Any
-) -> tuple[Any, pd.Index | None]:
+def _read_values(name: str, value: Any, n: int, index: pd.Index | None, data: Any) -> tuple[Any, pd.Index | None]:
     """An array with a row for each observation, and its columns' labels if it had them."""
     if sparse.issparse(value):
         values, labels = sparse.csc_array(value), None
@@ -119,9 +109,7 @@ def _read_values(
         values, labels = numbers(value, name), None
     if values.shape[0] != n:
         hint = " Transpose it: each model is a column." if values.shape[1:2] == (n,) else ""
-        raise ValueError(
-            f"{'Y' if name == 'y' else name} has {values.shape[0]:,} rows, but X has {n:,}.{hint}"
-        )
+        raise ValueError(f"{'Y' if name == 'y' else name} has {values.shape[0]:,} rows, but X has {n:,}.{hint}")
     return values, labels
 
 
@@ -140,9 +128,7 @@ def read_stack(
     if data is not None and layout.formula is None and not any(isinstance(v, str) for v in given.values()):
         raise ValueError("data is for a formula, or for options given as column names. Leave it out.")
     if index is None:
-        index = next(
-            (v.index for v in given.values() if isinstance(v, pd.Series | pd.DataFrame) and len(v) == n), None
-        )
+        index = next((v.index for v in given.values() if isinstance(v, pd.Series | pd.DataFrame) and len(v) == n), None)
     shared, own, models = {}, {}, None
     for name, value in given.items():
         values, labels = _read_values(name, value, n, index, data)
@@ -153,9 +139,7 @@ def read_stack(
             continue
         if labels is not None and models is not None and not labels.equals(models):
             if not (labels.is_unique and len(labels) == len(models) and models.isin(labels).all()):
-                raise ValueError(
-                    f"The columns of {name} are not those of Y. Label them alike, or pass .to_numpy()."
-                )
+                raise ValueError(f"The columns of {name} are not those of Y. Label them alike, or pass .to_numpy().")
             values = values[:, labels.get_indexer(models)]
         own[name], models = values, labels if models is None else models
 

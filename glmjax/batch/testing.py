@@ -32,9 +32,7 @@ def deviance_gained(engine: Engine, full: Outcome, dropped: np.ndarray) -> tuple
     gained, tested, models = np.full(len(full.status), np.nan), np.zeros(len(full.status), int), full.usable
     if not len(models):
         return gained, tested
-    smaller = Engine(
-        engine.stack, engine.model, engine.branch, engine.settings, engine.free & ~dropped, engine.devices
-    )
+    smaller = Engine(engine.stack, engine.model, engine.branch, engine.settings, engine.free & ~dropped, engine.devices)
     shape = take(full.shape, models)
     reduced = fit_models(smaller, models, np.full((len(models), smaller.size), np.nan), shape, shown=True)
     own = full.at(models) | {"reduced": engine.inner(smaller.outer(reduced.inner))}
@@ -53,9 +51,7 @@ def quasi_likelihood(engine: Engine, own_shapes: Outcome, dropped: np.ndarray) -
     informative = (own_shapes.status <= Status.BOUNDARY) & ~(own_shapes.limits != 0).all(1)
     shares = informative.sum() >= FEWEST
     if shares and names:
-        shape = own_shapes.shape | {
-            name: trend(abundance, own_shapes.shape[name], informative) for name in names
-        }
+        shape = own_shapes.shape | {name: trend(abundance, own_shapes.shape[name], informative) for name in names}
         shape = {name: np.where(np.isnan(v), np.nanmedian(v), v) for name, v in shape.items()}
         full = fit_models(engine, everyone, own_shapes.inner, shape, shown=True)
     gained, tested = deviance_gained(engine, full, dropped)
@@ -81,15 +77,11 @@ def wald(
     models = outcome.usable[~(outcome.limits[outcome.usable][:, contrasts.any(0)] != 0).any(1)]
     if len(models):
         estimates[models] = engine.outer(outcome.inner[models]).reshape(len(models), -1) @ contrasts.T
-        spreads[models] = engine.measure(
-            kernels.contrast_spread, models, outcome.at(models), contrasts=contrasts
-        )
+        spreads[models] = engine.measure(kernels.contrast_spread, models, outcome.at(models), contrasts=contrasts)
         spreads *= scale[:, None, None]
         if outcome.shape_root is not None:
             spreads += (added := contrasts @ outcome.shape_root) @ added.mT
         models = models[np.isfinite(spreads[models]).all((1, 2)) & (scale[models] > 0)]
         gaps = estimates[models] - values
-        statistics[models] = np.einsum(
-            "mi,mi->m", gaps, np.linalg.solve(spreads[models], gaps[..., None])[..., 0]
-        )
+        statistics[models] = np.einsum("mi,mi->m", gaps, np.linalg.solve(spreads[models], gaps[..., None])[..., 0])
     return estimates, spreads, statistics

@@ -91,12 +91,7 @@ def fit_models(
         scale = np.fmax(fitted.pearson / fitted.nobs, 1)
     loose = converged & ~(fitted.looseness * scale < looseness_limit(settings)) & (settings.penalty is None)
     doubtful = (fitted.status == Status.SEPARATED) | loose
-    odd = (
-        converged
-        & ~loose
-        & ~(fitted.inflation < inflation_limit(settings))
-        & (engine.recipe.l1_ratio is None)
-    )
+    odd = converged & ~loose & ~(fitted.inflation < inflation_limit(settings)) & (engine.recipe.l1_ratio is None)
     odd |= (fitted.wall_gap <= NEAR_WALL) & (fitted.status != Status.INVALID)
     stuck = (fitted.status == Status.BOUNDARY) | ((fitted.status == Status.INVALID) & fitted.valid)
     stuck |= (fitted.status == Status.MAX_ITER) & (fitted.n_iter >= 50) & settings.method.second_order
@@ -107,9 +102,7 @@ def fit_models(
     return outcome
 
 
-def _match_dispersions(
-    engine: Engine, models: np.ndarray, own: Inputs, fitted: Fitted, rank: np.ndarray
-) -> Fitted:
+def _match_dispersions(engine: Engine, models: np.ndarray, own: Inputs, fitted: Fitted, rank: np.ndarray) -> Fitted:
     """Firth's penalty is multiplied by the dispersion, so iterate to Pearson's estimate at the optimum."""
     for _ in range(engine.settings.max_iter):
         own = own | {"start": fitted.params, "firth": fitted.pearson / np.maximum(fitted.nobs - rank, 1)}
@@ -139,9 +132,7 @@ def _mark_separated(engine: Engine, models: np.ndarray, outcome: Outcome, suspec
                 constraints = corner_constraints(edges, t[row, used], fitted[0][row, used])
             else:
                 scale = (
-                    max(outcome.pearson[position] / outcome.nobs[position], 1e-300)
-                    if model.family.dispersion
-                    else 1
+                    max(outcome.pearson[position] / outcome.nobs[position], 1e-300) if model.family.dispersion else 1
                 )
                 sides = scalar_sides(edges, t[row], weights[row] / scale, (fitted[0][row], fitted[1][row]))
                 constraints = Constraints.of_sides(sides[used])
@@ -152,13 +143,10 @@ def _mark_separated(engine: Engine, models: np.ndarray, outcome: Outcome, suspec
                     found = separate(matrix.subset(used), Devices(), constraints, estimable, guess)
                 # A column that only the missing rows had is aliased, which is for the single fit to say.
                 blind = found is None or (
-                    len(used) < matrix.n
-                    and np.linalg.matrix_rank(engine.X[used]) < np.linalg.matrix_rank(engine.X)
+                    len(used) < matrix.n and np.linalg.matrix_rank(engine.X[used]) < np.linalg.matrix_rank(engine.X)
                 )
                 verdicts[pattern] = (
-                    None
-                    if blind or found is None
-                    else (found.limits.ravel(), found.lost.sum() - found.pivots.sum())
+                    None if blind or found is None else (found.limits.ravel(), found.lost.sum() - found.pivots.sum())
                 )
             if (verdict := verdicts[pattern]) is not None:
                 outcome.limits[position] += verdict[0]
@@ -213,9 +201,7 @@ def fit_shapes(engine: Engine, first: Outcome, cox_reid: bool) -> Outcome:
     latest, fitted_at = first.inner.copy(), {name: first.shape[name].copy() for name in names}
 
     def refit(values: dict[str, np.ndarray], models: np.ndarray) -> Outcome:
-        return fit_models(
-            engine, models, latest[models], take(first.shape, models) | {n: values[n] for n in names}
-        )
+        return fit_models(engine, models, latest[models], take(first.shape, models) | {n: values[n] for n in names})
 
     def score(values: dict[str, np.ndarray], which: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
         models, usable = live[which], np.ones(len(which), bool)

@@ -1,9 +1,13 @@
 """Designs: X b, X' r and X' W X for one block of rows.
 
 Coefficients are (p,), or (p, k) for a vector family. A row's curvature is then a number or a (k, k) matrix.
+X' W X is the symmetric part of what `gram` returns: mirroring a large matrix is left until all blocks are added.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +16,10 @@ from jax.tree_util import register_dataclass
 
 from glmjax.core.linalg import matmul
 
-_SLAB_ROWS = 512  # rows whose column products are formed at once, so that they stay in cache
+# Rows multiplied at once: on a CPU they should stay in cache, and an accelerator wants few large products.
+_SLAB_ROWS = {"cpu": 512, "default": 2**16}
 _PRODUCT_LIMIT = 128  # columns up to which all their pairwise products are worth forming
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _triangle(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -28,46 +34,69 @@ def _by_row(values: Array, like: Array) -> Array:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
+def _over_slabs(add: Callable[..., Array], total: Array, *arrays: Array) -> Array:
+    """Fold `add(total, *slabs)` over slabs of the arrays' rows."""
+
+    def in_slabs(rows: int, total: Array, *arrays: Array) -> Array:
+        if len(arrays[0]) <= 2 * rows:
+            return add(total, *arrays)
+        padding, count = (0, -len(arrays[0]) % rows), -(-len(arrays[0]) // rows)
+        slabs = [jnp.pad(a, [padding] + [(0, 0)] * (a.ndim - 1)).reshape(count, rows, *a.shape[1:]) for a in arrays]
+        return lax.scan(lambda total, slab: (add(total, *slab), None), total, slabs)[0]
+
+    if len(arrays[0]) <= 2 * _SLAB_ROWS["cpu"]:
+        return add(total, *arrays)
+    return lax.platform_dependent(total, *arrays, **{name: partial(in_slabs, n) for name, n in _SLAB_ROWS.items()})
+
+
 @register_dataclass
 @dataclass(frozen=True)
 class Dense:
-    """An (n, p) array."""
+    """An (n, p) array. With `ones`, a first column of ones is understood, so that the array need not be copied."""
 
     values: Array
+    ones: bool = field(default=False, kw_only=True, metadata={"static": True})
 
     @property
     def width(self) -> int:
-        return self.values.shape[1]
+        return self.values.shape[1] + self.ones
+
+    def _whole(self, values: Array) -> Array:
+        return jnp.pad(values, ((0, 0), (1, 0)), constant_values=1) if self.ones else values
 
     def predict(self, coefficients: Array) -> Array:
+        if self.ones:
+            return coefficients[0] + matmul(self.values, coefficients[1:])
         return matmul(self.values, coefficients)
 
     def pull(self, slopes: Array) -> Array:
-        return matmul(slopes.T, self.values).T
+        pulled = matmul(slopes.T, self.values).T
+        return jnp.concatenate([slopes.sum(0, keepdims=True), pulled]) if self.ones else pulled
 
     def diagonal(self, weights: Array) -> Array:
-        return Dense(self.values**2).pull(weights)
+        return Dense(self.values**2, ones=self.ones).pull(weights)
 
     def gram(self, weights: Array) -> Array:
-        return matmul((self.values * weights[:, None]).T, self.values)
+        def add(total: Array, values: Array, weights: Array) -> Array:
+            values = self._whole(values)
+            # Without the barrier XLA folds the transpose into the product, and takes a kernel half as fast.
+            return total + matmul(lax.optimization_barrier(values.T * weights), values)
+
+        return _over_slabs(add, jnp.zeros((self.width, self.width), weights.dtype), self.values, weights)
 
     def grams(self, weights: Array) -> Array:
         """One Gram matrix for each column of `weights`, from the products of pairs of columns."""
         if self.width > _PRODUCT_LIMIT or weights.shape[1] < 6:
             return lax.map(self.gram, weights.T)
         first, second, position = _triangle(self.width)
-        rows = min(_SLAB_ROWS, len(weights))
 
-        def slabs(array: Array) -> Array:
-            return jnp.pad(array, ((0, -len(array) % rows), (0, 0))).reshape(-1, rows, array.shape[1])
+        def add(total: Array, values: Array, weights: Array) -> Array:
+            columns = lax.optimization_barrier(self._whole(values).T)
+            return total + matmul(columns[first] * columns[second], weights)
 
-        def add_slab(total: Array, slab: tuple[Array, Array]) -> tuple[Array, None]:
-            columns, slab_weights = slab
-            return total + matmul(columns[first] * columns[second], slab_weights), None
-
-        zero = jnp.zeros((len(first), weights.shape[1]), weights.dtype)
-        packed, _ = lax.scan(add_slab, zero, (slabs(self.values).mT, slabs(weights)))
-        return packed.T[:, position]
+        return _over_slabs(add, jnp.zeros((len(first), weights.shape[1]), weights.dtype), self.values, weights).T[
+            :, position
+        ]
 
 
 @register_dataclass
@@ -108,12 +137,14 @@ class Indexed:
         return np.array(self.dense_at, np.int32)
 
     def predict(self, coefficients: Array) -> Array:
-        picked = coefficients.at[self.columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return matmul(self.dense, coefficients[self._at]) + (_by_row(self.values, picked) * picked).sum(1)
+        picked = coefficients.at[self.columns].get(**_IN_BOUNDS)
+        entries = (_by_row(self.values, picked) * picked).swapaxes(1, -1)
+        # On a CPU a product with ones sums a short axis faster than `sum` does.
+        coded = matmul(entries, jnp.ones(self.columns.shape[1], entries.dtype))
+        return matmul(self.dense, coefficients[self._at]) + coded
 
     def _scatter(self, slopes: Array) -> Array:
-        spread = slopes[:, None]
-        total = jnp.zeros((self.width, *slopes.shape[1:]), slopes.dtype)
+        total, spread = jnp.zeros((self.width, *slopes.shape[1:]), slopes.dtype), slopes[:, None]
         return _add_at(total, self.columns, _by_row(self.values, spread) * spread)
 
     def pull(self, slopes: Array) -> Array:
@@ -123,26 +154,25 @@ class Indexed:
         return Indexed(self.dense**2, self.columns, self.values**2, self.dense_at, self.width).pull(weights)
 
     def gram(self, weights: Array) -> Array:
-        slots, weighted = self.columns.shape[1], self.values * weights[:, None]
+        slots, columns, values = self.columns.shape[1], self.columns.T, self.values.T
 
         # Pairing each slot with the next half of the slots, cyclically, meets every pair once.
-        def add_pairs(shift: Array, half: Array) -> Array:
-            share = jnp.where((shift == 0) | (2 * shift == slots), 0.5, 1).astype(half.dtype)
-            cells = self.columns * self.width + jnp.roll(self.columns, shift, 1)
-            return _add_at(half, cells, share * weighted * jnp.roll(self.values, shift, 1))
+        def add_pairs(shift: Array, total: Array) -> Array:
+            share = jnp.where((shift == 0) | (2 * shift == slots), 1, 2).astype(total.dtype)
+            cells = columns * self.width + jnp.roll(columns, shift, 0)
+            return _add_at(total, cells, share * weights * values * jnp.roll(values, shift, 0))
 
-        half = lax.fori_loop(0, slots // 2 + 1, add_pairs, jnp.zeros(self.width**2, weights.dtype))
-        crossed = self._scatter(self.dense * weights[:, None])
-        crossed = crossed.at[self._at].add(Dense(self.dense).gram(weights) / 2)
-        half = half.reshape(self.width, self.width).at[:, self._at].add(crossed)
-        return half + half.T
+        total = lax.fori_loop(0, slots // 2 + 1, add_pairs, jnp.zeros(self.width**2, weights.dtype))
+        crossed = 2 * self._scatter(self.dense * weights[:, None])
+        crossed = crossed.at[self._at].add(Dense(self.dense).gram(weights))
+        return total.reshape(self.width, self.width).at[self._at].add(crossed.T)
 
     def grams(self, weights: Array) -> Array:
         return lax.map(self.gram, weights.T)
 
 
 def _add_at(total: Array, index: Array, amounts: Array) -> Array:
-    return total.at[index].add(amounts, mode="promise_in_bounds", wrap_negative_indices=False)
+    return total.at[index].add(amounts, **_IN_BOUNDS)
 
 
 Design = Dense | Indexed

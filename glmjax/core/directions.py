@@ -11,7 +11,7 @@ from jax.tree_util import register_static
 
 from glmjax.core.lasso import lasso_step
 from glmjax.core.linalg import inverse_root, matmul, unwhiten, whiten
-from glmjax.core.objective import Objective
+from glmjax.core.objective import Objective, when
 
 
 class Point(NamedTuple):
@@ -37,7 +37,6 @@ class Method:
 
     second_order: ClassVar[bool] = True  # steps come from the Hessian
     informs: ClassVar[bool] = True  # the fit ends on the exact information, for standard errors
-    stale_progress: ClassVar[float] = 0.01  # an old Hessian serves while the decrement falls by this factor
 
     @property
     def searches(self) -> bool:
@@ -59,11 +58,31 @@ class Method:
 @register_static
 @dataclass(frozen=True)
 class Newton(Method):
-    """Solve for the minimum of the quadratic model."""
+    """Solve for the minimum of the quadratic model. Between Hessians, BFGS keeps the inverse root current."""
+
+    def remember(self, start: Array, metric: Array) -> Any:
+        return jnp.zeros_like(start)
 
     def propose(self, objective: Objective, point: Point, metric: Array, fresh: Any, memory: Any) -> Proposal:
+        stale = metric
+        metric = when(
+            fresh,
+            lambda: stale,
+            lambda: _secant_root(stale, -point.step * memory, whiten(stale, point.gradient) - memory),
+        )
         score = whiten(metric, point.gradient)
-        return Proposal(-unwhiten(metric, score), matmul(score, score), metric, memory)
+        return Proposal(-unwhiten(metric, score), matmul(score, score), metric, score)
+
+
+def _secant_root(root: Array, step: Array, change: Array) -> Array:
+    """The BFGS update of an inverse root, from a step and its change of gradient in whitened coordinates."""
+    found, modelled = matmul(change, step), matmul(step, step)
+    updated = root + jnp.outer(unwhiten(root, step), step / jnp.sqrt(found * modelled) - change / found)
+    return jnp.where(_plausible(found, modelled), updated, root)
+
+
+def _plausible(found: Array, modelled: Array) -> Array:
+    return (found > modelled / 10) & (found < 10 * modelled)
 
 
 @register_static
@@ -72,7 +91,6 @@ class ProximalNewton(Method):
     """Minimise the quadratic model plus the lasso. The metric is the Hessian, kept current by BFGS."""
 
     informs = False
-    stale_progress = 0.25
 
     def factor(self, hessian: Any) -> tuple[Array, Array]:
         return hessian, jnp.isfinite(hessian).all()
@@ -82,8 +100,12 @@ class ProximalNewton(Method):
 
     def propose(self, objective: Objective, point: Point, metric: Array, fresh: Any, memory: Any) -> Proposal:
         assert objective.lasso is not None
-        if fresh is not True:
-            metric = _secant_update(metric, point.params - memory[0], point.gradient - memory[1])
+        stale = metric
+        metric = when(
+            fresh,
+            lambda: stale,
+            lambda: _secant_update(stale, point.params - memory[0], point.gradient - memory[1]),
+        )
         direction = lasso_step(metric, point.gradient, point.params, objective.lasso)
         decrement = matmul(direction, matmul(metric, direction))
         return Proposal(direction, decrement, metric, (point.params, point.gradient))
@@ -93,7 +115,7 @@ def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
     predicted = matmul(hessian, step)
     found, modelled = matmul(change, step), matmul(predicted, step)
     updated = hessian + jnp.outer(change, change / found) - jnp.outer(predicted, predicted / modelled)
-    return jnp.where((found > modelled / 10) & (found < 10 * modelled), updated, hessian)
+    return jnp.where(_plausible(found, modelled), updated, hessian)
 
 
 class _Whitened(NamedTuple):

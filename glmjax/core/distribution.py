@@ -55,9 +55,7 @@ def cdf(family: "Family", y: Any, eta: Any, dispersion: Any, trials: Any, strict
 
 def _draw(family: "Family", key: Any, seed: Any, rows: Rows) -> np.ndarray:
     # Without the spawn key, key 0 would repeat the stream of the caller's own default_rng(0).
-    rng = np.random.default_rng(
-        np.random.SeedSequence(np.asarray(seed, np.uint32).tolist(), spawn_key=(1, 1))
-    )
+    rng = np.random.default_rng(np.random.SeedSequence(np.asarray(seed, np.uint32).tolist(), spawn_key=(1, 1)))
     if family.facts.sampler is None:
         return fourier.quantile(family, rng.random(rows["mean"].shape), rows)
     return np.asarray(call(family.facts.sampler, key=key, rng=rng, **rows), np.float64)
@@ -71,9 +69,7 @@ def _probability(family: "Family", strict: bool, y: np.ndarray, rows: Rows) -> n
     return np.where(np.isnan(y), np.nan, call(family.facts.cdf, y, **rows))
 
 
-def _rows(
-    family: "Family", eta: Any, dispersion: Any, trials: Any, xp: Any, shape: tuple = ()
-) -> tuple[Rows, Any]:
+def _rows(family: "Family", eta: Any, dispersion: Any, trials: Any, xp: Any, shape: tuple = ()) -> tuple[Rows, Any]:
     """Broadcast what the facts may name. Invalid rows get the anchor, and are marked to be blanked."""
     if (dispersion is None) == family.dispersion:
         remedy = "needs `dispersion`, such as a fit's `scale`" if family.dispersion else "has no `dispersion`"
@@ -102,15 +98,11 @@ def _rows(
 
 def _blank(values: Any, valid: Any, xp: Any) -> Any:
     if values.shape[: valid.ndim] != valid.shape:
-        raise ValueError(
-            f"A `sampler` or `cdf` must give one value a row, {valid.shape}, not {values.shape}."
-        )
+        raise ValueError(f"A `sampler` or `cdf` must give one value a row, {valid.shape}, not {values.shape}.")
     return xp.where(valid.reshape(valid.shape + (1,) * (values.ndim - valid.ndim)), values, np.nan)[()]
 
 
-def _from_trace(
-    function: Callable[[Any, Rows], np.ndarray], shape: tuple, dtype: Any, first: Any, rows: Rows
-) -> Any:
+def _from_trace(function: Callable[[Any, Rows], np.ndarray], shape: tuple, dtype: Any, first: Any, rows: Rows) -> Any:
     """Run a NumPy fact from traced code."""
 
     def run(first: Any, rows: Rows) -> np.ndarray:

@@ -80,9 +80,7 @@ def call(function: Function, *leading: Any, **offered: Any) -> Any:
 def collect_facts(log_partition: Function, given: Mapping[str, Any]) -> Facts:
     """Check the arguments of `family` and freeze them."""
     if not callable(log_partition):
-        raise ValueError(
-            f"A family is made from its log-partition, a function of eta; got {log_partition!r}."
-        )
+        raise ValueError(f"A family is made from its log-partition, a function of eta; got {log_partition!r}.")
     known = [field.name for field in fields(Facts)][1:]
     for fact in given:
         if fact not in known:

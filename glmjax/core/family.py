@@ -110,14 +110,11 @@ class Family:
             return value
         values, (low, high) = np.asarray(value), self.ranges[name]
         if values.dtype.kind not in "iuf" or values.ndim > 1:
-            raise ValueError(
-                f"{name} of family {self.name} must be a number or one per model, not {value!r}."
-            )
+            raise ValueError(f"{name} of family {self.name} must be a number or one per model, not {value!r}.")
         bad = ~(np.isfinite(values) & (values >= low) & (values <= high))
         if bad.any():
             raise ValueError(
-                f"{name} of family {self.name} must be finite and between {low:g} and {high:g}, "
-                f"not {values[bad][0]:g}."
+                f"{name} of family {self.name} must be finite and between {low:g} and {high:g}, not {values[bad][0]:g}."
             )
         return values.astype(np.float64) if values.ndim else float(values)
 
@@ -133,9 +130,7 @@ class Family:
         return hash((self.facts, *sorted(v for v in self.bound.values() if isinstance(v, float))))
 
     def __repr__(self) -> str:
-        settings = [f"{k}={v}" for k, v in self.bound.items()] + [
-            f"{k}={v!r}" for k, v in self.options.items()
-        ]
+        settings = [f"{k}={v}" for k, v in self.bound.items()] + [f"{k}={v!r}" for k, v in self.options.items()]
         return f"{self.name}({', '.join(settings)})" if settings else self.name
 
     def with_dim(self, dim: int) -> "Family":
@@ -191,9 +186,7 @@ class Family:
     def statistic(self, y: ArrayLike) -> Array:
         """Return T(y) for one row's response."""
         y = floating(y)
-        return (
-            y if self.facts.statistic is None else jnp.asarray(self.apply(self.facts.statistic, y), y.dtype)
-        )
+        return y if self.facts.statistic is None else jnp.asarray(self.apply(self.facts.statistic, y), y.dtype)
 
     def mean(self, eta: ArrayLike) -> Any:
         """Return the mean of T(y), A'(eta), for a batch of eta."""

@@ -45,17 +45,13 @@ def quantile(family: "Family", level: np.ndarray, rows: Rows) -> np.ndarray:
     return _look_up(family, "sampler", read, level, rows)
 
 
-def _look_up(
-    family: "Family", fact: str, read: Callable[..., np.ndarray], at: np.ndarray, rows: Rows
-) -> np.ndarray:
+def _look_up(family: "Family", fact: str, read: Callable[..., np.ndarray], at: np.ndarray, rows: Rows) -> np.ndarray:
     facts = family.facts
     try:
         if family.is_vector or facts.statistic is not None or facts.dispersion:
             raise _UnderivableError("that needs a scalar count with no statistic and no dispersion")
         names = ["eta", "trials", *facts.shapes]
-        distinct, which = np.unique(
-            np.stack([rows[n].ravel() for n in names], 1), axis=0, return_inverse=True
-        )
+        distinct, which = np.unique(np.stack([rows[n].ravel() for n in names], 1), axis=0, return_inverse=True)
         order = np.argsort(which.ravel(), kind="stable")
         bounds = np.searchsorted(which.ravel()[order], np.arange(len(distinct) + 1))
         result, flat = np.empty(at.size), at.ravel()
@@ -92,18 +88,12 @@ def _tables(family: "Family", rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarr
     lowest = np.where(np.isfinite(edge), np.round(trials * np.nan_to_num(edge, neginf=0)), -np.inf)
 
     def log_characteristic(part: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = _complex(
-            family.facts, eta[part, None] + 1j * t, {n: v[part, None] for n, v in shape.items()}
-        )
+        values = _complex(family.facts, eta[part, None] + 1j * t, {n: v[part, None] for n, v in shape.items()})
         if not np.isfinite(values[:, 0]).all():
-            raise _UnderivableError(
-                f"as written, it overflows at eta = {eta[part][~np.isfinite(values[:, 0])][0]:g}"
-            )
+            raise _UnderivableError(f"as written, it overflows at eta = {eta[part][~np.isfinite(values[:, 0])][0]:g}")
         change = values - values[:, :1]
         size = 1 + trials[part] * (1 + np.abs(values[:, 0])) + np.abs(eta[part] * mean[part])
-        return trials[part, None] * np.maximum(change.real, -1e3) + 1j * trials[
-            part, None
-        ] * change.imag, size
+        return trials[part, None] * np.maximum(change.real, -1e3) + 1j * trials[part, None] * change.imag, size
 
     widths = 2 ** np.ceil(np.log2(24 * np.sqrt(variance) + 32))
     # The characteristic function of a count is back at one after a full turn.

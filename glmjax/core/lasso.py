@@ -7,13 +7,15 @@ from glmjax.core.linalg import matmul, solve_definite
 
 _SWEEPS = 25  # about the cost of one exact solve
 _ROUNDS = 100
-_SETTLED = 1e-7  # the last sweep's squared move, over that of the whole step
+_SETTLED = 1e-5  # the last sweep's squared move, over that of the whole step
 
 
 def lasso_step(hessian: Array, gradient: Array, params: Array, lasso: Array) -> Array:
     """Return the d that minimises g'd + d'Hd / 2 + sum(lasso |params + d|), with exact zeros in params + d."""
     diagonal = jnp.diagonal(hessian)
     curvature = jnp.where(diagonal > 0, diagonal, 1)
+
+    rounding = (8 * jnp.finfo(gradient.dtype).eps) ** 2 * (gradient**2 / curvature).sum()
 
     def move(j: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         step, slope = carry
@@ -25,7 +27,7 @@ def lasso_step(hessian: Array, gradient: Array, params: Array, lasso: Array) -> 
     def sweep(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         before, slope, _, count = carry
         step, slope = lax.fori_loop(0, len(params), move, (before, slope))
-        moving = matmul(curvature, (step - before) ** 2) > _SETTLED * matmul(step, slope - gradient)
+        moving = matmul(curvature, (step - before) ** 2) > _SETTLED * matmul(step, slope - gradient) + rounding
         return step, slope, moving, count + 1
 
     def solve_on_support(step: Array, slope: Array) -> Array:
@@ -37,9 +39,7 @@ def lasso_step(hessian: Array, gradient: Array, params: Array, lasso: Array) -> 
         jump = -solve_definite(system, jnp.where(active, slope + lasso * jnp.sign(point), 0))
         room = jnp.where((lasso > 0) & (point * jump < 0), -point / jump, jnp.inf)
         share = jnp.minimum(room.min(), 1)
-        return jnp.where(
-            jnp.isfinite(jump).all(), jnp.where(room == share, -params, step + share * jump), step
-        )
+        return jnp.where(jnp.isfinite(jump).all(), jnp.where(room == share, -params, step + share * jump), step)
 
     def one_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         step, moving, count = carry

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from glmjax.core.compilation import quick_jit
@@ -22,6 +23,7 @@ from glmjax.core.status import RUNNING, Status
 NO_CURVATURE, OBSERVED, EXPECTED = 0, 1, 2
 
 _SUFFICIENT_DECREASE = 1e-4
+_UNFELT = 3e-6  # a change in the linear predictors that standard errors do not feel
 _SLOW_STEPS = 3  # this many steps of merely linear progress, close to the infimum, are a symptom
 
 
@@ -32,6 +34,8 @@ class Limits(NamedTuple):
     max_iter: Any
     count: Any  # rows, to turn Pearson's statistic into a dispersion
     watch_drift: Any = True  # stop with SEPARATED when the iterates run off along a flat direction
+    hessian_cost: Any = 1  # in passes without one; an old Hessian is kept while that is the cheaper way
+    reach: Any = None  # the largest entry of each coefficient's column, if a last step may go unchecked
 
 
 class State(NamedTuple):
@@ -64,7 +68,6 @@ class State(NamedTuple):
         return jnp.where(self.status == Status.CONVERGED, self.params + self.direction, self.params)
 
 
-@jax.jit
 def begin(objective: Objective, method: Method, start: Array, metric: Array | None = None) -> State:
     """The state before the first evaluation. A `metric` from a similar problem spares the first Hessian."""
     zero, count = jnp.zeros((), start.dtype), jnp.int32(0)
@@ -112,8 +115,7 @@ def _is_downhill(state: State, sums: Sums) -> Array:
 
 def _scales(objective: Objective, limits: Limits, sums: Sums) -> tuple[Array, Array]:
     """The dispersion that turns a decrement into standard errors, and the decrement that rounding leaves."""
-    noise = 4 * jnp.finfo(sums.loss.dtype).eps * sums.slope_size
-    floor = noise * (noise / sums.curvature)
+    floor = (16 * jnp.finfo(sums.loss.dtype).eps) ** 2 * sums.loss_size
     if not objective.model.family.dispersion:
         return jnp.ones_like(floor), floor
     # Far from the optimum Pearson's statistic can dwarf the loss, and any distance would look small.
@@ -132,9 +134,7 @@ def advance(
     """Take in the evaluation of `state.trial`, whose Hessian counts if `fresh`, and set the next trial."""
     moved = state.step > 0
     informed = fresh & (objective.one_curvature | (state.request == EXPECTED))
-    metric, definite = when(
-        fresh, lambda: method.factor(sums.hessian), lambda: (state.metric, jnp.bool(True))
-    )
+    metric, definite = when(fresh, lambda: method.factor(sums.hessian), lambda: (state.metric, jnp.bool(True)))
     finite = jnp.isfinite(sums.loss) & jnp.isfinite(sums.gradient).all()
     downhill = ~moved | (_is_downhill(state, sums) if method.searches else True)
     # Singular information means that the step went too far into a flat tail.
@@ -152,7 +152,13 @@ def advance(
     n_slow = jnp.where(moved, jnp.where(slow, state.n_slow + 1, 0), state.n_slow)
     stalled = moved & fresh & definite & (n_slow >= _SLOW_STEPS)
     arrived = definite & ((decrement <= target) | (stalled & (progress >= 1)))
-    n_iter = state.n_iter + moved
+    params, n_iter = point.params, state.n_iter + moved
+    if limits.reach is not None:
+        # A Newton step too short to change the Hessian lands on the optimum, with no pass to confirm it.
+        move, size = (jnp.linalg.norm(limits.reach * vector) for vector in (direction, params))
+        short = informed & (move <= _UNFELT * jnp.minimum(size, 1)) & (decrement * _UNFELT**2 <= target)
+        params, arrived = jnp.where(short, params + direction, params), arrived | short
+        target = jnp.maximum(target, decrement * (_UNFELT * jnp.minimum(size, 1) / move) ** 2)
     verdict = _first(
         (arrived & (fresh | (not method.informs)), Status.CONVERGED),
         (stalled & limits.watch_drift, Status.SEPARATED),
@@ -163,18 +169,17 @@ def advance(
     stay = arrived | ~definite | (verdict != RUNNING)
 
     # The last evaluation must bring the expected information, so ask for it when the end is in sight.
-    forecast = decrement * jnp.where(
-        jnp.isfinite(state.decrement), progress * jnp.where(fresh, progress, 1), 1
-    )
+    forecast = decrement * jnp.where(jnp.isfinite(state.decrement), progress * jnp.where(fresh, progress, 1), 1)
     in_sight = method.second_order & method.informs & (forecast <= target) & (state.request != EXPECTED)
-    keeps_well = jnp.where(fresh, decrement < 1e-3 * point.scale, progress < method.stale_progress)
+    steps_left = jnp.log(target / decrement) / jnp.log(jnp.minimum(progress, 0.99))
+    keeps_well = fresh | (steps_left < limits.hessian_cost + 2)
     request = _first(
         (stay | in_sight, EXPECTED),
         (keeps_well | (not method.second_order), NO_CURVATURE),
         otherwise=OBSERVED,
     )
     onward = State(
-        params=point.params,
+        params=params,
         loss=sums.loss,
         gradient=sums.gradient,
         pearson=sums.pearson,
@@ -217,9 +222,7 @@ def turn(total: Total, objective: Objective, method: Method, limits: Limits, sta
         sums = evaluate(total, objective, params, objective.firth is not None, expected)
         return sums._replace(hessian=jnp.zeros_like(state.metric))
 
-    sums = when(
-        fresh, lambda: evaluate(total, objective, state.trial, True, expected), lambda: slopes_at(state.trial)
-    )
+    sums = when(fresh, lambda: evaluate(total, objective, state.trial, True, expected), lambda: slopes_at(state.trial))
     return advance(objective, method, limits, state, sums, fresh, lambda params: slopes_at(params).loss)
 
 
@@ -235,25 +238,27 @@ def minimise_on_device(
 
 
 def _advance_to_trial(
-    objective: Objective, method: Method, limits: Limits, state: State, sums: Sums, fresh: bool
+    objective: Objective, method: Method, limits: Limits, state: State, sums: Sums, fresh: Array
 ) -> tuple[State, Array]:
     state = advance(objective, method, limits, state, sums, fresh)
     return state, state.trial
 
 
-_advance_quick = quick_jit(_advance_to_trial, static_argnums=5)
-_advance_optimised = jax.jit(_advance_to_trial, static_argnums=5)
+_begin = quick_jit(begin)
+_advance_quick, _advance_optimised = quick_jit(_advance_to_trial), jax.jit(_advance_to_trial)
 
 
 def minimise_from_host(
     total: Total, objective: Objective, method: Method, limits: Limits, start: Array, metric: Array | None
 ) -> State:
     """Run the loop from Python, over blocks that `total` brings, reusing a Hessian for as long as it serves."""
-    state, trial = begin(objective, method, start, metric), start
+    state, trial = _begin(objective, method, start, metric), start
     advance_once = _advance_quick if objective.lasso is None and len(start) <= 64 else _advance_optimised
     while int(state.status) == RUNNING:
         request = int(state.request)
         fresh = request != NO_CURVATURE or objective.firth is not None
-        sums = evaluate(total, objective, trial, fresh, jnp.bool(request == EXPECTED))
-        state, trial = advance_once(objective, method, limits, state, sums, fresh)
+        sums = evaluate(total, objective, trial, fresh, np.bool(request == EXPECTED))
+        # With a stand-in for the missing Hessian, both kinds of turn share one compiled program.
+        sums = sums if fresh else sums._replace(hessian=state.metric)
+        state, trial = advance_once(objective, method, limits, state, sums, np.bool(fresh))
     return state

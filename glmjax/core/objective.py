@@ -40,8 +40,6 @@ class Sums(NamedTuple):
     hessian: Array | None
     pearson: Array
     loss_size: Array
-    slope_size: Array
-    curvature: Array
 
 
 @register_dataclass
@@ -78,7 +76,7 @@ def block_slopes(block: Block, objective: Objective, params: Array) -> Sums:
     return _block_sums(block, objective, params)[0]
 
 
-def block_sums(block: Block, objective: Objective, params: Array, expected: Array) -> Sums:
+def block_sums(block: Block, objective: Objective, params: Array, expected: Any) -> Sums:
     """One block's sums, with the expected information or else the observed Hessian."""
     sums, rows = _block_sums(block, objective, params)
     curvature = rows.expected
@@ -94,19 +92,13 @@ def block_sums(block: Block, objective: Objective, params: Array, expected: Arra
 
 def _block_sums(block: Block, objective: Objective, params: Array) -> tuple[Sums, Any]:
     rows = jax.vmap(partial(row_terms, objective.model))(block.predictor(params), block.t)
-    # A vector family's variance is too dear for a pass without the Hessian; its slope's size stands in.
-    curvature = rows.expected if block.t.ndim == 1 else rows.slope_size
     loss = block.weigh(rows.loss).sum()
     sums = Sums(
         loss=loss,
         gradient=block.design.pull(block.weigh(rows.slope)).ravel(),
         hessian=None,
-        pearson=block.weigh(rows.pearson).sum()
-        if objective.model.family.dispersion
-        else jnp.zeros_like(loss),
+        pearson=block.weigh(rows.pearson).sum() if objective.model.family.dispersion else jnp.zeros_like(loss),
         loss_size=block.weigh(rows.loss_size).sum(),
-        slope_size=block.weigh(rows.slope_size).sum(),
-        curvature=block.weigh(curvature).sum(),
     )
     return sums, rows
 
@@ -123,11 +115,9 @@ def block_firth(block: Block, model: Model, params: Array, root: Array) -> tuple
     return -block.design.pull(block.weigh(spread * first)), block.design.gram(block.weigh(spread * bound))
 
 
-def evaluate(total: Total, objective: Objective, params: Array, hessian: bool, expected: Array) -> Sums:
+def evaluate(total: Total, objective: Objective, params: Array, hessian: bool, expected: Any) -> Sums:
     """Evaluate the whole objective. Its gradient and Hessian leave out the lasso, which has none."""
-    sums = (
-        total(block_sums, objective, params, expected) if hessian else total(block_slopes, objective, params)
-    )
+    sums = total(block_sums, objective, params, expected) if hessian else total(block_slopes, objective, params)
     if objective.firth is not None:
         root, sums = _add_firth_value(objective, sums)
         gradient, bound = total(block_firth, objective.model, params, root)
@@ -139,6 +129,8 @@ def evaluate(total: Total, objective: Objective, params: Array, hessian: bool, e
 
 
 def _restrict(hessian: Array, free: Array | None) -> Array:
+    """The symmetric part, with the identity in the place of coefficients that the model does not have."""
+    hessian = (hessian + hessian.T) / 2
     if free is None:
         return hessian
     if hessian.ndim == 1:

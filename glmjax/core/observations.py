@@ -13,6 +13,7 @@ from glmjax.core.family import Family
 from glmjax.core.linalg import matmul
 from glmjax.core.model import Model
 from glmjax.core.objective import Block
+from glmjax.core.row import row_terms
 from glmjax.core.start import constant_predictor, project
 
 
@@ -28,8 +29,18 @@ class Observations(NamedTuple):
     level: Array  # the linear predictor of a constant start
     valid: Array
 
-    def start(self) -> Array:
-        return lax.stop_gradient(project(self.block.design, self.level - self.block.offset))
+    def start(self, model: Model, has_offset: bool) -> Array:
+        """Coefficients for a constant mean or, where it is mild, one scoring step on, which needs no pass."""
+        model, block, level = lax.stop_gradient((model, self.block, self.level))
+        if has_offset or level.ndim:
+            return project(block.design, level - block.offset)
+        here = row_terms(model, level, jnp.zeros_like(level))
+        mean, rate = jax.jvp(model.mean, (level,), (jnp.ones_like(level),))
+        step = project(block.design, block.weigh(block.t - mean) / (rate * block.weights.mean()))
+        moves = block.design.predict(step)
+        ends = jax.vmap(row_terms, (None, 0, None))(model, level + jnp.stack([moves.min(), moves.max()]), mean)
+        mild = (abs(jnp.log(ends.expected / here.expected)) < 3).all() & jnp.isfinite(ends.loss).all()
+        return project(block.design, level - block.offset) + jnp.where(mild, step, 0)
 
 
 def statistics(family: Family, y: Array, trials: Array | None) -> tuple[Family, Array, Array, Array]:
@@ -72,9 +83,7 @@ def without_gaps(X: Array) -> tuple[Dense, Array]:
     return Dense(jnp.where(complete[:, None], X, 0)), complete
 
 
-def observe(
-    model: Model, design: Dense, y: Array, rows: Mapping[str, Array], complete: Array | None
-) -> Observations:
+def observe(model: Model, design: Dense, y: Array, rows: Mapping[str, Array], complete: Array | None) -> Observations:
     """Check one model's rows. `rows` may hold offset, exposure, weights, freq_weights and trials."""
     _, y, t, trials = statistics(model.family, y, rows.get("trials"))
     prior, frequency = (rows.get(name, jnp.ones_like(trials)) for name in ("weights", "freq_weights"))

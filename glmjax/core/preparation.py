@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 
 def evaluate(family: "Family", eta: Array) -> Array:
     """Return the safe A at one eta, without regard to the walls."""
-    shape = {
-        name: jnp.asarray(family.bound[name], eta.dtype) for name in arguments(family.facts.log_partition)
-    }
+    shape = {name: jnp.asarray(family.bound[name], eta.dtype) for name in arguments(family.facts.log_partition)}
     return jnp.asarray(_safe(family.facts, family.dim)(eta, **shape), eta.dtype)
 
 
@@ -54,9 +52,7 @@ def _safe(facts: Facts, dim: int | None) -> Function:
     from glmjax.core.safety import make_safe
 
     example = facts.example_shape()
-    return make_safe(
-        facts.log_partition, dim, {name: example[name] for name in arguments(facts.log_partition)}
-    )
+    return make_safe(facts.log_partition, dim, {name: example[name] for name in arguments(facts.log_partition)})
 
 
 def _survey(family: "Family", mean: Array | None) -> Survey:

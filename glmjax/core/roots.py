@@ -112,9 +112,7 @@ def _scalar_root(family: "Family", target: Array, log_gaps: tuple[Array, Array])
         room = jnp.where(too_high, chart.lower, chart.upper) - eta
         newton = jnp.where(move / room > 0.1, eta + room - room * jnp.exp(-move / room), eta + move)
         reach = 1 + jnp.abs(eta)
-        halved = jnp.where(
-            jnp.isfinite(high - low), (low + high) / 2, eta + jnp.where(too_high, -reach, reach)
-        )
+        halved = jnp.where(jnp.isfinite(high - low), (low + high) / 2, eta + jnp.where(too_high, -reach, reach))
         noise = 8 * eps * stretch * (jnp.abs(mean) + jnp.abs(eta) * variance)
         miss = jnp.abs(excess) / (0.1 * eps**0.5 + jnp.minimum(noise, 1e-3))
         accept = (newton > low) & (newton < high) & (jnp.abs(move) < 1e3 * reach)

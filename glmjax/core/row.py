@@ -20,7 +20,6 @@ class Row(NamedTuple):
     expected: Array  # its expectation over y
     pearson: Array
     loss_size: Array  # the size of the terms that cancel in `loss`, which sets its rounding error
-    slope_size: Array  # the same for `slope`
 
 
 def derivatives(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
@@ -47,7 +46,6 @@ def _scalar_terms(model: Model, predictor: Array, t: Array) -> Row:
         expected=expected,
         pearson=jnp.where(excess == 0, 0, excess * (excess / variance)),
         loss_size=abs(value) + abs(eta * t),
-        slope_size=abs(rate) * (abs(t) + variance * abs(eta)) + expected * abs(predictor),
     )
 
 
@@ -62,5 +60,4 @@ def _vector_terms(model: Model, eta: Array, t: Array) -> Row:
         expected=variance,
         pearson=matmul(excess, solve_definite(variance, excess)),
         loss_size=abs(value) + abs(eta * t).sum(),
-        slope_size=(abs(t) + abs(mean) * (1 + abs(eta))),
     )

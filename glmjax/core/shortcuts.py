@@ -44,10 +44,7 @@ def check_shortcuts(family: "Family") -> None:
         return
     ready, pivot = family.prepared(), family.facts.pivot
     chart: Any = ready.chart
-    if (
-        pivot
-        and not _PIVOT_RANGES[pivot][0] <= chart.mean_lower <= chart.mean_upper <= _PIVOT_RANGES[pivot][1]
-    ):
+    if pivot and not _PIVOT_RANGES[pivot][0] <= chart.mean_lower <= chart.mean_upper <= _PIVOT_RANGES[pivot][1]:
         raise ValueError(
             f"The pivot of family {family.name} must reach every mean, from {chart.mean_lower:g} to "
             f"{chart.mean_upper:g}, and the {pivot} link does not. Leave `pivot` out."
@@ -58,9 +55,7 @@ def check_shortcuts(family: "Family") -> None:
     def round_trip(eta: jax.Array) -> dict[str, tuple[jax.Array, jax.Array]]:
         mean = along(ready.log_partition)(eta)
         predictors = {name: LINKS[name].predictor(mean) for name, _ in family.facts.shortcuts}
-        return {
-            name: (predictors[name], ready.apply(f, predictors[name])) for name, f in family.facts.shortcuts
-        }
+        return {name: (predictors[name], ready.apply(f, predictors[name])) for name, f in family.facts.shortcuts}
 
     with on_host():
         trips = jax.device_get(jax.jit(jax.vmap(round_trip))(etas))

@@ -118,9 +118,7 @@ def _sigmoids(x: Array) -> tuple[Array, Array]:
 
 
 @_sigmoids.defjvp
-def _sigmoids_jvp(
-    primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+def _sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     p, q = _sigmoids(*primals)
     change = p * q * tangents[0]
     return (p, q), (change, -change)
@@ -206,9 +204,7 @@ def _polynomial_jvp(
     return _polynomial(coefficients, *primals), _polynomial(slope, *primals) * tangents[0]
 
 
-def _even(
-    series: tuple[float, ...], radius: float, tail: Callable[[Array], Array], x: Array, squared: bool
-) -> Array:
+def _even(series: tuple[float, ...], radius: float, tail: Callable[[Array], Array], x: Array, squared: bool) -> Array:
     """Return log f(r) for an even f with f(0) = 1: a series in r^2 within `radius`, else `tail(r)`."""
     square = x if squared else x * x
     near = (square >= 0) & (square < radius**2)

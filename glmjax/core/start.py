@@ -47,9 +47,7 @@ def _near_natural(model: Model, mean: Array) -> Array:
     def refine(_: Array, grid: Array) -> Array:
         losses = jax.vmap(model.family.log_partition)(grid) - grid * mean
         best = jnp.clip(jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf)), 1, len(grid) - 2)
-        return grid[best - 1] + (grid[best + 1] - grid[best - 1]) * np.linspace(
-            0, 1, len(grid), dtype=mean.dtype
-        )
+        return grid[best - 1] + (grid[best + 1] - grid[best - 1]) * np.linspace(0, 1, len(grid), dtype=mean.dtype)
 
     return lax.fori_loop(0, 3, refine, jnp.concatenate([below[::-1], chart.anchor[None], above]))[len(reach)]
 

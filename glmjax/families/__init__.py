@@ -62,9 +62,7 @@ def resolve(family: Any) -> Family:
     if isinstance(family, str) and family in BUILT_IN:
         return BUILT_IN[family]
     if callable(family):
-        raise ValueError(
-            "A log-partition is not yet a family. Pass glmjax.family(A), or decorate it with that."
-        )
+        raise ValueError("A log-partition is not yet a family. Pass glmjax.family(A), or decorate it with that.")
     raise ValueError(f"Unknown family {family!r}. Use one of {', '.join(BUILT_IN)}, or glmjax.family(A).")
 
 

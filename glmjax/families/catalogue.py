@@ -121,12 +121,7 @@ def _draw_continuous_bernoulli(rng: Generator, eta: ndarray) -> ndarray:
 
 def _continuous_bernoulli_cdf(y: ndarray, eta: ndarray) -> ndarray:
     y, decay = np.clip(y, 0, 1), -np.abs(eta)
-    return (
-        y
-        * scipy.special.exprel(decay * y)
-        / scipy.special.exprel(decay)
-        * np.exp(np.maximum(eta, 0) * (y - 1))
-    )
+    return y * scipy.special.exprel(decay * y) / scipy.special.exprel(decay) * np.exp(np.maximum(eta, 0) * (y - 1))
 
 
 continuous_bernoulli = family(
@@ -165,9 +160,7 @@ def _hyperbolic_secant_cdf(y: ndarray, eta: ndarray) -> ndarray:
     shape, log_odds = 0.5 + np.where(y > 0, -eta, eta) / math.pi, -math.pi * np.abs(y)
     # Past the point where the odds would underflow, the tail is exactly exponential.
     near = np.maximum(log_odds, -600)
-    tail = scipy.special.betainc(shape, 1 - shape, scipy.special.expit(near)) * np.exp(
-        shape * (log_odds - near)
-    )
+    tail = scipy.special.betainc(shape, 1 - shape, scipy.special.expit(near)) * np.exp(shape * (log_odds - near))
     return np.where(y > 0, 1 - tail, tail)
 
 

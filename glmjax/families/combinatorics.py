@@ -46,7 +46,5 @@ def on_counts(value: Array | float, *counts: Array) -> Array:
     """Return `value` if all the counts are whole and not negative, to within rounding, and otherwise -inf."""
     for count in counts:
         slack = 64 * jnp.finfo(count.dtype).eps * (1 + jnp.abs(count))
-        value = jnp.where(
-            jnp.all((jnp.abs(count - jnp.round(count)) <= slack) & (count > -0.5)), value, -jnp.inf
-        )
+        value = jnp.where(jnp.all((jnp.abs(count - jnp.round(count)) <= slack) & (count > -0.5)), value, -jnp.inf)
     return jnp.asarray(value)

@@ -91,9 +91,7 @@ def tweedie_cdf(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) 
     result = np.empty(mean.shape)
     lattice, compound, gamma, wald = _tweedie_cases(power)
     result[lattice] = poisson_cdf(y[lattice] / dispersion[lattice], mean[lattice] / dispersion[lattice])
-    result[compound] = _compound_cdf(
-        y[compound], *_jumps(mean[compound], dispersion[compound], power[compound])
-    )
+    result[compound] = _compound_cdf(y[compound], *_jumps(mean[compound], dispersion[compound], power[compound]))
     result[gamma] = gamma_cdf(y[gamma], mean[gamma], dispersion[gamma])
     result[wald] = inverse_gaussian_cdf(y[wald], mean[wald], dispersion[wald])
     return result
@@ -101,9 +99,7 @@ def tweedie_cdf(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) 
 
 def _tweedie_cases(power: ndarray) -> tuple[ndarray, ...]:
     if np.any((power > 2) & (power != 3)):
-        raise ValueError(
-            "The Tweedie distribution can be sampled and integrated only for powers 1 to 2, and 3."
-        )
+        raise ValueError("The Tweedie distribution can be sampled and integrated only for powers 1 to 2, and 3.")
     return power == 1, (power > 1) & (power < 2), power == 2, power == 3
 
 

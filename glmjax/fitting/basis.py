@@ -29,10 +29,7 @@ class Span:
 
     def conditioned(self, limit: float) -> bool:
         """Whether the scaled Gram matrix has a condition number under `limit`."""
-        return (
-            not len(self.kept)
-            or linalg.lapack.dtrcon(self.factor / self.norms[self.kept])[0] ** 2 > 1 / limit
-        )
+        return not len(self.kept) or linalg.lapack.dtrcon(self.factor / self.norms[self.kept])[0] ** 2 > 1 / limit
 
     def generic_null(self) -> np.ndarray:
         """One direction in the null space that only a row orthogonal to all of it is orthogonal to."""
@@ -40,9 +37,7 @@ class Span:
         return self.null @ (np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes)
 
 
-def _span(
-    columns: np.ndarray, keep: np.ndarray, factor: np.ndarray, null: np.ndarray, norms: np.ndarray
-) -> Span:
+def _span(columns: np.ndarray, keep: np.ndarray, factor: np.ndarray, null: np.ndarray, norms: np.ndarray) -> Span:
     """Assemble a span from the coefficients `null` of each aliased column on the kept ones."""
     kept, aliased = columns[keep], columns[~keep]
     shares = abs(null) * norms[kept, None]
@@ -53,11 +48,7 @@ def _span(
 
 
 def _solve(factor: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
-    return (
-        linalg.solve_triangular(factor, right, trans=int(transposed), check_finite=False)
-        if right.size
-        else right
-    )
+    return linalg.solve_triangular(factor, right, trans=int(transposed), check_finite=False) if right.size else right
 
 
 def _span_by_qr(triangle: np.ndarray, columns: np.ndarray) -> Span:
@@ -109,15 +100,11 @@ def _confirmed(span: Span, matrix: Matrix, weights: np.ndarray, devices: Devices
         return False
     if not len(span.aliased):
         return True
-    left = devices.sum(
-        matrix.total(lambda rows, x: weights[rows] @ (x @ span.null) ** 2) + np.zeros(len(span.aliased))
-    )
+    left = devices.sum(matrix.total(lambda rows, x: weights[rows] @ (x @ span.null) ** 2) + np.zeros(len(span.aliased)))
     return bool((np.sqrt(left) <= _ALIASED * span.norms[span.aliased]).all())
 
 
-def _find_spans(
-    matrix: Matrix, weights: np.ndarray, column_sets: list[np.ndarray], devices: Devices
-) -> list[Span]:
+def _find_spans(matrix: Matrix, weights: np.ndarray, column_sets: list[np.ndarray], devices: Devices) -> list[Span]:
     """Factorise each set of columns of the weighted matrix."""
     if devices.sum(matrix.n) > SMALL_ROWS:
         gram = devices.sum(matrix.gram(weights))
@@ -126,9 +113,7 @@ def _find_spans(
             return spans
     triangle = np.zeros((0, matrix.width))
     for rows, design, _ in matrix.pieces():
-        triangle = np.linalg.qr(
-            np.vstack([triangle, dense(design) * np.sqrt(weights[rows])[:, None]]), mode="r"
-        )
+        triangle = np.linalg.qr(np.vstack([triangle, dense(design) * np.sqrt(weights[rows])[:, None]]), mode="r")
     return [_span_by_qr(devices.stack(triangle), columns) for columns in column_sets]
 
 
@@ -154,9 +139,7 @@ class Basis:
     def scaled(self, factor: float) -> "Basis":
         """The same coordinates for rows whose total weight is `factor` times as large."""
         root = np.sqrt(factor)
-        groups = (
-            (group, replace(s, factor=s.factor * root, norms=s.norms * root)) for group, s in self.groups
-        )
+        groups = ((group, replace(s, factor=s.factor * root, norms=s.norms * root)) for group, s in self.groups)
         return replace(self, groups=tuple(groups))
 
     def apply(self, matrix: Matrix) -> Matrix:
@@ -179,18 +162,14 @@ class Basis:
         return result.reshape(pulled.shape)
 
 
-def choose_basis(
-    matrix: Matrix, weights: np.ndarray, free: np.ndarray, devices: Devices, limit: float
-) -> Basis:
+def choose_basis(matrix: Matrix, weights: np.ndarray, free: np.ndarray, devices: Devices, limit: float) -> Basis:
     """Drop aliased columns left to right, and orthonormalise the rest if their condition is over `limit`."""
     table = free.reshape(len(free), -1)
     members: dict[bytes, list[int]] = {}
     for component, column in enumerate(table.T):
         members.setdefault(column.tobytes(), []).append(component)
     components = [np.array(group) for group in members.values()]
-    spans = _find_spans(
-        matrix, weights, [np.flatnonzero(table[:, group[0]]) for group in components], devices
-    )
+    spans = _find_spans(matrix, weights, [np.flatnonzero(table[:, group[0]]) for group in components], devices)
     groups = tuple(zip(components, spans, strict=True))
 
     estimable, aliasing = np.zeros(table.shape, bool), np.zeros(table.shape)
@@ -207,7 +186,7 @@ def choose_basis(
     length = np.sqrt(devices.sum(weights.sum()))
     for group, span in groups:
         here = slice(start, start := start + len(span.kept))
-        transform[span.kept, here] = _solve(span.factor, length * np.eye(len(span.kept)))
+        transform[span.kept, here] = length * linalg.lapack.dtrtri(span.factor)[0] if len(span.kept) else 0
         inverse[here, span.kept] = span.factor / length
         inverse[here, span.aliased] = -span.factor @ span.null[span.kept] / length
         inner_free[here, group] = True

@@ -12,7 +12,7 @@ from glmjax.fitting.matrix import Matrix
 from glmjax.penalties import ElasticNet, Firth
 
 MAX_HESSIAN = 4096  # coefficients up to which a Hessian is formed
-_SAMPLE_STRIDE = 16
+_SAMPLE_STRIDE, _SAMPLE_CELLS = 16, 2**23
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,9 @@ class Data:
     def average(self, values: np.ndarray) -> np.ndarray:
         return self.devices.sum(np.einsum("i,i...", self.weights, values)) / self.total_weight
 
-    def subset(self, rows: np.ndarray) -> "Data":
-        per_row = {
-            name: getattr(self, name)[rows] for name in ("y", "t", "prior", "trials", "frequency", "offset")
-        }
-        return replace(self, matrix=self.matrix.subset(rows), **per_row)
+    def subset(self, rows: np.ndarray, hold: bool = False) -> "Data":
+        per_row = {name: getattr(self, name)[rows] for name in ("y", "t", "prior", "trials", "frequency", "offset")}
+        return replace(self, matrix=self.matrix.gather(rows) if hold else self.matrix.subset(rows), **per_row)
 
     def restrict(self, free: np.ndarray) -> tuple["Data", np.ndarray]:
         """The model with only the coefficients `free`, and the positions of the columns that it still needs."""
@@ -75,13 +73,14 @@ class Data:
         return replace(self, matrix=matrix, free=free[columns], intercept=intercept), columns
 
     def sample(self) -> "Data | None":
-        """About every 16th row, if that leaves plenty for each coefficient."""
-        stride = min(_SAMPLE_STRIDE, self.n_rows // max(30 * self.free.size, 4096))
+        """About every 16th row, or as many as are easy to hold, if that leaves plenty for each coefficient."""
+        sparsest = max(_SAMPLE_STRIDE, self.n_rows * (2 * self.matrix.slots or self.matrix.width) // _SAMPLE_CELLS)
+        stride = min(sparsest, self.n_rows // max(30 * self.free.size, 4096))
         if stride < 4 or self.devices.any(self.matrix.n < stride):
             return None
         starts = np.arange(0, self.matrix.n - stride + 1, stride)
         # A fixed stride could fall in step with a pattern in the rows.
-        return self.subset(starts + np.random.default_rng(0).integers(stride, size=len(starts)))
+        return self.subset(starts + np.random.default_rng(0).integers(stride, size=len(starts)), hold=True)
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,7 @@ def nudged(problem: Problem, model: Model, share: float) -> Problem:
     """Move each response a little towards the mean. No row is then on an edge, so walls repel and no
     coefficient runs to infinity."""
     data = problem.data
-    return problem.with_rows(
-        t=data.t + share * (np.asarray(constant_predictor(model, data.mean)[1]) - data.t)
-    )
+    return problem.with_rows(t=data.t + share * (np.asarray(constant_predictor(model, data.mean)[1]) - data.t))
 
 
 def default_start(problem: Problem, model: Model) -> np.ndarray:
@@ -111,11 +109,12 @@ def prepare(data: Data, objective: Objective, settings: Settings) -> tuple[Probl
         basis = choose_basis(sample.matrix, sample.weights, data.free, data.devices, limit)
         # A sample can miss a rare level. It is only ever a start, so then go without it.
         if basis.full_rank:
-            rough = Problem(sample, basis, replace(settings, tol=0.5, max_iter=20, progress=False))
+            rough = Problem(sample, basis, replace(settings, tol=data.free.size**0.5 / 4, max_iter=30, progress=False))
             rough = nudged(rough, objective.model, sample.n_rows**-0.5)
             pilot = rough.minimise(objective, default_start(rough, objective.model), watch_drift=False)
             share = sample.total_weight / data.total_weight
             problem = Problem(data, basis.scaled(1 / share), settings)
+            problem.reach = (basis.free.T * rough.largest_entries()).T
             return problem, pilot._replace(
                 metric=pilot.metric * share**0.5
             ) if pilot.status == Status.CONVERGED else None
@@ -144,9 +143,7 @@ def _approach_wall(problem: Problem, objective: Objective, stuck: Solution) -> S
             break
         solution, start, n_iter = found, found.params, n_iter + found.n_iter
     exact = problem.minimise(objective, solution.params, watch_drift=False)
-    if exact.status == Status.CONVERGED and not presses_on_wall(
-        problem, model, problem.predictor(exact.params)
-    ):
+    if exact.status == Status.CONVERGED and not presses_on_wall(problem, model, problem.predictor(exact.params)):
         return exact._replace(n_iter=n_iter + exact.n_iter)
     on_wall = presses_on_wall(problem, model, problem.predictor(solution.params))
     return solution._replace(status=Status.BOUNDARY if on_wall else Status.MAX_ITER, n_iter=n_iter)
@@ -179,9 +176,7 @@ def inflation(root: np.ndarray) -> np.ndarray:
     return (np.einsum("...ij,...ij->...i", root, root) / np.diagonal(root, 0, -2, -1) ** 2).max(-1, initial=1)
 
 
-def settle(
-    problem: Problem, objective: Objective, solution: Solution
-) -> tuple[Problem, Solution, np.ndarray]:
+def settle(problem: Problem, objective: Objective, solution: Solution) -> tuple[Problem, Solution, np.ndarray]:
     """Finish a fit that is known not to be separated. Returns the linear predictor too."""
     model, scalar = objective.model, problem.data.t.ndim == 1
     if solution.status == Status.SEPARATED:
@@ -192,8 +187,7 @@ def settle(
     pressing = presses_on_wall(problem, model, predictor)
     can_reweigh = scalar and not pressing and objective.ridge is None and not objective.diagonal
     if can_reweigh and (
-        solution.status == Status.BOUNDARY
-        or not inflation(solution.metric) < inflation_limit(problem.settings)
+        solution.status == Status.BOUNDARY or not inflation(solution.metric) < inflation_limit(problem.settings)
     ):
         problem, solution = _reweigh(problem, objective, solution)
     if pressing or solution.status == Status.BOUNDARY:

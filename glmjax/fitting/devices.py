@@ -1,13 +1,40 @@
 """Where rows are computed, and how processes that hold different rows pool what they find."""
 
 import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+
+
+def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], threads: int = CORES) -> Iterator[Any]:
+    """`map` on threads, in order and with few results waiting. XLA alone leaves cores idle on small programs."""
+    precise, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+
+    def run(item: Any) -> Any:
+        # Both settings belong to the thread.
+        with jax.enable_x64(precise), jax.default_device(device):
+            return jax.block_until_ready(function(item))
+
+    pending: deque[Future] = deque()
+    for item in items:
+        pending.append(_pool().submit(run, item))
+        if len(pending) > threads:
+            yield pending.popleft().result()
+    yield from (future.result() for future in pending)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CORES + 1, "glmjax")
 
 
 @dataclass(frozen=True)
@@ -41,7 +68,7 @@ class Devices:
     def put(self, tree: Any, axis: int | None = 0) -> Any:
         """Move arrays to the devices, split along `axis` or, with None, copied to each."""
         if self.mesh is None:
-            return jax.device_put(tree)
+            return tree if self.on_cpu else jax.device_put(tree)  # the CPU reads NumPy's memory
         spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "split")
         return jax.device_put(tree, NamedSharding(Mesh(np.array(self.local), ("split",)), spec))
 

@@ -8,14 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from glmjax.core.directions import lbfgs
 from glmjax.core.model import Model
 from glmjax.core.objective import Objective
 from glmjax.core.status import Status
+from glmjax.fitting import first_order
+from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.descent import NoValidStart, descend, prepare, settle
+from glmjax.fitting.descent import NoValidStart, default_start, descend, prepare, presses_on_wall, settle
 from glmjax.fitting.problem import Problem, Solution
 from glmjax.fitting.rowwise import rowwise
-from glmjax.fitting.separation import Separation, find_separation
+from glmjax.fitting.separation import Separation, find_separation, tail
 from glmjax.fitting.shapes import DISPERSION, estimate_shapes, rebind, row_score, shape_spread
 from glmjax.penalties import Firth
 
@@ -28,7 +31,7 @@ class Estimate:
 
     model: Model
     params: np.ndarray  # always finite: zero where aliased, and one solution among many where separated
-    root: np.ndarray | None  # (coefficients, rank): the unscaled covariance is root @ root.T
+    known_root: np.ndarray | Callable[[], np.ndarray] | None  # see `root`; a function forms it on first use
     estimable: np.ndarray
     aliasing: np.ndarray
     predictor: np.ndarray  # infinite in separated rows of a scalar family
@@ -39,10 +42,17 @@ class Estimate:
     shape_at_bound: bool = False
     shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
 
+    @property
+    def root(self) -> np.ndarray | None:
+        """A (coefficients, rank) matrix R with R R' the unscaled covariance, if there is one."""
+        return self.known_root() if callable(self.known_root) else self.known_root
+
 
 def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | None = None) -> Estimate:
     """Fit by maximum likelihood, or with Firth's penalty."""
     with jax.enable_x64(True):
+        if start is None and first_order.suits(data, settings) and (quick := _without_hessian(data, model, settings)):
+            return quick
         objective = Objective(model, diagonal=data.wide)
         if isinstance(settings.penalty, Firth):
             objective = replace(objective, firth=1.0)  # type: ignore[arg-type]
@@ -70,6 +80,30 @@ def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | N
         return fit_shapes(data, found, settings, refit) if settings.estimated else found
 
 
+def _without_hessian(data: Data, model: Model, settings: Settings) -> Estimate | None:
+    """Fit by L-BFGS. None if the fit shows any symptom, which Newton's route then has to judge."""
+    steps = min(settings.max_iter, first_order.MAX_STEPS)
+    problem = Problem(data, Basis.plain(data.free), replace(settings, method=lbfgs(), max_iter=steps), hessian=False)
+    solution = problem.minimise(Objective(model, diagonal=True), default_start(problem, model))
+    if solution.status != Status.CONVERGED:
+        return None
+    predictor = problem.predictor(solution.params)
+    variances = rowwise(tail, model, np.array([predictor.min(), np.median(predictor[::64]), predictor.max()]))[1]
+    if not variances.min() > 1e-6 * variances[1] or presses_on_wall(problem, model, predictor):
+        return None
+
+    @cache
+    def root() -> np.ndarray:
+        again = estimate(data, model, settings, solution.params)
+        if again.root is None or not np.allclose(again.predictor, predictor, atol=1e-6 + 10 * settings.tol):
+            raise ValueError(
+                "X was changed after the fit, and standard errors need it as it was. Fit again, on a copy."
+            )
+        return again.root
+
+    return replace(collect(problem, model, solution, predictor), known_root=root)
+
+
 def collect(problem: Problem, model: Model, solution: Solution, predictor: np.ndarray) -> Estimate:
     basis, root = problem.basis, None
     if solution.metric.ndim == 2:
@@ -94,15 +128,11 @@ def _look_for_separation(problem: Problem, model: Model, solution: Solution) -> 
             spreads = (spreads.T * basis.groups[0][1].norms ** 2 / data.total_weight).T
         variances = np.einsum("ij,ij->i", solution.metric, solution.metric)
         # A perfect fit has no dispersion to go by, so the unscaled variance counts too.
-        if max(scale, 1) * (spreads * basis.free).ravel() @ variances * data.n_rows < looseness_limit(
-            settings
-        ):
+        if max(scale, 1) * (spreads * basis.free).ravel() @ variances * data.n_rows < looseness_limit(settings):
             return None
     at_infimum = solution.status in (Status.CONVERGED, Status.SEPARATED) and settings.tol <= 1e-4
     params = basis.outer(solution.params)
-    return find_separation(
-        data, model, basis.estimable, params, at_infimum and not data.wide, max(scale, 1e-300)
-    )
+    return find_separation(data, model, basis.estimable, params, at_infimum and not data.wide, max(scale, 1e-300))
 
 
 def _limit(problem: Problem, model: Model, solution: Solution, separation: Separation) -> Estimate:
@@ -126,9 +156,7 @@ def _limit(problem: Problem, model: Model, solution: Solution, separation: Separ
         found = Estimate(model, params, nothing, rest.free, basis.aliasing, rest.t, Status.CONVERGED, 0, 0.0)
     predictor = data.matrix.times(found.params + held) + data.offset
     if data.t.ndim == 1:
-        predictor[separation.lost] = np.copysign(
-            np.inf, data.matrix.times(separation.direction)[separation.lost]
-        )
+        predictor[separation.lost] = np.copysign(np.inf, data.matrix.times(separation.direction)[separation.lost])
     predictor[remaining] = found.predictor
     return replace(
         found,
@@ -148,14 +176,10 @@ def _both(first: Separation, second: Separation) -> Separation:
     lost[~first.lost] = second.lost
     direction = 1e3 * abs(second.direction).max() * first.direction + second.direction
     limits = np.where(first.limits == 0, second.limits, first.limits)
-    return Separation(
-        direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, lost
-    )
+    return Separation(direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, lost)
 
 
-def _match_dispersion(
-    problem: Problem, objective: Objective, solution: Solution
-) -> tuple[Objective, Solution]:
+def _match_dispersion(problem: Problem, objective: Objective, solution: Solution) -> tuple[Objective, Solution]:
     """Firth's penalty is multiplied by the dispersion, so iterate to Pearson's estimate at the optimum."""
     df_resid = max(problem.data.nobs - problem.basis.estimable.sum(), 1)
     for _ in range(problem.settings.max_iter):
@@ -171,9 +195,7 @@ def _score_in(name: str) -> Callable[..., Any]:
     return lambda shared, *row: partial(row_score, name, *shared)(*row)
 
 
-def fit_shapes(
-    data: Data, first: Estimate, settings: Settings, refit: Callable[[Model], Estimate]
-) -> Estimate:
+def fit_shapes(data: Data, first: Estimate, settings: Settings, refit: Callable[[Model], Estimate]) -> Estimate:
     """Maximise the likelihood over the shape parameters, with `refit` giving the coefficients for each value."""
     family, latest = first.model.family, first
     start = {name: np.array([family.bound[name]]) for name in settings.estimated}
@@ -210,6 +232,4 @@ def fit_shapes(
         spread = shape_spread(score, lambda _: latest.params.reshape(1, -1), values, np.arange(1))
         found = replace(found, shape_root=spread[0])
     worst = Status(max(found.status, status[0]))
-    return replace(
-        found, status=worst, n_iter=first.n_iter + found.n_iter, shape_at_bound=status[0] == Status.BOUNDARY
-    )
+    return replace(found, status=worst, n_iter=first.n_iter + found.n_iter, shape_at_bound=status[0] == Status.BOUNDARY)

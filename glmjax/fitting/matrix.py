@@ -5,6 +5,7 @@ Fixed shapes are why a new row count compiles nothing, and why a matrix need not
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -29,11 +30,16 @@ def _power_of_two(value: float, low: int, high: int) -> int:
     return int(np.clip(2 ** int(np.log2(max(value, 1))), low, high))
 
 
-def _aligned(shape: tuple[int, int]) -> np.ndarray:
+def _aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
     """An empty array on a 64-byte boundary, which JAX's CPU device takes without a copy."""
-    buffer = np.empty(shape[0] * shape[1] + 8)
-    start = -buffer.ctypes.data % 64 // 8
-    return buffer[start : start + shape[0] * shape[1]].reshape(shape)
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+def _is_aligned(array: np.ndarray) -> bool:
+    return array.dtype == np.float64 and array.flags.c_contiguous and array.ctypes.data % 64 == 0
 
 
 def explicit(design: Design) -> Any:
@@ -41,9 +47,7 @@ def explicit(design: Design) -> Any:
     if isinstance(design, Dense):
         return np.asarray(design.values)
     n = len(design.dense)
-    columns = np.hstack(
-        [np.broadcast_to(np.array(design.dense_at, np.int32), design.dense.shape), design.columns]
-    )
+    columns = np.hstack([np.broadcast_to(np.array(design.dense_at, np.int32), design.dense.shape), design.columns])
     values = np.hstack([design.dense, design.values])
     starts = np.arange(n + 1) * values.shape[1]
     return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(n, design.width))
@@ -69,17 +73,26 @@ class Matrix:
     slots = 0  # entries a row outside its dense part; 0 for a dense matrix
 
     def pieces(self, scale: int = 1) -> Iterator[Piece]:
-        """Cover every row once. `scale` enlarges the pieces, for an accelerator."""
+        """Cover every row once. `scale` enlarges the pieces."""
         capacity = self.capacity(self.slots, scale)
         for start in range(0, self.n, capacity):
             rows = slice(start, min(start + capacity, self.n))
             yield Piece(rows, self._cut(rows), capacity)
 
+    @property
+    def scale_for_hessian(self) -> int:
+        """Each piece makes a Hessian of its own, so a wide one needs more rows to be worth it."""
+        return _power_of_two(self.width**2 / 2**18, 1, 16) if self.slots else 1
+
+    def solver_pieces(self, scale: int) -> Iterator[Piece]:
+        """The pieces in any form that the core takes."""
+        return self.pieces(scale)
+
     def capacity(self, slots: int, scale: int) -> int:
         if self.n <= SMALL_ROWS:
             return SMALL_ROWS
         if slots:
-            return scale * _power_of_two(2**22 / slots, 64, 2**16)
+            return scale * _power_of_two(2**18 / slots, 64, 2**14)
         return scale * _power_of_two(2**20 / max(self.width, 1), 64, 2**13)
 
     def _cut(self, rows: slice) -> Design:
@@ -88,6 +101,10 @@ class Matrix:
     def subset(self, rows: np.ndarray) -> "Matrix":
         """The rows at these ascending positions, which may repeat."""
         raise NotImplementedError
+
+    def gather(self, rows: np.ndarray) -> "Matrix":
+        """A subset that is small enough to hold, so that passes over it do not touch the whole."""
+        return self.subset(rows)
 
     def select(self, columns: np.ndarray) -> "Matrix":
         """The columns at these positions."""
@@ -128,16 +145,11 @@ class Matrix:
         return self.total(lambda rows, x: x.T @ left[rows])
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
+        """X' W X, by XLA: NumPy would wake BLAS's threads, which then spin on the cores that the solver needs."""
         result = np.zeros((self.width, self.width))
-        for rows, design, capacity in self.pieces():
-            if isinstance(design, Dense):
-                scaled = explicit(design) * np.sqrt(weights[rows])[:, None]
-                result += scaled.T @ scaled
-            else:
-                result += _gram(
-                    *jax.tree.map(lambda a, to=capacity: pad_rows(a, to), (design, weights[rows]))
-                )
-        return result
+        for rows, design, capacity in self.solver_pieces(self.scale_for_hessian):
+            result += _gram(*jax.tree.map(partial(pad_rows, capacity=capacity), (design, weights[rows])))
+        return (result + result.T) / 2
 
     def departure(self, direction: np.ndarray) -> np.ndarray:
         """`self @ direction`, with what is only rounding set to zero."""
@@ -149,7 +161,9 @@ class Matrix:
         return self.by_rows(cleaned, direction.shape[1:])
 
 
-_gram = jax.jit(Indexed.gram)
+@jax.jit
+def _gram(design: Design, weights: jax.Array) -> jax.Array:
+    return design.gram(weights)
 
 
 def _times(design: Any, right: np.ndarray) -> Any:
@@ -174,6 +188,33 @@ class ArrayMatrix(Matrix):
         block[:, : int(self.intercept)] = 1
         return Dense(block)
 
+    def solver_pieces(self, scale: int) -> Iterator[Piece]:
+        """Leave the ones implicit, and start on a row that is aligned, so that a CPU needs no copy at all."""
+        if self.n <= SMALL_ROWS:
+            yield from self.pieces(scale)
+            return
+        capacity, values, skipped = self.capacity(0, scale), self.values, 0
+        on_host = isinstance(values, np.ndarray)
+        if on_host and self.rows is None:
+            skipped = next((row for row in range(8) if _is_aligned(values[row:])), 0)
+        for start in range(skipped, self.n + skipped, capacity):
+            stop = start + capacity
+            rows: Rows = (
+                slice(start, stop) if stop <= self.n else np.arange(start, min(stop, self.n + skipped)) % self.n
+            )
+            part = values[rows if self.rows is None else self.rows[rows]]
+            if on_host and not _is_aligned(part):
+                part, source = _aligned(part.shape), part
+                part[:] = source
+            yield Piece(rows, Dense(np.asarray(part) if on_host else part, ones=self.intercept), capacity)
+
+    def gather(self, rows: np.ndarray) -> Matrix:
+        rows = rows if self.rows is None else self.rows[rows]
+        return ArrayMatrix(
+            self.values[rows] if isinstance(self.values, jax.Array) else np.asarray(self.values)[rows],
+            self.intercept,
+        )
+
     def subset(self, rows: np.ndarray) -> Matrix:
         return ArrayMatrix(self.values, self.intercept, rows if self.rows is None else self.rows[rows])
 
@@ -182,13 +223,13 @@ def _coded_design(columns: Columns, rows: Rows) -> Design:
     numbers: Any = columns.dense[rows]
     if not columns.coded:
         return Dense(numbers[:, np.argsort(columns.dense_at)])
-    codes: Any = np.empty((len(numbers), len(columns.coded)), np.int32)
+    codes: Any = _aligned((len(numbers), len(columns.coded)), np.int32)
     values: Any = _aligned(codes.shape)
     for slot, coded in enumerate(columns.coded):
         codes[:, slot] = coded.column[rows]
         values[:, slot] = 1 if coded.value is None else coded.value[rows]
     values *= codes >= 0
-    return Indexed(numbers, np.maximum(codes, 0), values, tuple(columns.dense_at.tolist()), columns.width)
+    return Indexed(numbers, np.maximum(codes, 0, out=codes), values, tuple(columns.dense_at.tolist()), columns.width)
 
 
 class CodedMatrix(Matrix):
@@ -229,13 +270,20 @@ class SparseMatrix(Matrix):
             slots = max(int(self.lengths[left].max(initial=0)), 1)
 
     def _gather(self, rows: np.ndarray, slots: int) -> Design:
+        first, last = self.values.indptr[[rows[0], rows[-1] + 1]]
+        ones: Any = np.ones((len(rows), int(self.intercept)))
+        if last - first == len(rows) * slots == self.lengths[rows].sum():  # a run of full rows is already a block
+            indices, entries = (a[first:last].reshape(-1, slots) for a in (self.values.indices, self.values.data))
+            full: Any = _aligned(entries.shape), _aligned(entries.shape, np.int32)
+            full[0][:] = entries
+            np.add(indices, self.intercept, out=full[1], casting="unsafe")
+            return Indexed(ones, full[1], full[0], (0,) * self.intercept, self.width)
         part = self.values[rows]
         filled = np.arange(slots) < self.lengths[rows, None]
-        columns: Any = np.zeros(filled.shape, np.int32)
+        columns: Any = _aligned(filled.shape, np.int32)
         values: Any = _aligned(filled.shape)
-        values[:] = 0
+        values[:], columns[:] = 0, 0
         columns[filled], values[filled] = part.indices + self.intercept, part.data
-        ones: Any = np.ones((len(rows), int(self.intercept)))
         return Indexed(ones, columns, values, (0,) * self.intercept, self.width)
 
     def subset(self, rows: np.ndarray) -> Matrix:
@@ -259,9 +307,7 @@ class StreamedMatrix(Matrix):
         for design in self._wanted(capacity):
             held.append(design)
             while held and sum(map(_length, held)) >= min(capacity, self.n - done):
-                joined = (
-                    held[0] if len(held) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *held)
-                )
+                joined = _joined(held)
                 count = min(capacity, self.n - done)
                 yield Piece(slice(done, done + count), _slice(joined, slice(count)), capacity)
                 held = [_slice(joined, slice(count, None))] if _length(joined) > count else []
@@ -277,24 +323,43 @@ class StreamedMatrix(Matrix):
                 yield _coded_design(columns, here - start)
             start = stop
 
+    def gather(self, rows: np.ndarray) -> Matrix:
+        return HeldMatrix(_joined([design for _, design, _ in self.subset(rows).pieces()]))
+
     def subset(self, rows: np.ndarray) -> Matrix:
         return replace(self, n=len(rows), rows=rows if self.rows is None else self.rows[rows])
+
+
+class HeldMatrix(Matrix):
+    """One design, in memory."""
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.n, self.width = design, _length(design), design.width
+        self.slots = design.values.shape[1] if isinstance(design, Indexed) else 0
+
+    def _cut(self, rows: slice) -> Design:
+        return _slice(self.design, rows)
+
+    def subset(self, rows: np.ndarray) -> Matrix:
+        return HeldMatrix(_slice(self.design, rows))
+
+
+def _joined(designs: list[Design]) -> Design:
+    return designs[0] if len(designs) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *designs)
 
 
 def _length(design: Design) -> int:
     return len(design.values)
 
 
-def _slice(design: Design, rows: slice) -> Design:
+def _slice(design: Design, rows: Rows) -> Design:
     return jax.tree.map(lambda array: array[rows], design)
 
 
 class Mapped(Matrix):
     """Another matrix's pieces, each passed through a function of its rows and its design."""
 
-    def __init__(
-        self, source: Matrix, function: Callable[[Rows, Any], Design], width: int, slots: int
-    ) -> None:
+    def __init__(self, source: Matrix, function: Callable[[Rows, Any], Design], width: int, slots: int) -> None:
         self.source, self.function = source, function
         self.n, self.width, self.slots, self.in_memory = source.n, width, slots, source.in_memory
 
@@ -310,7 +375,10 @@ class Mapped(Matrix):
                 yield Piece(positions[part], self.function(positions[part], _slice(design, part)), size)
 
     def subset(self, rows: np.ndarray) -> Matrix:
-        def function(local: Rows, design: Any) -> Design:
-            return self.function(rows[local], design)
+        return self._over(self.source.subset(rows), rows)
 
-        return Mapped(self.source.subset(rows), function, self.width, self.slots)
+    def gather(self, rows: np.ndarray) -> Matrix:
+        return self._over(self.source.gather(rows), rows)
+
+    def _over(self, source: Matrix, rows: np.ndarray) -> Matrix:
+        return Mapped(source, lambda local, design: self.function(rows[local], design), self.width, self.slots)

@@ -76,6 +76,7 @@ class PenalisedPath:
         self.data = replace(data, free=self.free)
         self.whole = Problem(self.data, Basis.plain(self.free), self.settings)
         self.columns, self.problem = np.arange(0), self.whole
+        self.with_rows = True  # whether estimates carry their linear predictors, which costs a pass
         self.metric: np.ndarray | None = None
         self.history: list[tuple[float, np.ndarray]] = []
 
@@ -101,9 +102,7 @@ class PenalisedPath:
         with jax.enable_x64(True):
             found = self._fit(self.model, strength, self._extrapolate(strength))
             if self.settings.estimated:
-                found = fit_shapes(
-                    self.data, found, self.settings, lambda m: self._fit(m, strength, self.params)
-                )
+                found = fit_shapes(self.data, found, self.settings, lambda m: self._fit(m, strength, self.params))
         self.model, self.history = found.model, [*self.history[-1:], (strength, self.params)]
         return found
 
@@ -163,7 +162,9 @@ class PenalisedPath:
             )
             metric = self.metric if self.settings.method.second_order else None
             solution = descend(self.problem, objective, start[here], metric)
-            _, solution, predictor = settle(self.problem, objective, solution)
+            predictor = np.empty(0)
+            if self.with_rows or self.settings.estimated or solution.status != Status.CONVERGED or not model.linear:
+                _, solution, predictor = settle(self.problem, objective, solution)
             self.metric, n_iter = solution.metric, n_iter + solution.n_iter
             start = self.params = np.zeros(self.free.shape)
             self.params[here] = solution.params
@@ -172,6 +173,4 @@ class PenalisedPath:
         params, aliasing = self.params.copy(), self.aliasing.copy()
         params[0] -= self.centre @ self.params
         aliasing[0] -= self.centre @ self.aliasing
-        return Estimate(
-            model, params, None, self.free, aliasing, predictor, solution.status, n_iter, solution.pearson
-        )
+        return Estimate(model, params, None, self.free, aliasing, predictor, solution.status, n_iter, solution.pearson)

@@ -1,8 +1,8 @@
 """Data in the solver's coordinates, as blocks on the devices, and the core's loop run over them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -12,13 +12,14 @@ import numpy as np
 
 from glmjax.core.compilation import quick_jit
 from glmjax.core.design import Dense, Design
-from glmjax.core.directions import Optax
+from glmjax.core.directions import Newton, Optax
 from glmjax.core.loop import Limits, minimise_from_host, minimise_on_device
 from glmjax.core.objective import Block, Objective, block_slopes
 from glmjax.core.status import Status
 from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.matrix import SMALL_ROWS, Piece, Rows, pad_rows
+from glmjax.fitting.devices import CORES, side_by_side
+from glmjax.fitting.matrix import SMALL_ROWS, Piece, Rows, explicit, pad_rows
 from glmjax.progress import progress_bar
 
 _SMALL_COLUMNS = 8  # small designs are padded to a multiple of this, so that adding a term compiles nothing
@@ -54,7 +55,7 @@ def _predict(design: Design, params: jax.Array) -> jax.Array:
 class Problem:
     """Rows ready for the solver. They stay on the devices if they fit there, and are streamed otherwise."""
 
-    def __init__(self, data: Data, basis: Basis, settings: Settings) -> None:
+    def __init__(self, data: Data, basis: Basis, settings: Settings, hessian: bool = True) -> None:
         self.data, self.basis, self.settings = data, basis, settings
         self.matrix, devices = basis.apply(data.matrix), data.devices
         self.small = self.matrix.n <= SMALL_ROWS and devices.mesh is None
@@ -64,21 +65,26 @@ class Problem:
             self.width = max(-(-self.width // unit), 1) * unit
         size = 8 * self.matrix.n * (2 * self.matrix.slots or self.width)
         self.resident = self.small or (self.matrix.in_memory and size < devices.memory / 4)
-        self.scale = 1 if devices.on_cpu or self.matrix.n < 2**18 else 32
+        self.scale = self.matrix.scale_for_hessian if hessian and not data.wide else 1
+        if not devices.on_cpu and self.matrix.n >= 2**18:
+            self.scale = 32
         self.free = self._pad(basis.free)
+        self.reach: np.ndarray | None = None  # see `Limits`
 
     def _pad(self, coefficients: np.ndarray) -> np.ndarray:
         return pad_rows(coefficients, self.width).ravel()
 
     def _cast(self, array: Any) -> Any:
-        return array if array.dtype.kind != "f" else array.astype(self.settings.dtype, copy=False)
+        if isinstance(array, jax.Array):
+            return array.astype(self.settings.dtype)
+        return np.ascontiguousarray(array, self.settings.dtype if array.dtype.kind == "f" else None)
 
     def _put(self, tree: Any, capacity: int) -> Any:
         capacity = self.data.devices.round_up(capacity)
         return self.data.devices.put(jax.tree.map(lambda a: pad_rows(self._cast(a), capacity), tree))
 
     def _put_pieces(self) -> Iterator[Piece]:
-        for rows, design, capacity in self.matrix.pieces(self.scale):
+        for rows, design, capacity in self.matrix.solver_pieces(self.scale):
             if design.width < self.width:
                 design = Dense(pad_rows(design.values.T, self.width).T)
             yield Piece(rows, self._put(design, capacity), capacity)
@@ -109,34 +115,50 @@ class Problem:
             other._held = self._held
         return other
 
-    def total(
-        self, kernel: Callable[..., Any], *args: Any, tick: Callable[[float], object] | None = None
-    ) -> Any:
+    def total(self, kernel: Callable[..., Any], *args: Any, tick: Callable[[float], object] | None = None) -> Any:
         """The sum of `kernel(block, *args)` over every block of every process."""
-        devices, total = self.data.devices, None
+        devices = self.data.devices
         args = devices.put(args, axis=None)
-        for _, block in self._held_blocks if self.resident else self._blocks():
-            if not self.resident or devices.mesh is not None:
-                jax.block_until_ready(total)  # or blocks would pile up behind a slow device
-            part = _compiled(kernel)(block, *args)
-            total = part if total is None else _add(total, part)
-            if tick:
-                tick(min(len(block.t) / self.matrix.n, 1))
+
+        def add_up(blocks: Iterable[tuple[Rows, Block]]) -> Any:
+            total = None
+            for _, block in blocks:
+                if not self.resident or devices.mesh is not None:
+                    jax.block_until_ready(total)  # or blocks would pile up behind a slow device
+                part = _compiled(kernel)(block, *args)
+                total = part if total is None else _add(total, part)
+                if tick:
+                    tick(min(len(block.t) / self.matrix.n, 1))
+            return total
+
+        if not self.resident:
+            total = add_up(self._blocks())
+        else:
+            total = reduce(_add, self._in_shares(add_up, self._held_blocks))
         return total if devices.mesh is None else devices.sum(jax.device_get(total))
+
+    def _in_shares(self, function: Callable[[list], Any], items: list) -> Iterable[Any]:
+        """Apply `function` to each core's share of the items."""
+        devices = self.data.devices
+        count = min(CORES, len(items)) if devices.on_cpu and devices.mesh is None else 1
+        return [function(items)] if count == 1 else side_by_side(function, [items[i::count] for i in range(count)])
 
     def predictor(self, params: np.ndarray) -> np.ndarray:
         """Each row's linear predictor."""
         if self.small or not self.resident or self.settings.dtype != np.float64:
             return self.matrix.times(params) + self.data.offset
         padded, result = self.data.devices.put(pad_rows(params, self.width), None), np.array(self.data.offset)
-        for rows, part in [(rows, _compiled(_predict)(design, padded)) for rows, design, _ in self._held]:
-            result[rows] += np.asarray(part)[: len(result[rows])]
+
+        def fill(pieces: list[Piece]) -> None:
+            for rows, design, _ in pieces:
+                result[rows] += np.asarray(_compiled(_predict)(design, padded))[: len(result[rows])]
+
+        list(self._in_shares(fill, self._held))
         return result
 
     def _padded(self, objective: Objective) -> Objective:
         ridge, lasso = (
-            None if a is None else self._cast(self._pad(np.asarray(a)))
-            for a in (objective.ridge, objective.lasso)
+            None if a is None else self._cast(self._pad(np.asarray(a))) for a in (objective.ridge, objective.lasso)
         )
         firth = None if objective.firth is None else self.settings.dtype(objective.firth)
         return Objective(objective.model, self.free, ridge, lasso, firth, objective.diagonal)  # type: ignore[arg-type]
@@ -158,9 +180,11 @@ class Problem:
     ) -> Solution:
         """Run the loop. `objective` holds its penalties in the shape of the coefficients."""
         settings, method, number = self.settings, self.settings.method, self.settings.dtype
-        limits = Limits(
-            number(settings.tol), np.int32(settings.max_iter), number(self.data.nobs), watch_drift
-        )
+        limits = Limits(number(settings.tol), np.int32(settings.max_iter), number(self.data.nobs), watch_drift)
+        if not self.small:
+            limits = limits._replace(hessian_cost=number(self._hessian_cost()))
+            if self.reach is not None and objective.one_curvature and method == Newton():
+                limits = limits._replace(reach=self._cast(self._pad(self.reach)))
         objective, flat = self._padded(objective), self._cast(self._pad(start))
         own_search = isinstance(method, Optax) and not method.searches
         with progress_bar(settings.progress, None, "passes") as tick:
@@ -181,6 +205,19 @@ class Problem:
         size = (slice(self.basis.free.size),) * state.metric.ndim
         metric = np.asarray(state.metric, np.float64)[size]
         return Solution(self._unpad(params), metric, status, int(state.n_iter), float(state.pearson))
+
+    def largest_entries(self) -> np.ndarray:
+        """About the largest absolute value in each column, from the first piece of each process."""
+        x = explicit(next(self.matrix.pieces()).design)
+        largest = np.full(x.shape[1], abs(x.data).max()) if self.matrix.slots else abs(x[:2048]).max(0)
+        return self.data.devices.each(np.where(largest > 0, largest, largest.max())).max(0)
+
+    def _hessian_cost(self) -> float:
+        """Roughly how many passes without a Hessian cost as much as one with it."""
+        components = self.basis.free.size // max(len(self.basis.free), 1)
+        if not self.resident:
+            return 1 + self.free.size / 100  # reading the rows is most of any pass
+        return 2 + (self.matrix.slots / 2 or self.width / 16) * (1 + components) / 2
 
     def _stacks(self) -> tuple[Block, ...]:
         blocks = (block for _, block in self._held_blocks)

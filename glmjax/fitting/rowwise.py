@@ -34,7 +34,5 @@ def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray) -> A
         return np.concatenate([part, np.broadcast_to(filler, (size - len(part), *part.shape[1:]))])
 
     with jax.enable_x64(True):
-        parts = [
-            run(function, shared, *(block(a, start) for a in arrays)) for start in range(0, n or 1, size)
-        ]
+        parts = [run(function, shared, *(block(a, start) for a in arrays)) for start in range(0, n or 1, size)]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)

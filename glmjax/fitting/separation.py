@@ -104,9 +104,7 @@ def corners(model: Model) -> np.ndarray | None:
     anchor = np.asarray(model.family.chart_as(float).anchor)
     k = len(anchor)
     rays = (
-        np.array(list(product((-1.0, 0.1, 1.0), repeat=k)))
-        if k <= 5
-        else np.vstack([2 * np.eye(k) - 1, -np.ones(k)])
+        np.array(list(product((-1.0, 0.1, 1.0), repeat=k))) if k <= 5 else np.vstack([2 * np.eye(k) - 1, -np.ones(k)])
     )
     rays = rays * np.linspace(1, 1.5, k) ** np.pi  # no ties, which would land on a face
     near, far = (rowwise(Model.mean, model, anchor + reach * rays) for reach in (1e5, 1e6))
@@ -151,9 +149,7 @@ def separate(
     loose, guess = constraints.loose.copy(), params.ravel()
     while devices.any(loose):
         equalities = _rows_of(matrix, constraints, ~loose)
-        ((_, span),) = choose_basis(
-            equalities, np.ones(equalities.n), estimable.ravel(), devices, np.inf
-        ).groups
+        ((_, span),) = choose_basis(equalities, np.ones(equalities.n), estimable.ravel(), devices, np.inf).groups
         if not len(span.aliased):
             return None
         moves = _rows_of(matrix, constraints, loose).departure(span.null)
@@ -194,9 +190,7 @@ def _separate_by_columns(data: Data, sides: np.ndarray) -> Separation | None:
     moves = abs(data.matrix.times(direction))
     least = data.devices.each(moves[moves > 0].min(initial=np.inf)).min()
     unsettled = runs * np.random.default_rng(0).uniform(1, 2, len(runs))
-    return Separation(
-        direction / least, unsettled, np.where(runs, np.copysign(np.inf, direction), 0), runs, moves > 0
-    )
+    return Separation(direction / least, unsettled, np.where(runs, np.copysign(np.inf, direction), 0), runs, moves > 0)
 
 
 def find_separation(
@@ -214,8 +208,6 @@ def find_separation(
         return None
     if data.wide:
         return (
-            _separate_by_columns(data, constraints.vectors * constraints.loose)
-            if constraints.costs is None
-            else None
+            _separate_by_columns(data, constraints.vectors * constraints.loose) if constraints.costs is None else None
         )
     return separate(data.matrix, data.devices, constraints, estimable, params)

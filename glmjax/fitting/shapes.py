@@ -96,9 +96,7 @@ def estimate_shapes(
             values[name][models[which]], rate = scale.back(u)
             if names[1:]:
                 solve(names[1:], models[which])
-            slope, information = score(
-                {key: v[models[which]] for key, v in values.items()}, models[which], name
-            )
+            slope, information = score({key: v[models[which]] for key, v in values.items()}, models[which], name)
             return slope / np.sqrt(information), np.sqrt(information) * rate
 
         at_bound = np.isin(values[name][models], scale)
@@ -127,15 +125,11 @@ def shape_spread(
     names, at = list(values), {name: value[models] for name, value in values.items()}
     moves, curvature = [], []
     for name in names:
-        step = np.minimum(
-            1e-2 / np.sqrt(score(at, models, name)[1]), 1e-3 * np.where(at[name] == 0, 1, abs(at[name]))
-        )
+        step = np.minimum(1e-2 / np.sqrt(score(at, models, name)[1]), 1e-3 * np.where(at[name] == 0, 1, abs(at[name])))
         sides = []
         for sign in (-1, 1):
             moved = at | {name: at[name] + sign * step}
-            sides.append(
-                (np.array([score(moved, models, other)[0] for other in names]), coefficients(models).T)
-            )
+            sides.append((np.array([score(moved, models, other)[0] for other in names]), coefficients(models).T))
         curvature.append((sides[0][0] - sides[1][0]) / (2 * step))
         moves.append((sides[1][1] - sides[0][1]) / (2 * step))
     sizes, axes = np.linalg.eigh(np.nan_to_num(np.transpose(curvature)))

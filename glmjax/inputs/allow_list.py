@@ -104,9 +104,7 @@ class _Checker:
                 self.name(node, called=False)
             case ast.Call():
                 self.call(node)
-            case ast.BinOp(left, op, right) if isinstance(
-                op, (*_ARITHMETIC, ast.BitAnd, ast.BitOr, ast.BitXor)
-            ):
+            case ast.BinOp(left, op, right) if isinstance(op, (*_ARITHMETIC, ast.BitAnd, ast.BitOr, ast.BitXor)):
                 self.values(left, right)
                 self.constant(node)
                 is_sequence = any(isinstance(side, ast.List | ast.Tuple) for side in (left, right))
@@ -151,9 +149,7 @@ class _Checker:
         elif dotted in FUNCTIONS or (dotted in _CONSTANTS and not called):
             found = FUNCTIONS.get(dotted)
         else:
-            raise _Refused(
-                node, f"is off the allow-list. If you trust it, pass functions={{{dotted!r}: ...}}"
-            )
+            raise _Refused(node, f"is off the allow-list. If you trust it, pass functions={{{dotted!r}: ...}}")
         if called != callable(found) and not any(found is contrast for contrast in CONTRASTS.values()):
             raise _Refused(node, "is not a function" if called else "is a function that is not called")
         return found
@@ -162,10 +158,7 @@ class _Checker:
         if not isinstance(node.func, ast.Name | ast.Attribute):
             raise _Refused(node.func, "is called but is not the name of a function")
         function = self.name(node.func, called=True)
-        if any(
-            key.arg is None or key.arg.startswith("_") or key.arg in ("out", "engine")
-            for key in node.keywords
-        ):
+        if any(key.arg is None or key.arg.startswith("_") or key.arg in ("out", "engine") for key in node.keywords):
             raise _Refused(node, "has a keyword off the allow-list")
         if getattr(node.func, "attr", None) == "astype" or function is np.array:
             if len(node.args) != 1 or node.keywords:
@@ -197,9 +190,7 @@ class _Checker:
                 case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                     a, b = self.constant(left), self.constant(right)
                     return None if a is None or b is None else float(_ARITHMETIC[type(op)](a, b))
-                case _ if (path := syntax.path_of(node)) and not syntax.longest_prefix(
-                    path, False, self.columns
-                ):
+                case _ if (path := syntax.path_of(node)) and not syntax.longest_prefix(path, False, self.columns):
                     stored = self.context.get(".".join(path))
                     return float(stored) if isinstance(stored, int | float) else None
         except (ArithmeticError, TypeError):

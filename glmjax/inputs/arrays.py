@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from glmjax.fitting.devices import CORES, side_by_side
 from glmjax.fitting.matrix import ArrayMatrix, Matrix, SparseMatrix
 from glmjax.inputs.frames import aligned, is_frame, numeric_frame
 
@@ -34,9 +36,7 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        return ["Intercept"] * self.has_intercept + list(
-            dict.fromkeys(n for part in self.parts for n in part)
-        )
+        return ["Intercept"] * self.has_intercept + list(dict.fromkeys(n for part in self.parts for n in part))
 
     @property
     def terms(self) -> dict[str, list[int]]:
@@ -50,9 +50,7 @@ class Layout:
     def free(self) -> np.ndarray | None:
         if not self.listed:
             return None
-        return np.array(
-            [[True] * self.has_intercept + [n in part for n in self.droppable] for part in self.parts]
-        ).T
+        return np.array([[True] * self.has_intercept + [n in part for n in self.droppable] for part in self.parts]).T
 
 
 def on_accelerator(values: Any) -> bool:
@@ -87,11 +85,7 @@ def _one_design(X: Any, columns: Sequence[str] | None) -> tuple[Any, list[str] |
 
 
 def _is_list_of_designs(X: Any) -> bool:
-    return (
-        isinstance(X, list | tuple)
-        and len(X) > 0
-        and all(x is None or is_frame(x) or np.ndim(x) == 2 for x in X)
-    )
+    return isinstance(X, list | tuple) and len(X) > 0 and all(x is None or is_frame(x) or np.ndim(x) == 2 for x in X)
 
 
 def read_design(X: Any, intercept: bool, fitted: Layout | None = None) -> tuple[Any, Layout, pd.Index | None]:
@@ -135,9 +129,7 @@ def _union(designs: list[Any], parts: list[tuple[str, ...]]) -> Any:
     if len({design.shape[0] for design, _ in given}) != 1:
         raise ValueError("The designs in the list must have the same number of rows, and not all be None.")
     if any(sparse.issparse(design) for design, _ in given):
-        raise ValueError(
-            "A list of designs cannot hold sparse matrices. Use a list of formulas, or dense arrays."
-        )
+        raise ValueError("A list of designs cannot hold sparse matrices. Use a list of formulas, or dense arrays.")
     columns: dict[str, np.ndarray] = {}
     for design, part in given:
         for name, column in zip(part, np.asarray(design).T, strict=True):
@@ -157,25 +149,27 @@ def as_matrix(values: Any, intercept: bool) -> Matrix:
     return ArrayMatrix(np.array(values, np.float64) if small else values, intercept)
 
 
+def _row_sums(values: np.ndarray) -> np.ndarray:
+    if values.size <= _COPIED_CELLS:
+        return values.sum(1)
+    return np.concatenate(list(side_by_side(partial(np.einsum, "ij->i"), np.array_split(values, CORES))))
+
+
 def missing_rows(values: Any, names: Sequence[str], used: np.ndarray | None = None) -> np.ndarray:
     """Which rows hold a NaN. An infinity in a row that is `used` is an error."""
     with np.errstate(all="ignore"):
         if sparse.issparse(values):
             sums = values @ np.ones(values.shape[1])
         else:
-            sums = np.asarray(values.sum(1)) if on_accelerator(values) else np.einsum("ij->i", values)
+            sums = np.asarray(values.sum(1)) if on_accelerator(values) else _row_sums(values)
     missing = np.zeros(values.shape[0], bool)
     suspects = np.flatnonzero(~np.isfinite(sums))
     if len(suspects) and sparse.issparse(values):
         values = sparse.csr_array(values)
-    for rows in (
-        np.array_split(suspects, len(suspects) * values.shape[1] // 2**22 + 1) if len(suspects) else ()
-    ):
+    for rows in np.array_split(suspects, len(suspects) * values.shape[1] // 2**22 + 1) if len(suspects) else ():
         cells = values[rows].toarray() if sparse.issparse(values) else np.asarray(values[rows])
         missing[rows] = np.isnan(cells).any(1)
-        infinite = (
-            np.isinf(cells) & (~missing[rows] if used is None else used[rows] & ~missing[rows])[:, None]
-        )
+        infinite = np.isinf(cells) & (~missing[rows] if used is None else used[rows] & ~missing[rows])[:, None]
         if infinite.any():
             row, column = np.argwhere(infinite)[0]
             raise ValueError(

@@ -20,9 +20,7 @@ def read_batches(dataset: Any, columns: list[str]) -> Iterator[Any]:
     size = batch_rows(columns)
     fragments = _parquet_fragments(dataset)
     if fragments is None or not columns:
-        yield from dataset.to_batches(
-            columns=columns, batch_size=size, batch_readahead=1, fragment_readahead=1
-        )
+        yield from dataset.to_batches(columns=columns, batch_size=size, batch_readahead=1, fragment_readahead=1)
         return
     # Arrow's scanner decodes whole row groups ahead of the reader, whatever it is told. A file does not.
     schema = pa.schema([dataset.schema.field(name) for name in columns])

@@ -81,9 +81,7 @@ class StreamedFrame:
             yield self._encode(pa.Table.from_batches(waiting))
 
     def _encode(self, table: Any) -> Columns:
-        columns, valid, _ = self.encoder.encode(
-            table, all_dense=is_small(self.encoder.blocks, len(self.index))
-        )
+        columns, valid, _ = self.encoder.encode(table, all_dense=is_small(self.encoder.blocks, len(self.index)))
         if not valid.all():
             raise ValueError(_CHANGED)
         return columns
@@ -174,9 +172,7 @@ class _Gathered:
             codes = [self._codes.setdefault(level, len(self._codes)) for level in variable.levels.tolist()]
             values = np.array(codes, dtype=np.int32)[values]
         if self._whole is None:
-            self._whole = replace(
-                variable, values=np.empty((self._capacity, *values.shape[1:]), values.dtype)
-            )
+            self._whole = replace(variable, values=np.empty((self._capacity, *values.shape[1:]), values.dtype))
         self._whole.values[self._filled : self._filled + len(values)] = values
         self._filled += len(values)
 

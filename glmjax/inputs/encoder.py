@@ -75,9 +75,7 @@ class Encoder:
                     "else on new data. Compute it as a column before fitting, or use scale or center."
                 )
             if n:
-                values[text] = evaluate(
-                    expression, variables, n, learn=False, numeric=text not in self.levels
-                )
+                values[text] = evaluate(expression, variables, n, learn=False, numeric=text not in self.levels)
         columns = self.design(values, n, is_small(self.blocks, table.n) if all_dense is None else all_dense)
         return columns if n == table.n else _spread(columns, valid), valid, table.labels
 
@@ -132,7 +130,5 @@ def _spread(columns: Columns, valid: np.ndarray) -> Columns:
         result[valid] = values
         return result
 
-    coded = (
-        Coded(spread(c.column, -1), None if c.value is None else spread(c.value, 0)) for c in columns.coded
-    )
+    coded = (Coded(spread(c.column, -1), None if c.value is None else spread(c.value, 0)) for c in columns.coded)
     return Columns(spread(columns.dense, 0), columns.dense_at, tuple(coded), columns.width)

@@ -30,12 +30,8 @@ def to_json(encoder: Encoder) -> dict[str, Any]:
             "droppable": list(encoder.droppable),
             "free": None if encoder.free is None else encoder.free.tolist(),
             "variables": [[name, to_plain(levels)] for name, levels in encoder.variables.items()],
-            "factors": [
-                _write_factor(e, encoder.levels.get(text)) for text, e in encoder.expressions.items()
-            ],
-            "blocks": [
-                {"scale": b.scale, "parts": [_write_part(p) for p in b.parts]} for b in encoder.blocks
-            ],
+            "factors": [_write_factor(e, encoder.levels.get(text)) for text, e in encoder.expressions.items()],
+            "blocks": [{"scale": b.scale, "parts": [_write_part(p) for p in b.parts]} for b in encoder.blocks],
         }
     except TypeError as error:
         raise ValueError(f"Cannot save the formula {encoder.formula!r}: {error}.") from error
@@ -151,9 +147,7 @@ def _read_factor(factor: Any, variables: Mapping[str, Any]) -> Expression:
     _require(_is_list(list(columns), str) and set(columns.values()) <= set(variables), f"columns of {text}")
     _require(text in columns or not factor["is_column"], f"columns of {text}")
     _require(isinstance(state, dict) and _is_list(list(state), int), f"state of {text}")
-    _require(
-        _is_list([factor["values"], factor["aliases"]], dict) and _is_list(factor["needs"], str), "context"
-    )
+    _require(_is_list([factor["values"], factor["aliases"]], dict) and _is_list(factor["needs"], str), "context")
     context = {name: from_plain(value) for name, value in factor["values"].items()}
     context |= {name: allow_list.FUNCTIONS[listed] for name, listed in factor["aliases"].items()}
     return Expression(text, factor["is_column"], columns, context, state, factor["rowwise"])

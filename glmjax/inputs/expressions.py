@@ -73,9 +73,7 @@ class Expression:
         for reference in () if self.is_column else syntax.references(self.text):
             if not syntax.longest_prefix(reference.path, reference.called, self.columns):
                 name = ".".join(reference.path)
-                found[name] = (
-                    self.context[name] if name in self.context else _follow(reference.path, STANDARD)
-                )
+                found[name] = self.context[name] if name in self.context else _follow(reference.path, STANDARD)
         return found
 
     def run(self, variables: Mapping[str, Variable], learn: bool) -> Any:
@@ -118,9 +116,7 @@ class Expression:
         return result
 
 
-def bind(
-    text: str, is_column: bool, names: Collection[str], context: Mapping[str, Any], n: int | None
-) -> Expression:
+def bind(text: str, is_column: bool, names: Collection[str], context: Mapping[str, Any], n: int | None) -> Expression:
     """Resolves each name of a factor to a column, to something of the caller's or to a standard function.
 
     A vector of the caller's with `n` values counts as a column, so that its rows are dropped with the others
@@ -141,9 +137,7 @@ def bind(
         if reference.called and name in _INSTEAD_OF and (name == "offset" or not callable(context.get(name))):
             raise ValueError(f"{name}() cannot be used in a formula. {_INSTEAD_OF[name]}")
         if "cat" in path[1:] and root in names and name not in names:
-            raise ValueError(
-                f"{text} depends on the order of the categories. Compute it as a column of the data."
-            )
+            raise ValueError(f"{text} depends on the order of the categories. Compute it as a column of the data.")
         is_module = syntax.in_module(path)
         if column := syntax.longest_prefix(path, reference.called, names):
             expression.columns[column] = column
@@ -151,9 +145,7 @@ def bind(
             expression.columns[root] = root
         elif root in context and not _shadows_standard(reference, context):
             value = _follow(path, context)
-            if value is not TRANSFORMS.get(name, STANDARD) and not (
-                is_module and context[root] is STANDARD[root]
-            ):
+            if value is not TRANSFORMS.get(name, STANDARD) and not (is_module and context[root] is STANDARD[root]):
                 is_mutable = isinstance(value, list | dict | np.ndarray)  # the caller may change it later
                 expression.context[name] = copy.deepcopy(value) if is_mutable else value
         elif root in STANDARD and (reference.called or is_module or isinstance(STANDARD[root], type)):

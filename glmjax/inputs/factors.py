@@ -56,21 +56,15 @@ def evaluate(
 
     if isinstance(result, Marked):
         variable = _variable(text, result.data, n).labelled()
-        return Marked(
-            variable, result.contrasts, result.levels, result.spans_intercept, result.keeps_empty_levels
-        )
+        return Marked(variable, result.contrasts, result.levels, result.spans_intercept, result.keeps_empty_levels)
     metadata = getattr(result, "__formulaic_metadata__", None)
     if metadata is not None and metadata.encoder is not None:
         raise ValueError(f"{text} brings its own encoder, which is not supported. Use C(...) in the formula.")
     parts = result if isinstance(result, Variable) else _unwrapped(as_columns(result))
     if not isinstance(parts, dict):
         variable = _variable(text, parts, n)
-        if numeric or (
-            variable.levels is None and (metadata is None or metadata.kind.value != "categorical")
-        ):
-            return Numbers(
-                [_finite(text, variable.numbers("It held numbers when the model was fitted."))], [text]
-            )
+        if numeric or (variable.levels is None and (metadata is None or metadata.kind.value != "categorical")):
+            return Numbers([_finite(text, variable.numbers("It held numbers when the model was fitted."))], [text])
         if learn and variable.holds_times():
             raise ValueError(
                 f"{text!r} holds dates or times. Turn it into a number, such as days since a start or "
@@ -111,9 +105,7 @@ def same_values(whole: Numbers | Marked, rows: Any, part: Numbers | Marked) -> b
     return all(np.abs(a - b).max() <= 1e-9 * np.abs(a).max() for a, b in pairs)
 
 
-def is_rowwise(
-    expression: Expression, variables: Mapping[str, Variable], n: int, whole: Numbers | Marked
-) -> bool:
+def is_rowwise(expression: Expression, variables: Mapping[str, Variable], n: int, whole: Numbers | Marked) -> bool:
     """Tries whether a few rows get the same values on their own as they did among all `n`."""
     if expression.is_column or not _calls_unknown_code(expression):
         return True
@@ -164,9 +156,7 @@ def _mentions_text(expression: Expression) -> bool:
     )
 
 
-def refuse_numbers_as_text(
-    expression: Expression, variables: Mapping[str, Variable], failed: bool = False
-) -> None:
+def refuse_numbers_as_text(expression: Expression, variables: Mapping[str, Variable], failed: bool = False) -> None:
     """Raises if a factor reads numbers held as text, unless it wants labels and has not `failed`."""
     if not failed and (expression.makes_labels or _mentions_text(expression)):
         return
@@ -178,9 +168,7 @@ def _variable(text: str, value: Any, n: int) -> Variable:
     if not isinstance(value, Variable):
         value = _unwrapped(value)
         if np.shape(value) != (n,):
-            raise ValueError(
-                f"{text} must give one value for each of {n:,} rows, not shape {np.shape(value)}."
-            )
+            raise ValueError(f"{text} must give one value for each of {n:,} rows, not shape {np.shape(value)}.")
         value = read_variable(text, value)
     if value.missing is not None:
         raise ValueError(

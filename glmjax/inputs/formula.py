@@ -95,8 +95,7 @@ def select_rows(model: Model, table: Table, per_row: Mapping[str, Any], context:
     """Reads what the model uses, and drops the rows that are incomplete or carry no weight."""
     names = set(table.names)
     variables = {
-        name: table.read(name) if name in names else _from_context(name, context[name], table)
-        for name in model.columns
+        name: table.read(name) if name in names else _from_context(name, context[name], table) for name in model.columns
     }
     missing = np.zeros(table.n, dtype=bool)
     weightless = np.zeros(table.n, dtype=bool)
@@ -137,11 +136,7 @@ def read_response(
             columns[expression.text] = value.data.series().array
         else:
             labels = value.data
-            order = (
-                labels.levels[labels.in_order(labels.levels_present())]
-                if value.levels is None
-                else value.levels
-            )
+            order = labels.levels[labels.in_order(labels.levels_present())] if value.levels is None else value.levels
             codes = codes_of(labels, list(order), labels.name)
             columns[expression.text] = pd.Categorical.from_codes(codes, order).remove_unused_categories()
     name = " + ".join(expression.text for expression in model.responses)

@@ -90,9 +90,7 @@ def aligned(value: Any, index: pd.Index | None, name: str) -> Any:
     )
 
 
-def numeric_frame(
-    frame: Any, columns: Sequence[str] | None = None
-) -> tuple[np.ndarray, list[str], pd.Index | None]:
+def numeric_frame(frame: Any, columns: Sequence[str] | None = None) -> tuple[np.ndarray, list[str], pd.Index | None]:
     """Turns a frame or Series of numbers into a matrix, with NaN for missing values.
 
     Args:

@@ -67,9 +67,7 @@ def learn_encoder(
         uses.append((placed[key][1], component))
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
-        raise ValueError(
-            f"The formula gives two columns the name {twice!r}. Rename the column or its levels."
-        )
+        raise ValueError(f"The formula gives two columns the name {twice!r}. Rename the column or its levels.")
 
     free = None
     if not isinstance(model.formula, str):
@@ -84,9 +82,7 @@ def learn_encoder(
     ]
     described = _describe_variables(model, variables, levels)
     ordered = tuple(block for block, _ in placed.values())
-    return Encoder(
-        model.formula, names, positions, droppable, free, described, model.predictors, levels, ordered
-    )
+    return Encoder(model.formula, names, positions, droppable, free, described, model.predictors, levels, ordered)
 
 
 def _levels(text: str, value: Marked, n: int) -> list:
@@ -95,9 +91,7 @@ def _levels(text: str, value: Marked, n: int) -> list:
     refuse_too_many_levels(text, len(present), n)
     if value.levels is None:
         return variable.levels[variable.in_order(present)].tolist()
-    listed = [
-        level.item() if isinstance(level, np.number | np.str_ | np.bool_) else level for level in value.levels
-    ]
+    listed = [level.item() if isinstance(level, np.number | np.str_ | np.bool_) else level for level in value.levels]
     if len(set(listed)) < len(listed):
         raise ValueError(f"{text} lists a level twice.")
     used = np.unique(codes_of(Variable(text, present, None, variable.levels), listed, variable.name))
@@ -113,9 +107,7 @@ def refuse_too_many_levels(text: str, count: int, n: int) -> None:
             "that is more."
         )
     if count > MAX_COLUMNS:
-        raise ValueError(
-            f"{text} has more levels than the limit of {MAX_COLUMNS:,}. Leave it out or merge some."
-        )
+        raise ValueError(f"{text} has more levels than the limit of {MAX_COLUMNS:,}. Leave it out or merge some.")
 
 
 def _part(text: str, value: Numbers | Marked, levels: Any, reduced: bool) -> tuple[Part, list[str]]:
@@ -136,9 +128,7 @@ def _part(text: str, value: Numbers | Marked, levels: Any, reduced: bool) -> tup
         elif len(levels) > MAX_CONTRAST_LEVELS:
             raise ValueError(f"past the limit of {MAX_CONTRAST_LEVELS:,} levels, only treatment coding works")
         else:
-            matrix = np.array(
-                contrasts.get_coding_matrix(levels, reduced_rank=reduced), np.float64, order="C"
-            )
+            matrix = np.array(contrasts.get_coding_matrix(levels, reduced_rank=reduced), np.float64, order="C")
             if not np.isfinite(matrix).all():
                 raise ValueError("its contrasts are not finite")
             part = Part(text, len(levels), True, contrasts=matrix)
@@ -176,9 +166,7 @@ def _describe_variables(
 ) -> dict[str, list | None]:
     own = {model.predictors[text].sole_column: labels for text, labels in levels.items()}
     described: dict[str, list | None] = {}
-    for name in dict.fromkeys(
-        c for expression in model.predictors.values() for c in expression.columns.values()
-    ):
+    for name in dict.fromkeys(c for expression in model.predictors.values() for c in expression.columns.values()):
         variable = variables[name]
         described[name] = own.get(name)
         if name in own:

@@ -72,9 +72,7 @@ def _method(solver: Any) -> tuple[Method, int]:
         return (Newton(), 100) if solver == "newton" else (lbfgs(), 2_000)
     if callable(getattr(solver, "init", None)) and callable(getattr(solver, "update", None)):
         return Optax(solver), 10_000
-    raise ValueError(
-        f'solver must be "newton", "lbfgs" or an optimizer like optax.adam(0.1), not {solver!r}.'
-    )
+    raise ValueError(f'solver must be "newton", "lbfgs" or an optimizer like optax.adam(0.1), not {solver!r}.')
 
 
 def solver_name(method: Method) -> str:
@@ -91,9 +89,7 @@ def _precision(dtype: Any) -> Any:
     return number
 
 
-def read_settings(
-    options: Mapping[str, Any], model: Model, size: int, estimated: tuple[str, ...] = ()
-) -> Settings:
+def read_settings(options: Mapping[str, Any], model: Model, size: int, estimated: tuple[str, ...] = ()) -> Settings:
     """Turn checked options into the solver's settings, for a model with `size` coefficients."""
     solver, penalty = options.get("solver", "newton"), options.get("penalty")
     if isinstance(penalty, ElasticNet) and isinstance(penalty.strength, Real) and penalty.strength == 0:
@@ -116,9 +112,7 @@ def read_settings(
         raise ValueError(f"tol is a distance in standard errors and must be positive, not {tol!r}.")
     if not (isinstance(max_iter, Integral) and int(max_iter) > 0):
         raise ValueError(f"max_iter must be a positive integer, not {max_iter!r}.")
-    return Settings(
-        method, float(tol), min(int(max_iter), 2**30), number, penalty, estimated, options.get("progress")
-    )
+    return Settings(method, float(tol), min(int(max_iter), 2**30), number, penalty, estimated, options.get("progress"))
 
 
 def _check_firth(model: Model, size: int, estimated: tuple[str, ...]) -> None:
@@ -128,18 +122,14 @@ def _check_firth(model: Model, size: int, estimated: tuple[str, ...]) -> None:
             f'with the {model.link_name} link. Use link="canonical", or a ridge penalty.'
         )
     if estimated:
-        raise ValueError(
-            f"Firth's penalty needs {estimated[0]} to be known. Bind it, as in {model.family!r}."
-        )
+        raise ValueError(f"Firth's penalty needs {estimated[0]} to be known. Bind it, as in {model.family!r}.")
     if size > MAX_HESSIAN:
         raise ValueError(f"Firth's penalty takes at most {MAX_HESSIAN:,} columns, not {size:,}. Use ridge.")
 
 
 def refuse_firth_dispersion(caller: str, model: Model, settings: Settings) -> None:
     if isinstance(settings.penalty, Firth) and model.family.dispersion:
-        raise ValueError(
-            f"Firth's penalty needs the dispersion, which {caller} does not estimate. Use gj.fit."
-        )
+        raise ValueError(f"Firth's penalty needs the dispersion, which {caller} does not estimate. Use gj.fit.")
 
 
 def check_exposure(model: Model, rows: Collection[str]) -> None:

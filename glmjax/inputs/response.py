@@ -60,9 +60,7 @@ def baseline_position(family: Family, classes: Sequence) -> int:
     return list(classes).index(family.baseline)
 
 
-def encode_response(
-    family: Family, y: Any, name: str, trials: Any = None, classes: Sequence | None = None
-) -> Response:
+def encode_response(family: Family, y: Any, name: str, trials: Any = None, classes: Sequence | None = None) -> Response:
     """Turn a response without missing values into numbers.
 
     Args:
@@ -123,12 +121,8 @@ def check_support(family: Family, response: Response, name: str) -> None:
     if not within_edges(chart, extremes).all():
         subject = "y" if family.facts.statistic is None else "T(y)"
         subject += "" if response.trials is None else " / trials"
-        low = f"{chart.mean_lower:g} {'<=' if chart.lower_attained else '<'} " * int(
-            chart.mean_lower > -np.inf
-        )
-        high = f" {'<=' if chart.upper_attained else '<'} {chart.mean_upper:g}" * int(
-            chart.mean_upper < np.inf
-        )
+        low = f"{chart.mean_lower:g} {'<=' if chart.lower_attained else '<'} " * int(chart.mean_lower > -np.inf)
+        high = f" {'<=' if chart.upper_attained else '<'} {chart.mean_upper:g}" * int(chart.mean_upper < np.inf)
         raise _refusal(family, response, name, ~within_edges(chart, t), f"it needs {low}{subject}{high}")
 
 
@@ -267,9 +261,7 @@ def _checked_trials(trials: Any, y: np.ndarray, name: str) -> np.ndarray:
         raise ValueError(f"`trials` has shape {trials.shape}, but the response {name!r} has {len(y)} rows.")
     trials = np.broadcast_to(trials, len(y))
     if not (valid := np.isfinite(trials) & (trials >= 0)).all():
-        raise ValueError(
-            f"The trials of {name!r} must be finite and not negative; got {trials[~valid][0]:g}."
-        )
+        raise ValueError(f"The trials of {name!r} must be finite and not negative; got {trials[~valid][0]:g}.")
     if (orphans := y[trials == 0]).any():
         raise ValueError(
             f"The response {name!r} has the value {orphans[orphans != 0][0]:g} in a row with no trials. "
@@ -285,9 +277,7 @@ def _per_trial(t: np.ndarray, trials: np.ndarray) -> np.ndarray:
 def _statistics(family: Family, y: np.ndarray, name: str) -> np.ndarray:
     for shape in family.unbound:
         if shape in arguments(family.facts.statistic):
-            raise ValueError(
-                f"T(y) depends on {shape}, so it cannot be estimated: bind it, as in ({shape}=1)."
-            )
+            raise ValueError(f"T(y) depends on {shape}, so it cannot be estimated: bind it, as in ({shape}=1).")
     try:
         return _in_blocks(_row_statistics, family, y)
     except (TypeError, IndexError) as error:
@@ -308,9 +298,7 @@ def _log_measures(family: Family, y: jax.Array) -> jax.Array:
     return jax.vmap(lambda row: family.apply(measure, row, dispersion=one, trials=one))(y)  # type: ignore[arg-type]
 
 
-def _in_blocks(
-    function: Callable[[Family, np.ndarray], jax.Array], family: Family, y: np.ndarray
-) -> np.ndarray:
+def _in_blocks(function: Callable[[Family, np.ndarray], jax.Array], family: Family, y: np.ndarray) -> np.ndarray:
     size = _BLOCK_ROWS[len(y) > 16 * _BLOCK_ROWS[0]]
     padded = np.ones((max(-(-len(y) // size), 1) * size, *y.shape[1:]))
     padded[: len(y)] = y

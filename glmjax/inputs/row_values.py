@@ -75,9 +75,7 @@ def _variables(name: str, value: Any, n: int, data: Any) -> tuple[list[Variable]
 
 def _look_up(name: str, columns: list[str], data: Any) -> list[Variable]:
     if data is None:
-        raise ValueError(
-            f"{name}={columns[0]!r} names a column, but there is no data frame. Pass its values."
-        )
+        raise ValueError(f"{name}={columns[0]!r} names a column, but there is no data frame. Pass its values.")
     table = data if isinstance(data, Table) else Table(data)
     for column in columns:
         if column not in table.names:

@@ -119,9 +119,7 @@ def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> 
     values, layout, index = read_design(X, intercept)
     n = values.shape[0]
     if index is None:
-        labelled = (
-            v for v in (y, *per_row.values()) if isinstance(v, pd.Series | pd.DataFrame) and len(v) == n
-        )
+        labelled = (v for v in (y, *per_row.values()) if isinstance(v, pd.Series | pd.DataFrame) and len(v) == n)
         index = next((v.index for v in labelled), None)
     response, name, missing = _read_response(y, index)
     if len(response) != n:
@@ -138,9 +136,7 @@ def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> 
         raise ValueError(
             f"No rows are left to fit: of {n:,}, {n_missing:,} have a missing value, and the rest no weight."
         )
-    source = Source(
-        as_matrix(values, intercept), layout, response, name, options, np.arange(n), index, n, n_missing
-    )
+    source = Source(as_matrix(values, intercept), layout, response, name, options, np.arange(n), index, n, n_missing)
     return source.take(~(missing | weightless))
 
 

@@ -72,9 +72,7 @@ def row_offsets(model: Model, shifts: Mapping[str, np.ndarray], n: int) -> np.nd
     if "offset" in shifts:
         given = shifts["offset"]
         if given.size != offset.size:
-            raise ValueError(
-                f"offset must have a value for each row and component, shape {shape}, not {given.shape}."
-            )
+            raise ValueError(f"offset must have a value for each row and component, shape {shape}, not {given.shape}.")
         offset = np.array(given).reshape(shape)
     with np.errstate(divide="ignore"):
         return offset + np.log(shifts["exposure"]) if "exposure" in shifts else offset
@@ -86,9 +84,7 @@ def _rows_that_count(source: Source, response: Response, model: Model, offset: n
     if not source.per_row.keys() & {"offset", "exposure"} or np.isfinite(offset).all():
         return keep
     with jax.enable_x64(True):
-        silent = (offset == -np.inf) & (
-            response.t == float(mean_limits(model)[0]) if offset.ndim == 1 else False
-        )
+        silent = (offset == -np.inf) & (response.t == float(mean_limits(model)[0]) if offset.ndim == 1 else False)
     if (wrong := np.argwhere(~np.isfinite(offset) & ~silent)).size:
         row = wrong[0, 0]
         zero = source.per_row.get("exposure", np.ones(len(offset)))[row] == 0
@@ -143,9 +139,7 @@ def make_study(source: Source, family: Any, options: Mapping[str, Any]) -> Study
         raise ValueError('The formula has no response. Write it as "y ~ x".')
     family, per_row, n = families.resolve(family), source.per_row, source.matrix.n
     if any(np.ndim(value) for value in family.params.values()):
-        raise ValueError(
-            f"One fit takes one value of each shape parameter of {family.name}. Use gj.fit_many."
-        )
+        raise ValueError(f"One fit takes one value of each shape parameter of {family.name}. Use gj.fit_many.")
     response = encode_response(family, source.response, source.response_name, per_row.get("trials"))
     devices, ones = Devices(options.get("mesh")), np.broadcast_to(1.0, n)
     if devices.spans_processes:
@@ -153,9 +147,7 @@ def make_study(source: Source, family: Any, options: Mapping[str, Any]) -> Study
     family, estimated = with_starting_shapes(response.family)
     y = np.array(response.y)
     t = y if np.shares_memory(response.t, response.y) else response.t
-    prior, frequency = (
-        np.array(per_row[key]) if key in per_row else ones for key in ("weights", "freq_weights")
-    )
+    prior, frequency = (np.array(per_row[key]) if key in per_row else ones for key in ("weights", "freq_weights"))
     trials = ones if response.trials is None else np.array(response.trials)
 
     with np.errstate(all="ignore"):
@@ -169,9 +161,7 @@ def make_study(source: Source, family: Any, options: Mapping[str, Any]) -> Study
         raise ValueError("No rows are left to fit: none has any exposure or trials.")
 
     free = free_coefficients(source.layout, family.dim)
-    data = Data(
-        source.matrix, y, t, prior, trials, frequency, offset, free, source.layout.has_intercept, devices
-    )
+    data = Data(source.matrix, y, t, prior, trials, frequency, offset, free, source.layout.has_intercept, devices)
     if not keep.all():
         data, source = data.subset(np.flatnonzero(keep)), source.take(keep)
     settings = read_settings(options, model, free.size, estimated)
@@ -194,9 +184,7 @@ def _check_size(data: Data, settings: Settings, cov_type: str) -> None:
     if not data.free.size:
         raise ValueError("The model has no coefficients. Add a predictor or an intercept.")
     if data.wide and cov_type != "nonrobust":
-        raise ValueError(
-            f"cov_type needs a Hessian, which is formed for at most {MAX_HESSIAN:,} coefficients."
-        )
+        raise ValueError(f"cov_type needs a Hessian, which is formed for at most {MAX_HESSIAN:,} coefficients.")
     if data.wide and settings.penalty is None and len(data.free) > data.n_rows:
         raise ValueError(
             f"{len(data.free):,} columns cannot be estimated from {data.n_rows:,} rows. "
@@ -218,10 +206,6 @@ def formula_study(
         return study
     # Rows without exposure must not contribute levels or knots, so read again with their weights at zero.
     table = Table(source.frame)
-    counts = np.array(
-        row_values("freq_weights", per_row.get("freq_weights", 1.0), table.n, table.index, table)
-    )
+    counts = np.array(row_values("freq_weights", per_row.get("freq_weights", 1.0), table.n, table.index, table))
     counts[np.setdiff1d(source.kept, study.source.kept)] = 0
-    return make_study(
-        from_formula(formula, source.frame, per_row | {"freq_weights": counts}, context), family, options
-    )
+    return make_study(from_formula(formula, source.frame, per_row | {"freq_weights": counts}, context), family, options)

@@ -68,9 +68,7 @@ class Survey:
         return values, variables
 
 
-def _blockwise(
-    expression: Expression, variables: dict[str, Variable], n: int, inspect_text: bool
-) -> Numbers | Marked:
+def _blockwise(expression: Expression, variables: dict[str, Variable], n: int, inspect_text: bool) -> Numbers | Marked:
     """Computes a factor on some of the rows, and refuses it if it tries to learn from them."""
     trial = replace(expression, state={})
     try:

@@ -68,9 +68,7 @@ def references(text: str) -> tuple[Reference, ...]:
     """Lists the names that a factor takes from outside, in order."""
     tree = parse(text)
     own = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-    own |= {
-        node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    }
+    own |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     found = []
 
     def visit(node: ast.AST, called: bool, in_keyword: bool) -> None:
@@ -120,9 +118,7 @@ def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...]) -> C
                     if len(".".join(path[:length])) >= len(column):
                         node = ast.Attribute(node, path[length], ast.Load())
             elif ".".join(path) in outside:
-                node = ast.Subscript(
-                    name("_outside"), ast.Constant(outside.index(".".join(path))), ast.Load()
-                )
+                node = ast.Subscript(name("_outside"), ast.Constant(outside.index(".".join(path))), ast.Load())
             return node
         repeated = repeated or isinstance(node, _SCOPES)
         for field, child in ast.iter_fields(node):
@@ -134,13 +130,9 @@ def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...]) -> C
             calls += 1
             return ast.Call(name("_call"), [ast.Constant(calls - 1), node.func, *node.args], node.keywords)
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-            node = ast.BinOp(
-                node.operand, ast.Mult(), ast.Constant(-1)
-            )  # pandas takes -flag to mean "not flag"
+            node = ast.BinOp(node.operand, ast.Mult(), ast.Constant(-1))  # pandas takes -flag to mean "not flag"
         if isinstance(node, ast.BinOp) and type(node.op) in _GUARDED:
-            return ast.Call(
-                name("_arithmetic"), [ast.Constant(_GUARDED[type(node.op)]), node.left, node.right], []
-            )
+            return ast.Call(name("_arithmetic"), [ast.Constant(_GUARDED[type(node.op)]), node.left, node.right], [])
         return node
 
     tree = ast.Expression(rewrite(copy.deepcopy(parse(text))))

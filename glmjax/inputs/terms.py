@@ -47,9 +47,7 @@ def read_model(
     if not isinstance(texts, list | tuple) or not texts or not all(isinstance(text, str) for text in texts):
         raise ValueError("formula must be a string such as 'y ~ x', or a list of them.")
     try:
-        return _read_model(
-            formula if isinstance(formula, str) else list(texts), texts, names, options, context, n
-        )
+        return _read_model(formula if isinstance(formula, str) else list(texts), texts, names, options, context, n)
     except ValueError as error:
         bare = re.sub("`[^`]*`", "", " ".join(texts))
         forgotten = [name for name in names if name in bare and re.search(r"[^\w.]", name)]
@@ -74,9 +72,7 @@ def _read_model(
 
     left = _parse(texts[0], (_ANY_COLUMN,))[0]
     if any(len(term.factors) > 1 or not factors_of(term) for term in left):
-        raise ValueError(
-            f"The response of {texts[0]!r} must be columns joined by +. Put arithmetic in I(...)."
-        )
+        raise ValueError(f"The response of {texts[0]!r} must be columns joined by +. Put arithmetic in I(...).")
     responses = [bound(term.factors[0]) for term in left]
     taken = {column for response in responses for column in response.columns.values()}
     for value in options.values():
@@ -116,12 +112,8 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
 
     def terms(side: Any) -> tuple[Term, ...]:
         if not isinstance(side, SimpleFormula):
-            raise ValueError(
-                f"{text!r} has parts separated by |. For a vector family, pass a list of formulas."
-            )
-        return tuple(
-            Term(Factor(restored(f.expr), eval_method=f.eval_method) for f in t.factors) for t in side
-        )
+            raise ValueError(f"{text!r} has parts separated by |. For a vector family, pass a list of formulas.")
+        return tuple(Term(Factor(restored(f.expr), eval_method=f.eval_method) for f in t.factors) for t in side)
 
     try:
         columns = [stand_in.get(name, name) for name in available]

@@ -20,9 +20,7 @@ class Marked:
     keeps_empty_levels: bool = False
 
 
-def C(
-    data: Any, contrasts: Any = None, *, levels: Iterable | None = None, spans_intercept: bool = True
-) -> Marked:
+def C(data: Any, contrasts: Any = None, *, levels: Iterable | None = None, spans_intercept: bool = True) -> Marked:
     """Marks `data` as a factor, with the arguments of formulaic's `C`."""
     return Marked(data, contrasts, None if levels is None else list(levels), spans_intercept)
 
@@ -60,6 +58,4 @@ _BUILTINS = (
     sum,
     tuple,
 )
-STANDARD: dict[str, Any] = (
-    {f.__name__: f for f in _BUILTINS} | TRANSFORMS | {"C": C, "hashed": hashed, "poly": poly}
-)
+STANDARD: dict[str, Any] = {f.__name__: f for f in _BUILTINS} | TRANSFORMS | {"C": C, "hashed": hashed, "poly": poly}

@@ -42,9 +42,7 @@ class Variable:
         """Returns the same values as codes and levels."""
         if self.levels is not None:
             return self
-        codes, levels = pd.factorize(
-            self.series().to_numpy() if self.values.dtype.kind == "f" else self.values
-        )
+        codes, levels = pd.factorize(self.series().to_numpy() if self.values.dtype.kind == "f" else self.values)
         return replace(self, values=codes, levels=pd.Index(levels))
 
     def levels_present(self) -> np.ndarray:
@@ -63,9 +61,7 @@ class Variable:
     def series(self, keep_integers: bool = False) -> pd.Series:
         """Returns a copy to compute with, wide enough not to wrap around. No row may be missing."""
         if self.levels is not None and self.declared:
-            return pd.Series(
-                pd.Categorical.from_codes(self.values, self.levels)
-            )  # unordered: new data may differ
+            return pd.Series(pd.Categorical.from_codes(self.values, self.levels))  # unordered: new data may differ
         if self.levels is not None:
             return pd.Series(self.levels.take(self.values))
         kind = self.values.dtype.kind

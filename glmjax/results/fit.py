@@ -60,24 +60,18 @@ class Fit:
         return fit
 
     def __repr__(self) -> str:
-        return (
-            f"<Fit of {self._labels.response_name!r}: {self._record.family}, {self.link} link, {self.status}>"
-        )
+        return f"<Fit of {self._labels.response_name!r}: {self._record.family}, {self.link} link, {self.status}>"
 
     @property
     def _rows(self) -> Training:
         if self._training is None:
-            raise ValueError(
-                "A loaded model has no training rows, which this needs. Fit it again to the data."
-            )
+            raise ValueError("A loaded model has no training rows, which this needs. Fit it again to the data.")
         return self._training
 
     def _by_coefficient(self, values: np.ndarray) -> Any:
         names, components = self._labels.layout.names, self._labels.components
         values = np.array(values).reshape(self._estimate.params.shape)
-        return (
-            pd.Series(values, names) if components is None else pd.DataFrame(values, names, list(components))
-        )
+        return pd.Series(values, names) if components is None else pd.DataFrame(values, names, list(components))
 
     @cached_property
     def _flat_names(self) -> pd.Index:
@@ -187,9 +181,7 @@ class Fit:
                 f"this model has {self._free.size:,}. Estimates and predictions are available; for tests, "
                 "compare nested fits with gj.anova."
             )
-        return (
-            root * np.sqrt(self.scale) if self._record.cov_type == "nonrobust" else self._rows.robust_root()
-        )
+        return root * np.sqrt(self.scale) if self._record.cov_type == "nonrobust" else self._rows.robust_root()
 
     @property
     def _joint_root(self) -> np.ndarray:
@@ -234,9 +226,7 @@ class Fit:
             hypotheses.require_likelihood(self, "A profile interval", holds_shape=True)
             limits = profile.intervals(self._rows, se, critical_value(alpha, np.inf), self.scale)
         else:
-            limits = self._estimate.params.reshape(-1, 1) + np.outer(se, [-1, 1]) * critical_value(
-                alpha, self._df_test
-            )
+            limits = self._estimate.params.reshape(-1, 1) + np.outer(se, [-1, 1]) * critical_value(alpha, self._df_test)
         return pd.DataFrame(limits, self._flat_names, ["lower", "upper"])
 
     # The fit as a whole
@@ -309,9 +299,7 @@ class Fit:
         if kind == "deviance":
             return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
         if kind not in ("mcfadden", "cox_snell", "nagelkerke"):
-            raise ValueError(
-                f'kind must be "deviance", "mcfadden", "cox_snell" or "nagelkerke", not {kind!r}.'
-            )
+            raise ValueError(f'kind must be "deviance", "mcfadden", "cox_snell" or "nagelkerke", not {kind!r}.')
         with np.errstate(all="ignore"):
             llf, null = np.float64(self.llf), np.float64(self.llnull)
             if kind == "mcfadden":
@@ -376,9 +364,7 @@ class Fit:
             raise ValueError("offset and exposure describe new rows, so pass those too.")
         return prediction.NewRows(self._rows.checked_data.matrix, self._rows.data.offset, self._rows.index)
 
-    def predict(
-        self, new: Any = None, *, offset: Any = None, exposure: Any = None, which: str = "mean"
-    ) -> Any:
+    def predict(self, new: Any = None, *, offset: Any = None, exposure: Any = None, which: str = "mean") -> Any:
         """Predict new rows, or the training rows. A row with a missing predictor gives NaN.
 
         Args:
@@ -389,18 +375,14 @@ class Fit:
         if which not in ("mean", "linear"):
             raise ValueError(f'which must be "mean" or "linear", not {which!r}.')
         rows = self._new_rows(new, offset, exposure)
-        return self._by_row(
-            prediction.predict(self._estimate, self._labels, rows, which), rows.index, which == "mean"
-        )
+        return self._by_row(prediction.predict(self._estimate, self._labels, rows, which), rows.index, which == "mean")
 
     def predict_ci(
         self, new: Any = None, alpha: float = 0.05, *, offset: Any = None, exposure: Any = None
     ) -> pd.DataFrame:
         """A confidence band for the mean: `mean`, `se`, `lower` and `upper`, each by class for a vector family."""
         rows = self._new_rows(new, offset, exposure)
-        parts = prediction.band(
-            self._estimate, self._labels, self._root, rows, critical_value(alpha, self._df_test)
-        )
+        parts = prediction.band(self._estimate, self._labels, self._root, rows, critical_value(alpha, self._df_test))
         index = pd.RangeIndex(rows.matrix.n) if rows.index is None else rows.index
         return pd.concat({name: self._by_row(values, index, True) for name, values in parts.items()}, axis=1)
 

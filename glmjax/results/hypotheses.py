@@ -42,18 +42,12 @@ def _test(chi_square: float, tested: int, df: float) -> dict[str, float]:
 
 def _denominator_df(fit: "Fit", test: str) -> float:
     if test == "F" and not fit.family.dispersion:
-        raise ValueError(
-            f'An F test needs an estimated dispersion, which {fit.family.name} lacks. Use test="chisq".'
-        )
+        raise ValueError(f'An F test needs an estimated dispersion, which {fit.family.name} lacks. Use test="chisq".')
     return fit.df_resid if test == "F" else np.inf
 
 
 def drop1(fit: "Fit", test: str | None) -> pd.DataFrame:
-    plain = (
-        fit._record.penalty is None
-        and fit._record.cov_type == "nonrobust"
-        and fit._estimate.shape_root is None
-    )
+    plain = fit._record.penalty is None and fit._record.cov_type == "nonrobust" and fit._estimate.shape_root is None
     test = test or ("chisq" if plain else "wald")
     if test not in ("chisq", "F", "wald"):
         raise ValueError(f'test must be "chisq", "F" or "wald", not {test!r}.')
@@ -104,9 +98,7 @@ def restrictions(hypothesis: Any, value: Any, layout: Any, free: np.ndarray) -> 
                 f"{', '.join(names[:12])}. In an equation, put names like `g[T.b]` in backticks."
             ) from error
         k = cells.shape[1]
-        return np.kron(parsed.constraint_matrix, np.eye(k)), np.repeat(parsed.constraint_values, k).astype(
-            float
-        )
+        return np.kron(parsed.constraint_matrix, np.eye(k)), np.repeat(parsed.constraint_values, k).astype(float)
     if np.shape(value) not in ((), (len(matrix),)):
         raise ValueError(f"value must be a number, or one for each of {len(matrix)} restrictions.")
     return matrix, np.broadcast_to(np.asarray(value, float), len(matrix))
@@ -125,36 +117,26 @@ def wald_test(fit: "Fit", hypothesis: Any, value: Any) -> pd.Series:
     independent = sizes > 1e-11 * sizes[0]
     along = axes[:, independent].T @ (gap / lengths)
     if not np.allclose(axes[:, independent] @ along, gap / lengths, atol=1e-6 * (1 + abs(along).max())):
-        raise ValueError(
-            "The restrictions contradict each other, or outnumber the clusters. Test fewer at once."
-        )
-    return pd.Series(
-        _test(float(((along / sizes[independent]) ** 2).sum()), int(independent.sum()), fit._df_test)
-    )
+        raise ValueError("The restrictions contradict each other, or outnumber the clusters. Test fewer at once.")
+    return pd.Series(_test(float(((along / sizes[independent]) ** 2).sum()), int(independent.sum()), fit._df_test))
 
 
 def _check_nested(smaller: "Fit", larger: "Fit") -> None:
     small, large = smaller._rows, larger._rows
     same_rows = all(np.array_equal(getattr(small.data, a), getattr(large.data, a)) for a in ("t", "weights"))
-    if large.data.devices.any(
-        not same_rows or not np.array_equal(small.study.source.kept, large.study.source.kept)
-    ):
+    if large.data.devices.any(not same_rows or not np.array_equal(small.study.source.kept, large.study.source.kept)):
         raise ValueError(
             f"The fits are on different rows, responses or weights ({smaller.nobs:,} and {larger.nobs:,} rows). "
             "Drop the rows with missing values first, and fit every model to the same data."
         )
-    known = {
-        name: value for name, value in larger.family_params.items() if name not in larger._record.estimated
-    }
+    known = {name: value for name, value in larger.family_params.items() if name not in larger._record.estimated}
     same_model = (smaller.family.facts, small.model.link) == (larger.family.facts, large.model.link)
     if (
         not same_model
         or smaller._record.estimated != larger._record.estimated
         or not known.items() <= smaller.family_params.items()
     ):
-        raise ValueError(
-            "The fits have different families, links or shape parameters. Compare them by `aic`."
-        )
+        raise ValueError("The fits have different families, links or shape parameters. Compare them by `aic`.")
     if smaller.rank > larger.rank:
         raise ValueError("Give the fits in order, from the smallest model to the largest.")
     if large.data.wide:
@@ -170,9 +152,7 @@ def _check_nested(smaller: "Fit", larger: "Fit") -> None:
         / np.where(lengths > 0, lengths, 1)
     ).T
     if not large.spans(small.data.matrix.times(generic)) or not large.spans(small.data.offset - data.offset):
-        raise ValueError(
-            "The models are not nested: the larger cannot reproduce the smaller. Compare them by `aic`."
-        )
+        raise ValueError("The models are not nested: the larger cannot reproduce the smaller. Compare them by `aic`.")
 
 
 def anova(*fits: "Fit", test: str | None = None) -> pd.DataFrame:
@@ -201,14 +181,9 @@ def anova(*fits: "Fit", test: str | None = None) -> pd.DataFrame:
             gained = np.float64(2 * (larger.llf - smaller.llf))
         else:
             found = larger._estimate
-            rise = deviance_difference(
-                larger._rows.data, found.model, smaller._estimate.predictor, found.predictor
-            )
+            rise = deviance_difference(larger._rows.data, found.model, smaller._estimate.predictor, found.predictor)
             with np.errstate(all="ignore"):
                 gained = np.float64(rise) / largest.scale
         tests.append(_test(max(gained, 0), larger.rank - smaller.rank, _denominator_df(largest, test)))
-    rows = [
-        {"df_resid": fit.df_resid, "deviance": fit.deviance} | row
-        for fit, row in zip(fits, tests, strict=True)
-    ]
+    rows = [{"df_resid": fit.df_resid, "deviance": fit.deviance} | row for fit, row in zip(fits, tests, strict=True)]
     return pd.DataFrame(rows)

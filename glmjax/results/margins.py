@@ -1,8 +1,9 @@
 """Average marginal effects, with delta-method standard errors by autodiff."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 Combination = list[tuple[np.ndarray, Matrix]]
 
 
-class _Change(NamedTuple):
+@dataclass(frozen=True)
+class _Change:
     """One row's change in the mean, with its derivatives in the linear predictor and in the shift of that."""
 
     mean: Any
@@ -36,17 +38,13 @@ class _Change(NamedTuple):
 
         def change(predictor: Array, shift: Array) -> Array:
             return (
-                jax.jvp(mean, (predictor,), (shift,))[1]
-                if self.is_slope
-                else mean(predictor + shift) - mean(predictor)
+                jax.jvp(mean, (predictor,), (shift,))[1] if self.is_slope else mean(predictor + shift) - mean(predictor)
             )
 
         return change(predictor, shift), jax.jacfwd(change, (0, 1))(predictor, shift)
 
 
-def _contrasts(
-    layout: Any, frame: pd.DataFrame, base: Matrix
-) -> Iterator[tuple[str, Matrix, Combination, bool]]:
+def _contrasts(layout: Any, frame: pd.DataFrame, base: Matrix) -> Iterator[tuple[str, Matrix, Combination, bool]]:
     """For each effect: its name, the design that it starts from, the design's change, and whether it is a slope."""
     ones = np.ones(len(frame))
 
@@ -80,9 +78,7 @@ def _contrasts(
         )
 
 
-def _effects(
-    fit: "Fit", data: Any, keep: np.ndarray, base: Matrix
-) -> Iterator[tuple[str, Matrix, Any, bool]]:
+def _effects(fit: "Fit", data: Any, keep: np.ndarray, base: Matrix) -> Iterator[tuple[str, Matrix, Any, bool]]:
     layout = fit._labels.layout
     if isinstance(layout, Layout):
         for j in range(layout.has_intercept, base.width):
@@ -124,9 +120,7 @@ def average_effects(fit: "Fit", data: Any, alpha: float, shifts: Mapping[str, An
             shift = sum((weight * matrix.times(found.params).T).T for weight, matrix in change)
         row_change = _Change(prediction.shown_mean(found.model, labels), is_slope)
         values, jacobians = rowwise(row_change, found.model, start.times(found.params) + offset, shift)
-        by_predictor, by_shift = (
-            shares[:, None] * jacobian.reshape(len(shares), -1) for jacobian in jacobians
-        )
+        by_predictor, by_shift = (shares[:, None] * jacobian.reshape(len(shares), -1) for jacobian in jacobians)
         gradient = start.pull(by_predictor)
         if isinstance(change, int):
             gradient[change] += by_shift.sum(0)
@@ -136,9 +130,7 @@ def average_effects(fit: "Fit", data: Any, alpha: float, shifts: Mapping[str, An
         aliasing = found.aliasing.ravel()
         known = abs(gradient @ aliasing) <= 1e-6 * (abs(gradient) @ abs(aliasing))
         effect, se = np.atleast_1d(shares @ values), np.linalg.norm(gradient @ root, axis=1)
-        for output, *pair in zip(
-            outputs, np.where(known, effect, np.nan), np.where(known, se, np.nan), strict=True
-        ):
+        for output, *pair in zip(outputs, np.where(known, effect, np.nan), np.where(known, se, np.nan), strict=True):
             table[name if output is None else (name, output)] = pair
 
     result = pd.DataFrame(list(table.values()), pd.Index(list(table)), ["effect", "se"])

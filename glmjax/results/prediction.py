@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,8 @@ from glmjax.results.sandwich import predictor_covariance
 _FAR = 1e4  # how far a vector family's separating direction is followed
 
 
-class NewRows(NamedTuple):
+@dataclass(frozen=True)
+class NewRows:
     matrix: Matrix
     offset: np.ndarray  # NaN where the row is incomplete
     index: pd.Index | None
@@ -39,9 +41,7 @@ def read_new_rows(labels: Labels, model: Model, new: Any, given: Mapping[str, An
             raise ValueError(f"The model was fitted with an {name}, so pass {name}=... for the new rows too.")
     labelled = index if isinstance(new, pd.DataFrame | pd.Series) else None
     frame = new if index is not None or labels.layout.formula else None
-    values = {
-        key: one_per_row(key, row_values(key, v, matrix.n, labelled, frame)) for key, v in shifts.items()
-    }
+    values = {key: one_per_row(key, row_values(key, v, matrix.n, labelled, frame)) for key, v in shifts.items()}
     return NewRows(matrix, np.where(valid, row_offsets(model, values, matrix.n).T, np.nan).T, index)
 
 
@@ -59,9 +59,9 @@ def linear_predictor(found: Estimate, rows: NewRows) -> tuple[np.ndarray, np.nda
             unknown |= _any_component(rows.matrix.departure(found.aliasing) != 0)
         if found.separation is not None:
             runs = rows.matrix.departure(found.separation.direction)
-            unknown |= _any_component(
-                rows.matrix.departure(found.separation.unsettled) != 0
-            ) & ~_any_component(runs != 0)
+            unknown |= _any_component(rows.matrix.departure(found.separation.unsettled) != 0) & ~_any_component(
+                runs != 0
+            )
     unknown &= ~_any_component(np.isnan(predictor))
     if unknown.any():
         warnings.warn(
@@ -106,7 +106,8 @@ def shown_mean(model: Model, labels: Labels) -> Any:
     return _ClassProbabilities(baseline_position(model.family, labels.classes or ()))
 
 
-class _ClassProbabilities(NamedTuple):
+@dataclass(frozen=True)
+class _ClassProbabilities:
     baseline: int
 
     def __call__(self, model: Model, eta: Array) -> Array:
@@ -115,16 +116,15 @@ class _ClassProbabilities(NamedTuple):
         return jnp.insert(model.mean(eta), self.baseline, rest)
 
 
-class _WithJacobian(NamedTuple):
+@dataclass(frozen=True)
+class _WithJacobian:
     function: Any
 
     def __call__(self, model: Model, predictor: Array) -> tuple[Array, Array]:
         return self.function(model, predictor), jax.jacfwd(self.function, 1)(model, predictor)
 
 
-def band(
-    found: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, critical: float
-) -> dict[str, np.ndarray]:
+def band(found: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, critical: float) -> dict[str, np.ndarray]:
     """The mean with its delta-method standard error, and limits that respect the range of the mean."""
     model, (predictor, runs) = found.model, linear_predictor(found, rows)
     vector = predictor.ndim == 2

@@ -32,9 +32,7 @@ def _limit(training: Training, j: int, unit: float, critical: float, scale: floa
     def excess(distance: float) -> float:
         if distance == 0:
             return -critical
-        held = replace(
-            data, offset=data.offset + (centre + distance * unit) * column, free=found.estimable & ~chosen
-        )
+        held = replace(data, offset=data.offset + (centre + distance * unit) * column, free=found.estimable & ~chosen)
         other = training.refit(held, (found.params + distance * unit * follow) * ~chosen)
         if other is None:
             return critical  # no valid model has this value

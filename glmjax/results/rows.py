@@ -31,9 +31,7 @@ def deviances(model: Model, t: np.ndarray, predictor: np.ndarray) -> np.ndarray:
         return rowwise(_deviance, model, t, predictor)
     # A vector family's saturated fit is a long search, and class labels repeat.
     distinct, which = np.unique(t, axis=0, return_inverse=True)
-    return rowwise(
-        _deviance_from, model, t, predictor, *(a[which] for a in rowwise(_saturated, model, distinct))
-    )
+    return rowwise(_deviance_from, model, t, predictor, *(a[which] for a in rowwise(_saturated, model, distinct)))
 
 
 def deviance(data: Data, model: Model, predictor: np.ndarray) -> float:
@@ -48,15 +46,11 @@ def deviance_difference(data: Data, model: Model, predictor: np.ndarray, referen
     """Twice the loss at `predictor` less that at `reference`. It exists even where the deviance does not."""
     terms = 2 * rowwise(_loss_difference, model, data.t, predictor, reference)
     if data.t.ndim == 1 and (far := np.isinf(predictor) | np.isinf(reference)).any():
-        terms[far] = deviances(model, data.t[far], predictor[far]) - deviances(
-            model, data.t[far], reference[far]
-        )
+        terms[far] = deviances(model, data.t[far], predictor[far]) - deviances(model, data.t[far], reference[far])
     return data.sum(data.weights * terms)
 
 
-def _log_likelihood(
-    shared: tuple[Model, Array], y: Array, t: Array, predictor: Array, *sizes: Array
-) -> Array:
+def _log_likelihood(shared: tuple[Model, Array], y: Array, t: Array, predictor: Array, *sizes: Array) -> Array:
     model, dispersion = shared
     return row_log_likelihood(model.family, y, t, model.eta(predictor), *sizes, dispersion)  # type: ignore[call-arg]
 
@@ -72,18 +66,12 @@ def _influence(model: Model, t: Array, predictor: Array) -> tuple[Array, Array, 
     row = row_terms(model, predictor, t)
     if predictor.ndim:
         values, vectors = jnp.linalg.eigh(row.expected)
-        pearson = -vectors @ jnp.where(
-            values > 1e-15 * values[-1], vectors.T @ row.slope / jnp.sqrt(values), 0
-        )
+        pearson = -vectors @ jnp.where(values > 1e-15 * values[-1], vectors.T @ row.slope / jnp.sqrt(values), 0)
     else:
         pearson = jnp.sign(t - model.mean(predictor)) * jnp.sqrt(row.pearson)
-    return jax.tree.map(
-        lambda a: jnp.where(jnp.isinf(predictor).any(), 0, a), (row.slope, row.expected, pearson)
-    )
+    return jax.tree.map(lambda a: jnp.where(jnp.isinf(predictor).any(), 0, a), (row.slope, row.expected, pearson))
 
 
-def influence(
-    model: Model, t: np.ndarray, predictor: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def influence(model: Model, t: np.ndarray, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's slope of the loss, expected curvature and Pearson residual, at weight one."""
     return rowwise(_influence, model, t, predictor)

@@ -17,9 +17,7 @@ _FAR = 700.0  # stands for the infinite eta of a separated row
 def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[str, Any]]:
     """Each row's eta, and its dispersion or trials."""
     data, family, facts = training.data, training.model.family, training.model.family.facts
-    eta = np.nan_to_num(
-        rowwise(Model.eta, training.model, training.found.predictor), posinf=_FAR, neginf=-_FAR
-    )
+    eta = np.nan_to_num(rowwise(Model.eta, training.model, training.found.predictor), posinf=_FAR, neginf=-_FAR)
     sizes = {"trials": data.trials} if facts.trials or facts.categorical else {}
     if family.dispersion:
         return eta, sizes | {"dispersion": scale / data.prior}
@@ -49,11 +47,7 @@ def simulate(training: Training, scale: float, seed: int) -> Any:
         draws = np.array(labels.classes)[draws.astype(int)]
     if index is None:
         return draws
-    return (
-        pd.Series(draws, index, name=labels.response_name)
-        if draws.ndim == 1
-        else pd.DataFrame(draws, index, names)
-    )
+    return pd.Series(draws, index, name=labels.response_name) if draws.ndim == 1 else pd.DataFrame(draws, index, names)
 
 
 def quantile_residuals(training: Training, scale: float, seed: int) -> np.ndarray:
@@ -62,6 +56,4 @@ def quantile_residuals(training: Training, scale: float, seed: int) -> np.ndarra
     below, upto = training.model.family.cdf_bounds(y, eta, **sizes)
     # The spawn key keeps these draws apart from data that the caller made with the same seed.
     shares = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))).random(len(y))
-    return special.ndtri(
-        np.clip(below + shares * (upto - below), np.finfo(float).tiny, 1 - np.finfo(float).epsneg)
-    )
+    return special.ndtri(np.clip(below + shares * (upto - below), np.finfo(float).tiny, 1 - np.finfo(float).epsneg))

@@ -48,9 +48,9 @@ def _probes(found: Estimate) -> np.ndarray:
     if not len(finite):
         return np.linspace(-2, 2, 9)
     centre, wiggle = finite.mean(0), np.cos(np.arange(9 * finite[0].size)).reshape(9, *finite.shape[1:])
-    return centre + wiggle * (finite.std(0) + abs(centre) / 10 + 0.1 * (centre == 0)) * np.r_[
-        0, np.ones(8)
-    ].reshape(9, *[1] * centre.ndim)
+    return centre + wiggle * (finite.std(0) + abs(centre) / 10 + 0.1 * (centre == 0)) * np.r_[0, np.ones(8)].reshape(
+        9, *[1] * centre.ndim
+    )
 
 
 def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -70,9 +70,7 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         },
         "link": None if not named_link else "canonical" if model.link is None else model.link.name,
         "columns": asdict(labels.layout) if is_array else None,
-        "labels": {
-            name: getattr(labels, name) for name in ("response_name", "components", "classes", "shifts")
-        },
+        "labels": {name: getattr(labels, name) for name in ("response_name", "components", "classes", "shifts")},
         "record": vars(record) | {"penalty": penalty},
         "result": {"n_iter": found.n_iter, "pearson": found.pearson, "shape_at_bound": found.shape_at_bound},
         "figures": {name: getattr(fit, name) for name in _FIGURES},
@@ -81,9 +79,7 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         header |= {name: to_plain(value) for name, value in plain.items()}
     except TypeError as error:
-        raise ValueError(
-            f"The model cannot be saved, because of a label: {error}. Use text or numbers."
-        ) from error
+        raise ValueError(f"The model cannot be saved, because of a label: {error}. Use text or numbers.") from error
     header["formula"] = None if is_array else labels.layout.to_json()
 
     arrays = {"params": found.params, "estimable": found.estimable, "aliasing": found.aliasing}
@@ -132,21 +128,15 @@ def _read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray
         if header["format"] != FORMAT:
             raise ValueError("it has another format")
         if header["version"] > VERSION:
-            raise _Refusal(
-                f"{path} has format version {header['version']}, from a newer glmjax. Upgrade to open it."
-            )
+            raise _Refusal(f"{path} has format version {header['version']}, from a newer glmjax. Upgrade to open it.")
         names = [name for name in archive.namelist() if name.endswith(".npy")]
-        return header, {
-            name[:-4]: np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in names
-        }
+        return header, {name[:-4]: np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in names}
 
 
 def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, link: Any) -> Model:
     about, name = saved["family"], saved["record"]["family"]
     if family is None and about["built_in"] is None:
-        raise _Refusal(
-            f"The model has a family of its own, {name}. Pass it, as in gj.load(path, family=...)."
-        )
+        raise _Refusal(f"The model has a family of its own, {name}. Pass it, as in gj.load(path, family=...).")
     if link is None and saved["link"] is None:
         raise _Refusal("The model has a link of its own. Pass it, as in gj.load(path, link=...).")
     other = _Refusal(
@@ -160,11 +150,7 @@ def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, li
     kind = (set(family.facts.shapes), family.dispersion, family.is_vector)
     if kind != (set(about["params"]), about["dispersion"], about["dim"] is not None):
         raise other
-    if any(
-        about["params"][key] != value
-        for key, value in family.params.items()
-        if family.facts.shapes[key] != value
-    ):
+    if any(about["params"][key] != value for key, value in family.params.items() if family.facts.shapes[key] != value):
         raise other
     family = family(**about["params"], **about["options"])
     if family.is_vector and family.dim not in (None, about["dim"]):
@@ -172,24 +158,16 @@ def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, li
     family = family if about["dim"] is None else family.with_dim(about["dim"])
     centre = arrays["fingerprint"][0, -(about["dim"] or 1) :].reshape(arrays["probes"].shape[1:])
     model = Model.of(family.prepared(centre), saved["link"] if link is None else link)
-    if not np.allclose(
-        _fingerprint(model, arrays["probes"]), arrays["fingerprint"], 1e-9, 1e-13, equal_nan=True
-    ):
+    if not np.allclose(_fingerprint(model, arrays["probes"]), arrays["fingerprint"], 1e-9, 1e-13, equal_nan=True):
         raise other
     return model
 
 
-def _restore(
-    header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, link: Any, functions: Any
-) -> Fit:
+def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, link: Any, functions: Any) -> Fit:
     names = ("family", "link", "columns", "labels", "record", "result", "figures")
     saved = {name: from_plain(header[name]) for name in names}
     try:
-        layout = (
-            Layout(**saved["columns"])
-            if saved["columns"]
-            else Encoder.from_json(header["formula"], functions)
-        )
+        layout = Layout(**saved["columns"]) if saved["columns"] else Encoder.from_json(header["formula"], functions)
     except ValueError as error:
         raise _Refusal(str(error)) from None
     model, params, root = _model(saved, arrays, family, link), arrays["params"], arrays.get("covariance_root")
@@ -212,15 +190,9 @@ def _restore(
         arrays["probes"],
         Status[header["status"]],
     )
-    found = Estimate(
-        model, *known, separation=separation, shape_root=arrays.get("shape_root"), **saved["result"]
-    )
-    fit = Fit(
-        Labels(layout, **saved["labels"]), Record(**saved["record"] | {"penalty": penalty}), found, None
-    )
-    vars(fit).update(
-        {name: saved["figures"][name] for name in _FIGURES} | ({} if root is None else {"_root": root})
-    )
+    found = Estimate(model, *known, separation=separation, shape_root=arrays.get("shape_root"), **saved["result"])
+    fit = Fit(Labels(layout, **saved["labels"]), Record(**saved["record"] | {"penalty": penalty}), found, None)
+    vars(fit).update({name: saved["figures"][name] for name in _FIGURES} | ({} if root is None else {"_root": root}))
     return fit
 
 

@@ -38,12 +38,9 @@ class Summary:
         lines = [_printable(self.title), ""]
         lines += [f"{a:<{left}}{b}".rstrip() for a, b in zip(facts[:half], [*facts[half:], ""], strict=False)]
         tables = {
-            name: [self.header, *([_printable(r[0]), *r[1:]] for r in rows)]
-            for name, rows in self.tables.items()
+            name: [self.header, *([_printable(r[0]), *r[1:]] for r in rows)] for name, rows in self.tables.items()
         }
-        widths = [
-            max(len(row[j]) for rows in tables.values() for row in rows) for j in range(len(self.header))
-        ]
+        widths = [max(len(row[j]) for rows in tables.values() for row in rows) for j in range(len(self.header))]
         for name, rows in tables.items():
             lines += ["", _printable(name)] if name else [""]
             for first, *cells in rows:
@@ -91,15 +88,11 @@ def _facts(fit: "Fit") -> list[tuple[str, str]]:
     ]
     facts += [("Covariance", record.cov_type)] if record.cov_type != "nonrobust" else []
     if isinstance(penalty, ElasticNet):
-        facts.append(
-            ("Penalty", f"elastic net, strength {penalty.strength:g}, l1_ratio {penalty.l1_ratio:g}")
-        )
+        facts.append(("Penalty", f"elastic net, strength {penalty.strength:g}, l1_ratio {penalty.l1_ratio:g}"))
     elif penalty is not None:
         facts.append(("Penalty", "Firth"))
     figures = {"Deviance": fit.deviance, "Null deviance": fit.null_deviance, "Log-likelihood": fit.llf}
-    facts += [
-        (name, _number(value, 8)) for name, value in (figures | {"AIC": fit.aic, "BIC": fit.bic}).items()
-    ]
+    facts += [(name, _number(value, 8)) for name, value in (figures | {"AIC": fit.aic, "BIC": fit.bic}).items()]
     facts += [("Dispersion", _number(fit.scale))] if fit.family.dispersion else []
     for name, value in fit.family_params.items():
         facts.append((name, f"{value:.5g}" + " (estimated)" * (name in record.estimated)))
@@ -115,9 +108,7 @@ def _notes(fit: "Fit") -> list[str]:
     elif fit._estimate.root is None:
         notes.append(f"There are no standard errors for more than {MAX_HESSIAN:,} coefficients.")
     if np.isnan(fit.deviance):
-        notes.append(
-            "There is no deviance, because a single observation has no finite saturated fit in this family."
-        )
+        notes.append("There is no deviance, because a single observation has no finite saturated fit in this family.")
     if np.isnan(fit.llf):
         cause = "the family has no log_base_measure"
         if fit.family.has_base_measure:
@@ -132,9 +123,7 @@ def summarise(fit: "Fit", alpha: float, exponentiate: bool) -> Summary:
     labels, reach = fit._labels, critical_value(alpha, fit._df_test)
     link = "log" if fit._estimate.model.link is None and fit._estimate.model.multiplicative else fit.link
     if exponentiate and link not in (*_RATIOS, "canonical"):
-        raise ValueError(
-            f"Under the {link} link, exponentiated coefficients are not ratios. Leave exponentiate out."
-        )
+        raise ValueError(f"Under the {link} link, exponentiated coefficients are not ratios. Leave exponentiate out.")
     heading = _RATIOS.get(link, "exp(estimate)") if exponentiate else "estimate"
 
     def table(values: object) -> np.ndarray:
@@ -167,8 +156,6 @@ def summarise(fit: "Fit", alpha: float, exponentiate: bool) -> Summary:
             for j in np.flatnonzero(table(fit._free)[:, k])
         ]
     formula = labels.layout.formula or labels.response_name
-    shifts = "".join(
-        f", with {name}{f' {column}' if column else ''}" for name, column in labels.shifts.items()
-    )
+    shifts = "".join(f", with {name}{f' {column}' if column else ''}" for name, column in labels.shifts.items())
     title = f"GLM: {formula if isinstance(formula, str) else '; '.join(formula)}{shifts}"
     return Summary(title, _facts(fit), ["", *columns], tables, _notes(fit))

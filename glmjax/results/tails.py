@@ -20,6 +20,6 @@ def critical_value(alpha: float, df: Any) -> Any:
 def upper_tail(chi_square: Any, tested: Any, df: Any) -> Any:
     """The p-value of a chi-square statistic, or with a finite `df` of the F statistic that it makes."""
     tested, chi_square = np.where(np.greater(tested, 0), tested, np.nan), np.maximum(chi_square, 0)
-    return np.where(
-        np.isinf(df), special.chdtrc(tested, chi_square), special.fdtrc(tested, df, chi_square / tested)
-    )[()]
+    return np.where(np.isinf(df), special.chdtrc(tested, chi_square), special.fdtrc(tested, df, chi_square / tested))[
+        ()
+    ]

@@ -37,9 +37,7 @@ class Training:
         size = self.data.matrix.by_rows(lambda _, x: abs(x) @ abs(self.found.params), predictor.shape[1:])
         allowed = 1e4 * np.finfo(self.study.settings.dtype).eps * (size + abs(self.data.offset))
         if not ((abs(predictor - self.found.predictor) <= allowed) | np.isinf(self.found.predictor)).all():
-            raise ValueError(
-                "X was changed after the fit, and this needs it as it was. Fit again, on a copy."
-            )
+            raise ValueError("X was changed after the fit, and this needs it as it was. Fit again, on a copy.")
         return self.data
 
     def refit(self, data: Data, start: np.ndarray | None = None) -> Estimate | None:
@@ -71,9 +69,7 @@ class Training:
         data = self.data
         if not data.intercept:
             return data.offset
-        null = self.refit(
-            replace(data, matrix=ArrayMatrix(np.empty((data.matrix.n, 0)), True), free=data.free[:1])
-        )
+        null = self.refit(replace(data, matrix=ArrayMatrix(np.empty((data.matrix.n, 0)), True), free=data.free[:1]))
         return data.offset * np.nan if null is None else null.predictor
 
     def null_deviance(self) -> float:
@@ -130,9 +126,7 @@ class Training:
         groups = self.study.source.per_row.get("groups")
         if groups is not None and self.data.devices.spans_processes:
             raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
-        return sandwich.robust_root(
-            self.data, self.found.root, *self._influence[:2], self.study.cov_type, groups
-        )
+        return sandwich.robust_root(self.data, self.found.root, *self._influence[:2], self.study.cov_type, groups)
 
     def spans(self, target: np.ndarray) -> bool:
         """Whether some coefficients give exactly this linear predictor, without the offset."""

@@ -44,9 +44,7 @@ def test_draws_of_counts_from_the_log_partition():
     draws = counts.sample(0, np.log([[2.0], [50.0], [np.nan]]), trials=np.ones(20000))
     for row, rate in zip(draws, (2, 50), strict=False):
         grid = np.arange(100)
-        np.testing.assert_allclose(
-            (row[:, None] <= grid).mean(axis=0), stats.poisson.cdf(grid, rate), atol=0.012
-        )
+        np.testing.assert_allclose((row[:, None] <= grid).mean(axis=0), stats.poisson.cdf(grid, rate), atol=0.012)
     assert np.isnan(draws[2]).all()
 
 
@@ -73,9 +71,7 @@ def test_facts_work_under_jit():
     shifted = family(
         lambda eta: eta**2 / 2, sampler=lambda key, mean: mean + jax.random.normal(key, mean.shape), **LINE
     )
-    np.testing.assert_allclose(
-        jax.jit(shifted.sample)(key, eta + 1), 1 + jax.random.normal(key, (5,)), atol=1e-6
-    )
+    np.testing.assert_allclose(jax.jit(shifted.sample)(key, eta + 1), 1 + jax.random.normal(key, (5,)), atol=1e-6)
 
 
 def test_limits_of_a_separated_fit_can_be_drawn():

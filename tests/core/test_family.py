@@ -158,9 +158,7 @@ def test_log_likelihood_conventions():
     got = rows(gf.gaussian, [1e9 + 1], 1e9 + 1, 1e9, 4, 1, 2)
     np.testing.assert_allclose(got, stats.norm.logpdf(1, 0, 0.5**0.5), rtol=1e-14)
     got = rows(gf.poisson, [3, 2.5, 0, 1e12], [3, 2.5, 0, 1e12], [0, 0, -INF, np.log(1e12)], 2, 1, 1)
-    np.testing.assert_allclose(
-        got, [2 * stats.poisson.logpmf(3, 1), np.nan, 0, -np.log(2e12 * np.pi)], rtol=1e-13
-    )
+    np.testing.assert_allclose(got, [2 * stats.poisson.logpmf(3, 1), np.nan, 0, -np.log(2e12 * np.pi)], rtol=1e-13)
     got = rows(gf.binomial, [0.3, 0.35, 1, 1], [0.3, 0.35, 1, 1], [0, 0, INF, -INF], 10, 1, 1)
     np.testing.assert_allclose(got, [stats.binom.logpmf(3, 10, 0.5), np.nan, 0, -INF], rtol=1e-13, atol=1e-13)
     assert np.isnan(rows(gf.quasipoisson, [1], 1, 0, 1, 1, 1))

@@ -80,9 +80,7 @@ def probit_eta(x):
 )
 def test_far_tails_to_third_order(link, exact, points):
     eta = Model.of(gf.bernoulli, link).eta
-    got = jax.jit(
-        jax.vmap(lambda x: [eta(x), jax.grad(eta)(x), along(eta, order=2)(x), along(eta, order=3)(x)])
-    )
+    got = jax.jit(jax.vmap(lambda x: [eta(x), jax.grad(eta)(x), along(eta, order=2)(x), along(eta, order=3)(x)]))
     with mpmath.workdps(60):
         expected = [[float(mpmath.diff(exact, x, order)) for x in points] for order in range(4)]
     np.testing.assert_allclose(got(np.array(points, float)), expected, rtol=1e-9, atol=1e-9)
@@ -94,9 +92,7 @@ def test_general_route_differentiates_in_predictor_and_shape():
     def eta(lp, k):  # Equal to -k exp(-lp).
         return Model.of(plain(k=k), "log").eta(lp)
 
-    third = jax.jit(jax.value_and_grad(lambda lp, k: along(lambda x: eta(x, k), order=2)(lp), (0, 1)))(
-        0.3, 2.0
-    )
+    third = jax.jit(jax.value_and_grad(lambda lp, k: along(lambda x: eta(x, k), order=2)(lp), (0, 1)))(0.3, 2.0)
     np.testing.assert_allclose(jax.tree.leaves(third), np.exp(-0.3) * np.array([-2, 2, -1]), rtol=1e-12)
 
 

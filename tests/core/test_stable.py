@@ -79,6 +79,4 @@ def test_logsumexp_along_an_axis_with_infinite_rows():
 
 def test_log_i0_of_a_norm_is_smooth_at_the_origin():
     np.testing.assert_allclose(run(jax.hessian(stable.log_i0_norm), np.zeros(2)), np.eye(2) / 2)
-    np.testing.assert_allclose(
-        run(stable.log_i0_norm, np.array([30.0, 40])), float(mp.log(mp.besseli(0, 50)))
-    )
+    np.testing.assert_allclose(run(stable.log_i0_norm, np.array([30.0, 40])), float(mp.log(mp.besseli(0, 50))))

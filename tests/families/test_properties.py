@@ -74,9 +74,7 @@ CASES = [
         negative_binomial_deviance(2.5),
     ),
     Case(gf.negative_binomial(alpha=0), np.log(3e-30), stats.poisson(3), [0, 4, 30], poisson_deviance),
-    Case(
-        gf.tweedie(power=1), 1.2, stats.poisson(np.exp(1.2)), [0, 3, 20], poisson_deviance, {"dispersion": 1}
-    ),
+    Case(gf.tweedie(power=1), 1.2, stats.poisson(np.exp(1.2)), [0, 3, 20], poisson_deviance, {"dispersion": 1}),
     Case(gf.tweedie(power=2), -0.5, stats.gamma(2.5, scale=0.8), [0.01, 2.1, 9], gamma_deviance, PHI),
     Case(
         gf.tweedie(power=3),
@@ -138,9 +136,7 @@ def expect(case, function):
     if is_discrete(case):
         return sum(case.law.pmf(k) * function(statistic(case, k)) for k in range(150))
     low, high = case.law.support()
-    return integrate.quad_vec(
-        lambda y: case.law.pdf(y) * function(statistic(case, y)), low, high, epsrel=1e-10
-    )[0]
+    return integrate.quad_vec(lambda y: case.law.pdf(y) * function(statistic(case, y)), low, high, epsrel=1e-10)[0]
 
 
 def test_every_family_with_a_scalar_response_has_a_case():
@@ -174,9 +170,7 @@ def log_likelihoods(family, y, t, eta, options):
 def test_log_likelihood_is_the_log_density(case):
     y = np.array(case.y, float)
     with jax.enable_x64():
-        got = log_likelihoods(
-            case.family.prepared(), y, statistic(case, y), np.array(case.eta, float), case.options
-        )
+        got = log_likelihoods(case.family.prepared(), y, statistic(case, y), np.array(case.eta, float), case.options)
     expected = case.law.logpmf(y) if is_discrete(case) else case.law.logpdf(y)
     np.testing.assert_allclose(got, expected, rtol=1e-11, atol=1e-13)
 
@@ -222,9 +216,7 @@ def test_compound_poisson_tweedie(power, dispersion):
     half = y ** (2 - power) / (1 - power) / (2 - power) - y * eta + mean ** (2 - power) / (2 - power)
     np.testing.assert_allclose(family.deviance(y, eta), 2 * half, rtol=1e-9)
     rate, jumps = mean ** (2 - power) / (2 - power) / dispersion, np.arange(1, 20000)[:, None]
-    sums = stats.gamma(
-        jumps * (2 - power) / (power - 1), scale=dispersion * (power - 1) * mean ** (power - 1)
-    )
+    sums = stats.gamma(jumps * (2 - power) / (power - 1), scale=dispersion * (power - 1) * mean ** (power - 1))
     expected = np.exp(-rate) + (stats.poisson.pmf(jumps, rate) * sums.cdf(y)).sum(axis=0)
     below, upto = family.cdf_bounds(y, eta, dispersion=dispersion)
     np.testing.assert_allclose(upto, expected, rtol=1e-9)
@@ -237,9 +229,7 @@ def test_multinomial():
     eta, counts = np.array([0.5, -1.0]), np.array([[6.0, 0, 0], [0, 2, 4], [1, 3, 2]])
     p = special.softmax([0, *eta])
     np.testing.assert_allclose(gf.multinomial.mean(eta), p[1:], rtol=1e-14)
-    np.testing.assert_allclose(
-        gf.multinomial.variance(eta), (np.diag(p) - np.outer(p, p))[1:, 1:], rtol=1e-14
-    )
+    np.testing.assert_allclose(gf.multinomial.variance(eta), (np.diag(p) - np.outer(p, p))[1:, 1:], rtol=1e-14)
     expected = 2 * xlogy(counts / 6, counts / 6 / p).sum(axis=1)
     np.testing.assert_allclose(gf.multinomial.deviance(counts[:, 1:] / 6, eta), expected, rtol=1e-13)
     with jax.enable_x64():

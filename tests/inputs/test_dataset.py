@@ -84,9 +84,7 @@ def test_other_kinds_of_dataset(dataset):
     coded = ds.dataset(dataset.files, partitioning=ds.HivePartitioning.discover(infer_dictionary=True))
     for other in (dataset.filter(ds.field("x") > 0), ds.dataset(dataset.to_table()), coded):
         assert is_dataset(other)
-        assert_same(
-            read_dataset("y ~ part + g", other, {}), read_frame("y ~ part + g", other.to_table(), {}), 50
-        )
+        assert_same(read_dataset("y ~ part + g", other, {}), read_frame("y ~ part + g", other.to_table(), {}), 50)
     assert not is_dataset(dataset.to_table())
 
 

@@ -135,9 +135,7 @@ def test_new_columns_cannot_stand_in_for_functions():
     assert encoder.encode({"x": [8], "np": [1], "I": [1], "np.log2": [1]})[0].dense.tolist() == [[3, 8]]
 
 
-@pytest.mark.parametrize(
-    "term", ["I(x + I(9) ** I(9) ** I(9))", "I(I('a') * 1000)", "np.multiply('a', 1000)"]
-)
+@pytest.mark.parametrize("term", ["I(x + I(9) ** I(9) ** I(9))", "I(I('a') * 1000)", "np.multiply('a', 1000)"])
 def test_growth_that_the_syntax_hides_is_stopped(term):
     with pytest.raises(ValueError, match="Cannot compute"):
         Encoder.from_json(with_term(term)).encode(DATA)

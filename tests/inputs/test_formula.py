@@ -104,9 +104,7 @@ def test_names_and_values_are_formulaics(formula, data):
     np.testing.assert_array_equal(frame.columns.dense, expected.to_numpy(float))
     np.testing.assert_array_equal(expand(frame.encoder.encode(data, all_dense=False)[0]), frame.columns.dense)
     slices = expected.model_spec.term_indices
-    assert frame.encoder.terms == {
-        "Intercept" if term == "1" else str(term): at for term, at in slices.items()
-    }
+    assert frame.encoder.terms == {"Intercept" if term == "1" else str(term): at for term, at in slices.items()}
 
 
 @pytest.mark.parametrize("formula", FORMULAS)

@@ -8,9 +8,7 @@ from glmjax.inputs.frames import aligned, is_frame, numeric_frame
 
 
 def test_is_frame():
-    assert all(
-        map(is_frame, [pd.DataFrame(), pd.Series([1]), pl.DataFrame(), pl.Series([1]), pl.LazyFrame()])
-    )
+    assert all(map(is_frame, [pd.DataFrame(), pd.Series([1]), pl.DataFrame(), pl.Series([1]), pl.LazyFrame()]))
     assert not any(map(is_frame, [np.zeros((2, 2)), [1], {}, None, pl.col("a")]))
 
 

@@ -198,25 +198,19 @@ def test_errors_name_the_cause(make, formula, message):
     numbers = dict.fromkeys(["income", "net pay", "per-cent"], BASE["x"])
     day = [datetime.datetime(2020, 1, 1)] * 6
     with pytest.raises(ValueError, match=message):
-        read_frame(
-            formula, make(far=[np.inf] * 6, day=day, empty=[None] * 6, nested=[[1]] * 6, **numbers), {}
-        )
+        read_frame(formula, make(far=[np.inf] * 6, day=day, empty=[None] * 6, nested=[[1]] * 6, **numbers), {})
 
 
 def test_awkward_names(make):
     names = ["scale", "np", "Sepal.Length", "\N{MICRO SIGN}g", "größe"]
     data = make(**dict.fromkeys(names, BASE["x"]))
-    formula = (
-        "0 + " + " + ".join(f"np.log2({name})" for name in names) + " + scale(scale, 0, 1) + Sepal.Length"
-    )
+    formula = "0 + " + " + ".join(f"np.log2({name})" for name in names) + " + scale(scale, 0, 1) + Sepal.Length"
     assert design(formula, data)[3].tolist() == [3, 3, 3, 3, 3, 8, 8]
 
 
 def test_quoted_names_that_formulaic_garbles(make):
     data = make(**{"pay 2020": BASE["x"], "pay 2020 (net)": BASE["y"], "class": BASE["x"]})
-    frame = read_frame(
-        "y ~ 0 + I(`pay 2020 (net)` - `pay 2020`) + log2(`class`) + . - g - `pay 2020`", data, {}
-    )
+    frame = read_frame("y ~ 0 + I(`pay 2020 (net)` - `pay 2020`) + log2(`class`) + . - g - `pay 2020`", data, {})
     assert frame.encoder.names == [
         "I(`pay 2020 (net)` - `pay 2020`)",
         "log2(`class`)",

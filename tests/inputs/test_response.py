@@ -64,9 +64,7 @@ def test_a_statistic_is_traced_once_whatever_the_row_count():
     )
     for rows in (3, 700):
         y = np.random.default_rng(rows).normal(size=(rows, 2))
-        np.testing.assert_array_equal(
-            encode_response(subject, y, "y").t, np.column_stack([y.prod(axis=1), y[:, 1]])
-        )
+        np.testing.assert_array_equal(encode_response(subject, y, "y").t, np.column_stack([y.prod(axis=1), y[:, 1]]))
     assert len(traces) == 1
 
 

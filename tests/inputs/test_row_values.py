@@ -35,9 +35,7 @@ def test_scalars_and_matrices():
         assert row_values("offset", value, 3, INDEX, data).tolist() == [[1, 4], [2, 5], [3, 6]]
 
 
-@pytest.mark.parametrize(
-    "labels", [["u", None, "v", "u"], [2.5, np.nan, -1, 2.5], [2**60, None, 2**60 + 1, 2**60]]
-)
+@pytest.mark.parametrize("labels", [["u", None, "v", "u"], [2.5, np.nan, -1, 2.5], [2**60, None, 2**60 + 1, 2**60]])
 def test_groups_are_codes(labels):
     for value in (labels, pl.Series(labels, strict=False)):
         codes = row_values("groups", value, 4)

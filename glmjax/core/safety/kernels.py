@@ -60,9 +60,7 @@ def log_abs_expm1(x: Array, log_x: Array | None = None) -> Array:
     small = jnp.where(near, x, 0)
     # The series of log(expm1(x) / x), whose coefficients are Bernoulli numbers B(2k) / (2k (2k)!).
     series = (-691 / 15692092416000, 1 / 479001600, -1 / 9676800, 1 / 181440, -1 / 2880, 1 / 24, 0.0)
-    return jnp.where(
-        near, log_x + small / 2 + horner(series, small * small), log_abs_expm1(jnp.where(near, 1, x))
-    )
+    return jnp.where(near, log_x + small / 2 + horner(series, small * small), log_abs_expm1(jnp.where(near, 1, x)))
 
 
 def log_abs_log1p_exp(x: Array, *, sign: float) -> Array:

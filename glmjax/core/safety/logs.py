@@ -220,8 +220,7 @@ def _add(parts: list[Node]) -> Product:
         return first * Product(-1) * _expm1(gap)
     shape = (len(parts), *call(kernels.stack, *parts).shape)
     weight, exponent = (
-        node("terms", kernels.stack, *(expand(x, shape[1:]) for x in column), shape=shape)
-        for column in (weights, logs)
+        node("terms", kernels.stack, *(expand(x, shape[1:]) for x in column), shape=shape) for column in (weights, logs)
     )
     return _weighted_sum(weights[0] if alike else weight, exponent, (0,))
 

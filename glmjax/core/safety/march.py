@@ -58,9 +58,7 @@ def packed_while(going: Callable[[State], Array], advance: Callable[[State], Sta
     XLA compiles a kernel for each array of a loop's state, each with its own copy of A's derivatives.
     """
     vector, unpack = ravel_pytree(start)
-    return unpack(
-        lax.while_loop(lambda x: going(unpack(x)), lambda x: ravel_pytree(advance(unpack(x)))[0], vector)
-    )
+    return unpack(lax.while_loop(lambda x: going(unpack(x)), lambda x: ravel_pytree(advance(unpack(x)))[0], vector))
 
 
 def march(A: Callable[[Array], Array], start: Array, direction: Array) -> End:

@@ -62,9 +62,7 @@ def _axis_walls(A: Function, probe: Array) -> tuple[Array, Array]:
 
     def walk(point: Array, _: None) -> tuple[Array, Array]:
         def wall(direction: Array, axis: Array) -> Array:
-            return march(
-                lambda x: A(jnp.where(jnp.arange(dim) == axis, x, point)), point[axis], direction
-            ).wall
+            return march(lambda x: A(jnp.where(jnp.arange(dim) == axis, x, point)), point[axis], direction).wall
 
         walls = jax.vmap(jax.vmap(wall, (None, 0)), (0, None))(jnp.array([-1, 1], dtype), jnp.arange(dim))
         # An average of valid points on the axes, so valid too.
@@ -102,9 +100,7 @@ def _solve_mean(A: Function, probe: Array, mean: Array | None, lower: Array, upp
         return _Newton(now.steps + 1, *(jnp.where(accept, new, old) for new, old in moved))
 
     def going(now: _Newton) -> Array:
-        moving = (
-            (now.steps < _MOST_NEWTON_STEPS) & (now.gain > eps**1.5) & jnp.any(now.eta + now.step != now.eta)
-        )
+        moving = (now.steps < _MOST_NEWTON_STEPS) & (now.gain > eps**1.5) & jnp.any(now.eta + now.step != now.eta)
         return (now.steps == 0) | moving
 
     zero = jnp.zeros((), probe.dtype)
