@@ -1,0 +1,30 @@
+import contextlib
+
+import jax
+import pytest
+
+
+@pytest.fixture
+def compilations():
+    """A context manager that yields the names of the programs compiled inside it."""
+
+    @contextlib.contextmanager
+    def watch():
+        names = []
+
+        def listen(event, _, **about):
+            if event.endswith("backend_compile_duration"):
+                names.append(about.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield names
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return watch
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("JAX finds no GPU")
