@@ -105,10 +105,8 @@ def read_design(X: Any, intercept: bool, fitted: Layout | None = None) -> tuple[
         else:
             match = known if fitted is not None and fitted.by_name[position] else None
             values, given, labels = _one_design(aligned(design, index, "X"), match)
-            names, index = (
-                given or [f"x{count + j}" for j in range(values.shape[1])],
-                labels if index is None else index,
-            )
+            names = given or [f"x{count + j}" for j in range(values.shape[1])]
+            index = labels if index is None else index
         if known is not None and len(known) != len(names):
             raise ValueError(
                 f"X has {len(names)} columns, but the model was fitted to {len(known)}. "
@@ -141,7 +139,7 @@ def _union(designs: list[Any], parts: list[tuple[str, ...]]) -> Any:
 def as_matrix(values: Any, intercept: bool) -> Matrix:
     if sparse.issparse(values):
         rows = sparse.csr_array(values)
-        if not rows.has_canonical_format:
+        if rows.nnz <= _COPIED_CELLS or not rows.has_canonical_format:
             rows = rows.copy()
             rows.sum_duplicates()
         return SparseMatrix(rows, intercept)

@@ -19,7 +19,7 @@ COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 
 
 class Options(TypedDict, total=False):
-    """The keyword options of `glm` and `fit`. `docs/api.md` describes each."""
+    """The keyword options of `glm` and `fit`. `docs/fitting.md` describes each."""
 
     link: str | Link | None
     offset: Any

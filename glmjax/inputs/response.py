@@ -162,15 +162,22 @@ def _codes(y: Any, name: str, classes: Sequence | None) -> tuple[np.ndarray, tup
     return np.array([position[label] for label in labels], np.intp)[codes], tuple(classes)
 
 
+def _whole_labels(classes: Sequence, name: str) -> tuple:
+    """Integer classes arrive as floats from a formula, and from any column with a missing value."""
+    if fractions := [label for label in classes if label % 1]:
+        raise ValueError(
+            f"The response {name!r} has the value {fractions[0]!r}, which looks like a measurement and "
+            "not a class. If it is a class, convert the response to text or to a categorical."
+        )
+    return tuple(map(int, classes))
+
+
 def _encode_classes(family: Family, y: Any, name: str, classes: Sequence | None) -> Response:
     counts = None
     if y.ndim == 1:
         codes, classes = _codes(y, name, classes)
-        if y.dtype.kind == "f" and (fractions := [label for label in classes if label % 1]):
-            raise ValueError(
-                f"The response {name!r} has the value {fractions[0]!r}, which looks like a measurement and "
-                "not a class. If it is a class, convert the response to text or to a categorical."
-            )
+        if y.dtype.kind == "f":
+            classes = _whole_labels(classes, name)
     else:
         labels = tuple(y.columns) if isinstance(y, pd.DataFrame) else tuple(range(y.shape[1]))
         if classes is not None and isinstance(y, pd.DataFrame) and set(labels) == set(classes):
@@ -223,7 +230,7 @@ def _encode_numbers(family: Family, y: Any, name: str, classes: Sequence | None)
 def _is_binary(family: Family) -> bool:
     if family.is_vector or family.facts.statistic is not None:
         return False
-    chart = family.example().prepared().chart
+    chart = family.example().prepared(0.5).chart  # with a mean, as the fit will, so that one program serves both
     return chart is not None and (chart.mean_lower, chart.mean_upper) == (0, 1)
 
 

@@ -70,8 +70,18 @@ def from_formula(formula: Any, data: Any, per_row: Mapping[str, Any], context: M
         data = data.collect() if type(data).__name__ == "LazyFrame" else data
         frame = read_frame(formula, data, per_row, context)
         matrix, n_given = CodedMatrix(frame.columns), Table(data).n
-    rows = (frame.per_row, frame.kept, frame.index, n_given, frame.n_missing, data)
-    return Source(matrix, frame.encoder, frame.response, frame.response_name, *rows)
+    return Source(
+        matrix=matrix,
+        layout=frame.encoder,
+        response=frame.response,
+        response_name=frame.response_name,
+        per_row=frame.per_row,
+        kept=frame.kept,
+        index=frame.index,
+        n_given=n_given,
+        n_missing=frame.n_missing,
+        frame=data,
+    )
 
 
 def with_gaps(variable: Variable) -> pd.Series:
@@ -91,7 +101,8 @@ def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray
             y = aligned(y, index, "y")
         return y, " + ".join(map(str, y.columns)), y.isna().any(axis=1).to_numpy()
     if library_of(y) in ("polars", "pyarrow"):
-        y = with_gaps(read_variable(getattr(y, "name", "") or "y", y))
+        label = getattr(y, "name", "")
+        y = with_gaps(read_variable(label if isinstance(label, str) and label else "y", y))
     elif isinstance(y, pd.Categorical | pd.Index):
         y = pd.Series(y)
     elif isinstance(y, pd.Series):
@@ -103,7 +114,7 @@ def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray
         raise ValueError(f"y must have a row for each observation, but has shape {y.shape}.")
     missing = np.asarray(pd.isna(y))
     name = "y" if getattr(y, "name", None) is None else str(y.name)
-    return y, name, missing if y.ndim == 1 else missing.any(1)
+    return y, name, missing if y.ndim == 1 else np.asarray(missing.any(1))
 
 
 def one_per_row(name: str, values: np.ndarray) -> np.ndarray:

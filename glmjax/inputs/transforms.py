@@ -39,23 +39,5 @@ def poly(x: Any, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
     return TRANSFORMS["poly"](x, degree, raw, _state=_state)
 
 
-_BUILTINS = (
-    abs,
-    bool,
-    dict,
-    float,
-    int,
-    len,
-    list,
-    max,
-    min,
-    pow,
-    range,
-    round,
-    set,
-    sorted,
-    str,
-    sum,
-    tuple,
-)
+_BUILTINS = (abs, bool, dict, float, int, len, list, max, min, pow, range, round, set, sorted, str, sum, tuple)
 STANDARD: dict[str, Any] = {f.__name__: f for f in _BUILTINS} | TRANSFORMS | {"C": C, "hashed": hashed, "poly": poly}

@@ -173,6 +173,11 @@ def _from_arrow(name: str, column: Any) -> Variable:
 def _from_polars(name: str, column: Any) -> Variable:
     import polars as pl
 
+    if not isinstance(column, pl.Series):
+        raise ValueError(
+            f"{name} is a polars {type(column).__name__}, not a column of values. Pass a column's name or a "
+            "Series; to use an expression, add it to the frame with with_columns."
+        )
     dtype = column.dtype
     missing = column.is_null().to_numpy() if column.null_count() else None
     if dtype == pl.Categorical:  # its codes are shared with other columns, and in no useful order

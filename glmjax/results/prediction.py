@@ -46,7 +46,7 @@ def read_new_rows(labels: Labels, model: Model, new: Any, given: Mapping[str, An
 
 
 def _any_component(flags: np.ndarray) -> np.ndarray:
-    return flags if flags.ndim == 1 else flags.any(1)
+    return flags if flags.ndim == 1 else np.asarray(flags.any(1))
 
 
 def linear_predictor(found: Estimate, rows: NewRows) -> tuple[np.ndarray, np.ndarray]:
@@ -59,9 +59,8 @@ def linear_predictor(found: Estimate, rows: NewRows) -> tuple[np.ndarray, np.nda
             unknown |= _any_component(rows.matrix.departure(found.aliasing) != 0)
         if found.separation is not None:
             runs = rows.matrix.departure(found.separation.direction)
-            unknown |= _any_component(rows.matrix.departure(found.separation.unsettled) != 0) & ~_any_component(
-                runs != 0
-            )
+            unsettled = rows.matrix.departure(found.separation.unsettled)
+            unknown |= _any_component(unsettled != 0) & ~_any_component(runs != 0)
     unknown &= ~_any_component(np.isnan(predictor))
     if unknown.any():
         warnings.warn(
@@ -80,6 +79,7 @@ def limiting(predictor: np.ndarray, runs: np.ndarray, finite: bool = False) -> n
 
 
 def predict(found: Estimate, labels: Labels, rows: NewRows, which: str) -> np.ndarray:
+    """The "mean" or the "linear" predictor of each row, at its limit where the fit is separated."""
     predictor, runs = linear_predictor(found, rows)
     if which == "linear":
         return limiting(predictor, runs)
@@ -148,9 +148,5 @@ def band(found: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, criti
         assert chart is not None
         lower = np.where(known & ~(lower <= mean), chart.mean_lower, lower)
         upper = np.where(known & ~(upper >= mean), chart.mean_upper, upper)
-        return {
-            "mean": mean,
-            "se": np.where(np.isinf(predictor), 0, abs(rate)) * width,
-            "lower": lower,
-            "upper": upper,
-        }
+        se = np.where(np.isinf(predictor), 0, abs(rate)) * width
+        return {"mean": mean, "se": se, "lower": lower, "upper": upper}

@@ -1,47 +1,77 @@
 """Profile-likelihood confidence intervals."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
+from glmjax.fitting.data import Data
 from glmjax.results.rows import deviance_difference
 from glmjax.results.training import Training
 
-_DOUBLINGS = 12  # of the Wald distance, before a limit is taken to be infinite
+_DOUBLINGS = 12  # of the first step, before a limit is taken to be infinite
 
 
 def intervals(training: Training, se: np.ndarray, critical: float, scale: float) -> np.ndarray:
     """For each flat coefficient, the values at which the deviance has risen by scale * critical^2."""
-    training.checked_data  # noqa: B018
+    data, found = training.checked_data, training.found
     limits = np.full((len(se), 2), np.nan)
-    for j in np.flatnonzero(se > 0):
-        limits[j] = [_limit(training, int(j), side * se[j], critical, scale) for side in (-1, 1)]
+    for j in map(int, np.flatnonzero(se > 0)):
+        excess, centre = _profile(training, data, j, critical, scale), found.params.ravel()[j]
+        limits[j] = [_crossing(excess, centre, -critical, side * 1.2 * critical * se[j]) for side in (-1, 1)]
+    runaway = np.zeros(len(se)) if found.separation is None or not scale > 0 else found.separation.limits.ravel()
+    limits[np.isnan(runaway)] = -np.inf, np.inf  # the others make up for any value of such a coefficient
+    for j in map(int, np.flatnonzero(np.isinf(runaway))):
+        excess = _profile(training, data, j, critical, scale)
+        at_zero, towards = excess(0.0), np.sign(runaway[j]) / _largest_entry(data, j)
+        limits[j] = sorted([runaway[j], _crossing(excess, 0.0, at_zero, towards if at_zero > 0 else -towards)])
     return limits
 
 
-def _limit(training: Training, j: int, unit: float, critical: float, scale: float) -> float:
-    from scipy.optimize import brentq
+def _only(data: Data, j: int) -> np.ndarray:
+    return (np.arange(data.free.size) == j).reshape(data.free.shape)
 
-    data, found = training.data, training.found
-    assert found.root is not None
-    chosen = (np.arange(found.params.size) == j).reshape(found.params.shape)
+
+def _largest_entry(data: Data, j: int) -> float:
+    return data.devices.each(abs(data.matrix.times(_only(data, j).astype(float))).max()).max()
+
+
+def _profile(training: Training, data: Data, j: int, critical: float, scale: float) -> Callable[[float], float]:
+    """The root of the scaled rise in deviance with coefficient j held at a value, less `critical`."""
+    found, chosen = training.found, _only(data, j)
     column, centre = data.matrix.times(chosen.astype(float)), found.params.ravel()[j]
-    # To first order the other coefficients follow their regression on this one.
-    follow = (found.root @ found.root[j] / (found.root[j] @ found.root[j])).reshape(chosen.shape)
 
-    def excess(distance: float) -> float:
-        if distance == 0:
-            return -critical
-        held = replace(data, offset=data.offset + (centre + distance * unit) * column, free=found.estimable & ~chosen)
-        other = training.refit(held, (found.params + distance * unit * follow) * ~chosen)
+    def start(value: float) -> np.ndarray | None:
+        """To first order the other coefficients follow their regression on this one."""
+        assert found.root is not None
+        if found.separation is not None:
+            return None
+        covariances = found.root @ found.root[j]
+        return (found.params + (value - centre) * covariances.reshape(chosen.shape) / covariances[j]) * ~chosen
+
+    def excess(value: float) -> float:
+        held = replace(data, offset=data.offset + value * column, free=found.estimable & ~chosen)
+        other = training.refit(held, start(value))
         if other is None:
             return critical  # no valid model has this value
         rise = deviance_difference(data, found.model, other.predictor, found.predictor)
         return float(np.sqrt(max(rise, 0) / scale) - critical)
 
+    return excess
+
+
+def _crossing(excess: Callable[[float], float], origin: float, at_origin: float, step: float) -> float:
+    """Where `excess` changes sign, going from `origin` in doubling steps. Infinite if it never does."""
+    from scipy.optimize import brentq
+
+    @cache
+    def along(steps: float) -> float:
+        return at_origin if steps == 0 else excess(origin + steps * step)
+
     near = 0.0
-    for far in 1.2 * critical * 2.0 ** np.arange(_DOUBLINGS):
-        if excess(far) > 0:
-            return float(centre + unit * brentq(excess, near, far, xtol=1e-9))
+    for far in 2.0 ** np.arange(_DOUBLINGS):
+        if (along(far) > 0) != (at_origin > 0):
+            return float(origin + step * brentq(along, near, far, xtol=1e-9))
         near = far
-    return float(np.copysign(np.inf, unit))
+    return float(np.copysign(np.inf, step))

@@ -1,5 +1,7 @@
 """Figures for each row at given linear predictors, limits of separated rows included."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,8 +19,8 @@ def _deviance(model: Model, t: Array, predictor: Array) -> Array:
     return unit_deviance(model.family, t, model.eta(predictor))
 
 
-def _saturated(model: Model, t: Array) -> tuple[Array, Array]:
-    return tuple(saturate(model.family, t))  # type: ignore[return-value]
+def _saturated(model: Model, t: Array) -> Saturated:
+    return saturate(model.family, t)
 
 
 def _deviance_from(model: Model, t: Array, predictor: Array, eta: Array, conjugate: Array) -> Array:
@@ -31,7 +33,8 @@ def deviances(model: Model, t: np.ndarray, predictor: np.ndarray) -> np.ndarray:
         return rowwise(_deviance, model, t, predictor)
     # A vector family's saturated fit is a long search, and class labels repeat.
     distinct, which = np.unique(t, axis=0, return_inverse=True)
-    return rowwise(_deviance_from, model, t, predictor, *(a[which] for a in rowwise(_saturated, model, distinct)))
+    eta, conjugate = rowwise(_saturated, model, distinct)
+    return rowwise(_deviance_from, model, t, predictor, eta[which], conjugate[which])
 
 
 def deviance(data: Data, model: Model, predictor: np.ndarray) -> float:
@@ -50,28 +53,37 @@ def deviance_difference(data: Data, model: Model, predictor: np.ndarray, referen
     return data.sum(data.weights * terms)
 
 
-def _log_likelihood(shared: tuple[Model, Array], y: Array, t: Array, predictor: Array, *sizes: Array) -> Array:
+def _log_likelihood(
+    shared: tuple[Model, Array], y: Array, t: Array, predictor: Array, weight: Array, trials: Array
+) -> Array:
     model, dispersion = shared
-    return row_log_likelihood(model.family, y, t, model.eta(predictor), *sizes, dispersion)  # type: ignore[call-arg]
+    return row_log_likelihood(model.family, y, t, model.eta(predictor), weight, trials, dispersion)
 
 
 def log_likelihood(data: Data, model: Model, predictor: np.ndarray, dispersion: float) -> float:
     shared = (model, np.float64(dispersion))
-    return data.sum(
-        data.frequency * rowwise(_log_likelihood, shared, data.y, data.t, predictor, data.prior, data.trials)
-    )
+    terms = rowwise(_log_likelihood, shared, data.y, data.t, predictor, data.prior, data.trials)
+    return data.sum(data.frequency * terms)
 
 
-def _influence(model: Model, t: Array, predictor: Array) -> tuple[Array, Array, Array]:
+class Influence(NamedTuple):
+    """Each row's slope of the loss, expected curvature and Pearson residual, at weight one."""
+
+    slope: Any
+    curvature: Any
+    pearson: Any
+
+
+def _influence(model: Model, t: Array, predictor: Array) -> Influence:
     row = row_terms(model, predictor, t)
     if predictor.ndim:
         values, vectors = jnp.linalg.eigh(row.expected)
         pearson = -vectors @ jnp.where(values > 1e-15 * values[-1], vectors.T @ row.slope / jnp.sqrt(values), 0)
     else:
         pearson = jnp.sign(t - model.mean(predictor)) * jnp.sqrt(row.pearson)
-    return jax.tree.map(lambda a: jnp.where(jnp.isinf(predictor).any(), 0, a), (row.slope, row.expected, pearson))
+    at_limit = jnp.isinf(predictor).any()
+    return jax.tree.map(lambda value: jnp.where(at_limit, 0, value), Influence(row.slope, row.expected, pearson))
 
 
-def influence(model: Model, t: np.ndarray, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's slope of the loss, expected curvature and Pearson residual, at weight one."""
+def influence(model: Model, t: np.ndarray, predictor: np.ndarray) -> Influence:
     return rowwise(_influence, model, t, predictor)

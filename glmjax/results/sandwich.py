@@ -7,6 +7,7 @@ from scipy import sparse
 
 from glmjax.fitting.data import Data
 from glmjax.fitting.matrix import Matrix, Rows, explicit
+from glmjax.results.rows import Influence
 
 _CELLS = 2**22  # of the whitened design, held at once
 
@@ -31,9 +32,8 @@ def predictor_covariance(matrix: Matrix, root: np.ndarray) -> np.ndarray:
     return result
 
 
-def hat_blocks(data: Data, root: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+def hat_blocks(data: Data, spread: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """Each observation's (k, k) block of the hat matrix. A row with a frequency stands for one of its copies."""
-    spread = predictor_covariance(data.matrix, root)
     return (data.prior * data.trials)[:, None, None] * curvature.reshape(spread.shape) @ spread
 
 
@@ -46,43 +46,44 @@ def deflated(scores: np.ndarray, hat: np.ndarray, power: float) -> np.ndarray:
     return (vectors @ (factors[..., None] * np.linalg.solve(vectors, scores[..., None])))[..., 0].real
 
 
+def _meat_of_rows(data: Data, root: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    meat = np.zeros((root.shape[1], root.shape[1]))
+    for rows, z in whitened(data.matrix, root):
+        part = np.einsum("nk,nkr->nr", scores[rows], z) * np.sqrt(data.frequency[rows, None])
+        meat += part.T @ part
+    return data.devices.sum(meat)
+
+
+def _meat_of_clusters(data: Data, root: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    labels, codes = np.unique(groups, return_inverse=True)
+    if len(labels) < 2:
+        raise ValueError("groups has a single cluster. A cluster-robust covariance needs many.")
+    totals = np.zeros((len(labels), root.shape[1]))
+    for rows, z in whitened(data.matrix, root):
+        present, local = np.unique(codes[rows], return_inverse=True)
+        members = sparse.csr_array((data.frequency[rows], (local, np.arange(len(local)))))
+        totals[present] += members @ np.einsum("nk,nkr->nr", scores[rows], z)
+    return totals.T @ totals * len(labels) / (len(labels) - 1)
+
+
 def robust_root(
-    data: Data,
-    root: np.ndarray,
-    slopes: np.ndarray,
-    curvature: np.ndarray,
-    cov_type: str,
-    groups: np.ndarray | None,
+    data: Data, root: np.ndarray, influence: Influence, cov_type: str, groups: np.ndarray | None
 ) -> np.ndarray:
     """A root of the sandwich covariance, with the conventions of R's sandwich package."""
-    rank = root.shape[1]
-    scores = (data.prior * data.trials)[:, None] * slopes.reshape(len(slopes), -1)
+    scores = (data.prior * data.trials)[:, None] * influence.slope.reshape(data.matrix.n, -1)
     if cov_type in ("HC2", "HC3"):
-        scores = deflated(scores, hat_blocks(data, root, curvature), 0.5 if cov_type == "HC2" else 1)
+        hat = hat_blocks(data, predictor_covariance(data.matrix, root), influence.curvature)
+        scores = deflated(scores, hat, 0.5 if cov_type == "HC2" else 1)
         if data.devices.any(np.isnan(scores)):
             raise ValueError(
                 f"{cov_type} is not defined, because some row has leverage 1: a coefficient rests on that row "
                 'alone. Merge or drop such levels, or use cov_type="HC1".'
             )
-    if groups is None:
-        meat = np.zeros((rank, rank))
-        for rows, z in whitened(data.matrix, root):
-            part = np.einsum("nk,nkr->nr", scores[rows], z) * np.sqrt(data.frequency[rows, None])
-            meat += part.T @ part
-        meat = data.devices.sum(meat)
-        if cov_type == "HC1":
-            meat *= data.nobs / (data.nobs - rank) if data.nobs > rank else np.nan
-    else:
-        labels, codes = np.unique(groups, return_inverse=True)
-        if len(labels) < 2:
-            raise ValueError("groups has a single cluster. A cluster-robust covariance needs many.")
-        totals = np.zeros((len(labels), rank))
-        for rows, z in whitened(data.matrix, root):
-            present, local = np.unique(codes[rows], return_inverse=True)
-            members = sparse.csr_array((data.frequency[rows], (local, np.arange(len(local)))))
-            totals[present] += members @ np.einsum("nk,nkr->nr", scores[rows], z)
-        meat = totals.T @ totals * len(labels) / (len(labels) - 1)
+    meat = _meat_of_rows(data, root, scores) if groups is None else _meat_of_clusters(data, root, scores, groups)
+    if cov_type == "HC1":
+        meat *= data.nobs / (data.nobs - len(meat)) if data.nobs > len(meat) else np.nan
     if not np.isfinite(meat).all():
         return root * np.nan
     values, vectors = np.linalg.eigh(meat)
-    return root @ (vectors * np.sqrt(np.maximum(values, 0)))
+    # Few clusters leave it singular, and the root of a rounding error would pass for a variance in a joint test.
+    return root @ (vectors * np.sqrt(np.where(values > 1e-14 * values.max(initial=0), values, 0)))

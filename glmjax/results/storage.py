@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -25,11 +25,25 @@ from glmjax.inputs.encoder import Encoder
 from glmjax.inputs.plain_values import from_plain, to_plain
 from glmjax.inputs.study import Labels
 from glmjax.penalties import ElasticNet, Firth
-from glmjax.results.fit import Fit, Record
+from glmjax.results.coefficients import Record
+from glmjax.results.fit import Fit
 
 FORMAT, VERSION = "glmjax-model", 1
 _FIGURES = ("deviance", "null_deviance", "llf", "llnull", "_pearson")
 _SEPARATION = ("direction", "unsettled", "limits")
+_PROBES = 9
+# What reading a damaged or foreign file can raise.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    EOFError,
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    RuntimeError,
+    MemoryError,
+)
 
 
 def _marks(model: Model, predictor: Any) -> tuple[Any, Any, Any]:
@@ -43,14 +57,15 @@ def _fingerprint(model: Model, probes: np.ndarray) -> np.ndarray:
 
 
 def _probes(found: Estimate) -> np.ndarray:
-    """Points around the centre of the fitted values, which are valid because the domain is convex."""
+    """The centre of the fitted linear predictors, which is valid as the domain is convex, and points around it."""
     finite = found.predictor[np.isfinite(found.predictor).reshape(len(found.predictor), -1).all(1)]
     if not len(finite):
-        return np.linspace(-2, 2, 9)
-    centre, wiggle = finite.mean(0), np.cos(np.arange(9 * finite[0].size)).reshape(9, *finite.shape[1:])
-    return centre + wiggle * (finite.std(0) + abs(centre) / 10 + 0.1 * (centre == 0)) * np.r_[0, np.ones(8)].reshape(
-        9, *[1] * centre.ndim
-    )
+        return 2 * np.sin(np.arange(_PROBES))
+    centre = finite.mean(0)
+    reach = finite.std(0) + abs(centre) / 10 + 0.1 * (centre == 0)
+    shares = np.cos(np.arange(_PROBES * centre.size)).reshape(_PROBES, *centre.shape)
+    shares[0] = 0  # `load` prepares the family at the first probe's mean
+    return centre + shares * reach
 
 
 def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -91,7 +106,8 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays |= {name: getattr(found.separation, name) for name in _SEPARATION}
     # A loaded model keeps its probes where the rows were, so that it can be saved again.
     probes = found.predictor if fit._training is None else _probes(found)
-    return header, arrays | {"probes": probes, "fingerprint": _fingerprint(model, probes)}
+    arrays |= {"probes": probes, "fingerprint": _fingerprint(model, probes)}
+    return header | {"arrays": list(arrays)}, arrays
 
 
 def save(fit: Fit, path: str | os.PathLike) -> None:
@@ -119,8 +135,8 @@ class _Refusal(ValueError):
     """The file is whole, but cannot be opened with what the caller has."""
 
 
-def _read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    with zipfile.ZipFile(Path(path).expanduser()) as archive:
+def _read(file: BinaryIO) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with zipfile.ZipFile(file) as archive:
         # Members are stored as they are, so that a small file cannot unpack into a huge one.
         if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
             raise ValueError("it is compressed")
@@ -128,9 +144,11 @@ def _read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray
         if header["format"] != FORMAT:
             raise ValueError("it has another format")
         if header["version"] > VERSION:
-            raise _Refusal(f"{path} has format version {header['version']}, from a newer glmjax. Upgrade to open it.")
-        names = [name for name in archive.namelist() if name.endswith(".npy")]
-        return header, {name[:-4]: np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in names}
+            raise _Refusal(
+                f"{file.name} has format version {header['version']}, from a newer glmjax. Upgrade to open it."
+            )
+        members = {name: io.BytesIO(archive.read(f"{name}.npy")) for name in header["arrays"]}
+        return header, {name: np.load(member, allow_pickle=False) for name, member in members.items()}
 
 
 def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, link: Any) -> Model:
@@ -182,17 +200,21 @@ def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any,
         separation = Separation(direction, unsettled, limits, limits != 0, np.zeros(0, bool))
     penalty = saved["record"]["penalty"]
     penalty = Firth() if penalty == "firth" else penalty and ElasticNet(**penalty)
-    known = (
-        params,
-        root,
-        arrays["estimable"],
-        arrays["aliasing"],
-        arrays["probes"],
-        Status[header["status"]],
+    found = Estimate(
+        model=model,
+        params=params,
+        known_root=root,
+        estimable=arrays["estimable"],
+        aliasing=arrays["aliasing"],
+        predictor=arrays["probes"],
+        status=Status[header["status"]],
+        separation=separation,
+        shape_root=arrays.get("shape_root"),
+        **saved["result"],
     )
-    found = Estimate(model, *known, separation=separation, shape_root=arrays.get("shape_root"), **saved["result"])
-    fit = Fit(Labels(layout, **saved["labels"]), Record(**saved["record"] | {"penalty": penalty}), found, None)
-    vars(fit).update({name: saved["figures"][name] for name in _FIGURES} | ({} if root is None else {"_root": root}))
+    record = Record(**saved["record"] | {"penalty": penalty})
+    fit = Fit(Labels(layout, **saved["labels"]), record, found, training=None, covariance_root=root)
+    vars(fit).update({name: saved["figures"][name] for name in _FIGURES})  # where cached_property keeps them
     return fit
 
 
@@ -211,21 +233,13 @@ def load(
         link: The model's link, if it is not built in. It is checked likewise.
         functions: Functions of your own that the formula calls, by name.
     """
-    try:
-        return _restore(*_read(path), family, link, functions)
-    except _Refusal as refusal:
-        raise ValueError(str(refusal)) from None
-    except (
-        zipfile.BadZipFile,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-        MemoryError,
-    ) as error:
-        raise ValueError(
-            f"{path} is not a whole glmjax model: it is cut short, damaged or of another kind ({error}). "
-            "Save or copy it again."
-        ) from error
+    with open(Path(path).expanduser(), "rb") as file:
+        try:
+            return _restore(*_read(file), family, link, functions)
+        except _Refusal as refusal:
+            raise ValueError(str(refusal)) from None
+        except _DAMAGE as error:
+            raise ValueError(
+                f"{path} is not a whole glmjax model: it is cut short, damaged or of another kind ({error}). "
+                "Save or copy it again."
+            ) from error

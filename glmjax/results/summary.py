@@ -1,6 +1,7 @@
 """A fit's summary, as text and as HTML."""
 
 import html
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 2000  # coefficients shown; `params` has them all
 _WIDTH = 88
-_RATIOS = {"logit": "odds ratio", "log": "rate ratio", "cloglog": "hazard ratio"}
+_RATIOS = {"logit": "odds ratio", "cloglog": "hazard ratio", "canonical": "exp(estimate)"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,6 +75,10 @@ def _number(value: float, digits: int = 5) -> str:
     return f"{value:#.{digits}g}".rstrip(".") if value else "0"
 
 
+def _statistic(value: float) -> str:
+    return f"{value:.2f}" if abs(value) < 1e6 else f"{value:.1e}"
+
+
 def _p_value(value: float) -> str:
     return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-3 else f"{value:.4f}"
 
@@ -84,7 +89,7 @@ def _facts(fit: "Fit") -> list[tuple[str, str]]:
     facts += [("Missing rows", f"{record.n_missing:,} dropped")] if record.n_missing else []
     facts += [
         ("Residual df", f"{fit.df_resid:,}"),
-        ("Status", f"{fit.status}, {fit.n_iter} iterations of {record.solver}"),
+        ("Status", f"{fit.status}, {fit.n_iter} iteration{'s' * (fit.n_iter != 1)} of {record.solver}"),
     ]
     facts += [("Covariance", record.cov_type)] if record.cov_type != "nonrobust" else []
     if isinstance(penalty, ElasticNet):
@@ -107,6 +112,8 @@ def _notes(fit: "Fit") -> list[str]:
         notes.append("Penalised estimates are shrunk, so they have no standard errors, tests, AIC or BIC.")
     elif fit._estimate.root is None:
         notes.append(f"There are no standard errors for more than {MAX_HESSIAN:,} coefficients.")
+    elif np.isnan(fit.scale):
+        notes.append("There are no standard errors, because no degrees of freedom are left for the dispersion.")
     if np.isnan(fit.deviance):
         notes.append("There is no deviance, because a single observation has no finite saturated fit in this family.")
     if np.isnan(fit.llf):
@@ -114,17 +121,28 @@ def _notes(fit: "Fit") -> list[str]:
         if fit.family.has_base_measure:
             cause = "some response has no density, as a count that is not whole"
         notes.append(f"There is no log-likelihood, AIC or BIC, because {cause}. Tests do not need them.")
-    if fit._free.sum() > _MOST_ROWS:
+    if len(fit._free) > _MOST_ROWS:
         notes.append(f"Only the first {_MOST_ROWS:,} columns are shown. `params` has them all.")
     return notes
 
 
+def _ratio_name(fit: "Fit") -> str:
+    """What the exponential of a coefficient is."""
+    chart = fit.family.chart
+    if fit._estimate.model.multiplicative and chart is not None:
+        is_count = chart.lower_attained and not np.isinf(chart.mean_lower)
+        return "risk ratio" if chart.mean_upper == 1 else "rate ratio" if is_count else "mean ratio"
+    if fit.link not in _RATIOS:
+        raise ValueError(
+            f"Under the {fit.link} link, exponentiated coefficients are not ratios. Leave exponentiate out."
+        )
+    return _RATIOS[fit.link]
+
+
 def summarise(fit: "Fit", alpha: float, exponentiate: bool) -> Summary:
+    """Lay out a fit's figures, with intervals at level `alpha`."""
     labels, reach = fit._labels, critical_value(alpha, fit._df_test)
-    link = "log" if fit._estimate.model.link is None and fit._estimate.model.multiplicative else fit.link
-    if exponentiate and link not in (*_RATIOS, "canonical"):
-        raise ValueError(f"Under the {link} link, exponentiated coefficients are not ratios. Leave exponentiate out.")
-    heading = _RATIOS.get(link, "exp(estimate)") if exponentiate else "estimate"
+    heading = _ratio_name(fit) if exponentiate else "estimate"
 
     def table(values: object) -> np.ndarray:
         return np.asarray(values).reshape(len(fit._free), -1)[:_MOST_ROWS]
@@ -134,15 +152,12 @@ def summarise(fit: "Fit", alpha: float, exponentiate: bool) -> Summary:
             return np.exp(values) if exponentiate else values
 
     params = table(fit.params)
-    columns = {heading: (shown(params), _number)}
+    columns: dict[str, tuple[np.ndarray, Callable[[float], str]]] = {heading: (shown(params), _number)}
     if fit._estimate.root is not None:
         se, letter = table(fit.bse), "t" if fit.family.dispersion else "z"
         if not exponentiate:
             columns["std. error"] = (se, lambda value: _number(value, 4))
-        columns[letter] = (
-            table(fit.tvalues),
-            lambda value: f"{value:.2f}" if abs(value) < 1e6 else f"{value:.1e}",
-        )
+        columns[letter] = (table(fit.tvalues), _statistic)
         columns["p-value"] = (table(fit.pvalues), _p_value)
         columns[f"{50 * alpha:g}%"] = (shown(params - reach * se), _number)
         columns[f"{100 - 50 * alpha:g}%"] = (shown(params + reach * se), _number)

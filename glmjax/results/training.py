@@ -25,6 +25,7 @@ class Training:
 
     def __init__(self, study: Study, found: Estimate) -> None:
         self.study, self.found, self.data, self.model = study, found, study.data, found.model
+        self._spread: np.ndarray | None = None
 
     @property
     def index(self) -> pd.Index | None:
@@ -33,12 +34,18 @@ class Training:
     @property
     def checked_data(self) -> Data:
         """The data, for work that reads the design. A large design is not copied, so it may have changed."""
-        predictor = self.data.matrix.times(self.found.params) + self.data.offset
-        size = self.data.matrix.by_rows(lambda _, x: abs(x) @ abs(self.found.params), predictor.shape[1:])
-        allowed = 1e4 * np.finfo(self.study.settings.dtype).eps * (size + abs(self.data.offset))
-        if not ((abs(predictor - self.found.predictor) <= allowed) | np.isinf(self.found.predictor)).all():
+        data, found = self.data, self.found
+        predictor = data.matrix.times(found.params) + data.offset
+        size = data.matrix.by_rows(lambda _, x: abs(x) @ abs(found.params), predictor.shape[1:])
+        allowed = 1e4 * np.finfo(self.study.settings.dtype).eps * (size + abs(data.offset))
+        same = abs(predictor - found.predictor) <= allowed
+        if found.separation is not None:
+            same |= np.isinf(found.predictor) & (
+                np.sign(data.matrix.times(found.separation.direction)) == np.sign(found.predictor)
+            )
+        if not same.all():
             raise ValueError("X was changed after the fit, and this needs it as it was. Fit again, on a copy.")
-        return self.data
+        return data
 
     def refit(self, data: Data, start: np.ndarray | None = None) -> Estimate | None:
         """Another model for these rows, by maximum likelihood at the same shape. None if it has no optimum."""
@@ -83,7 +90,7 @@ class Training:
         return prediction.means(self.model, self.study.labels, self.found.predictor)
 
     @cached_property
-    def _influence(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _influence(self) -> rows.Influence:
         return rows.influence(self.model, self.data.t, self.found.predictor)
 
     @property
@@ -99,25 +106,24 @@ class Training:
         return lengths if self.data.t.ndim == 2 else np.sign(self.resid_response()) * lengths
 
     def resid_pearson(self) -> np.ndarray:
-        return (self._influence[2].T * np.sqrt(self._sizes)).T
+        return (self._influence.pearson.T * np.sqrt(self._sizes)).T
 
     def pearson(self) -> float:
         return self.data.sum(self.resid_pearson().T ** 2 * self.data.frequency)
 
-    @cached_property
-    def _hat(self) -> np.ndarray:
-        assert self.found.root is not None
-        return sandwich.hat_blocks(self.checked_data, self.found.root, self._influence[1])
+    def _hat(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's block of the hat matrix, and the unscaled covariance of its linear predictor."""
+        if self._spread is None:
+            self._spread = sandwich.predictor_covariance(self.checked_data.matrix, root)
+        return sandwich.hat_blocks(self.data, self._spread, self._influence.curvature), self._spread
 
-    def leverage(self) -> np.ndarray:
-        return np.trace(self._hat, axis1=1, axis2=2)
+    def leverage(self, root: np.ndarray) -> np.ndarray:
+        return np.trace(self._hat(root)[0], axis1=1, axis2=2)
 
-    def cooks_distance(self, scale: float) -> np.ndarray:
+    def cooks_distance(self, root: np.ndarray, scale: float) -> np.ndarray:
         """The squared one-step change in the coefficients from leaving a row out, per coefficient."""
-        assert self.found.root is not None
-        scores = self._sizes[:, None] * self._influence[0].reshape(len(self._hat), -1)
-        moved = sandwich.deflated(scores, self._hat, 1)
-        spread = sandwich.predictor_covariance(self.data.matrix, self.found.root)
+        hat, spread = self._hat(root)
+        moved = sandwich.deflated(self._sizes[:, None] * self._influence.slope.reshape(len(hat), -1), hat, 1)
         with np.errstate(all="ignore"):
             return np.einsum("na,nab,nb->n", moved, spread, moved) / (scale * self.found.estimable.sum())
 
@@ -126,11 +132,11 @@ class Training:
         groups = self.study.source.per_row.get("groups")
         if groups is not None and self.data.devices.spans_processes:
             raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
-        return sandwich.robust_root(self.data, self.found.root, *self._influence[:2], self.study.cov_type, groups)
+        return sandwich.robust_root(self.data, self.found.root, self._influence, self.study.cov_type, groups)
 
     def spans(self, target: np.ndarray) -> bool:
         """Whether some coefficients give exactly this linear predictor, without the offset."""
-        data, left = self.data, target
+        data, left = self.checked_data, target
         with jax.enable_x64(True):
             basis = choose_basis(data.matrix, np.ones(len(target)), data.free, data.devices, np.inf)
         for _ in range(3):  # refinement makes up for the digits that the normal equations lose
