@@ -1,31 +1,26 @@
 """`solve`: the core as a pure function, for `jit`, `vmap` and `grad`."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from glmjax import families
 from glmjax.core.directions import Method
 from glmjax.core.family import Family
-from glmjax.core.implicit import minimise
-from glmjax.core.loop import Limits
+from glmjax.core.implicit import at_optimum, gate
+from glmjax.core.loop import Limits, minimise_on_device
 from glmjax.core.model import Model
 from glmjax.core.objective import Objective
-from glmjax.core.observations import elastic_net, observe, statistics, without_gaps
+from glmjax.core.observations import Observations, elastic_net, observe, statistics, without_gaps
+from glmjax.core.precision import is_traced
 from glmjax.core.status import Status
 from glmjax.fitting.data import MAX_HESSIAN
-from glmjax.inputs.options import (
-    Options,
-    check_exposure,
-    given_options,
-    read_settings,
-    refuse_firth_dispersion,
-)
+from glmjax.inputs.options import Options, check_exposure, given_options, read_settings, refuse_firth_dispersion
 from glmjax.inputs.sources import per_row_options
 from glmjax.penalties import ElasticNet, Firth
 
@@ -44,11 +39,32 @@ class Solution(NamedTuple):
     n_iter: Array
 
 
+class _Inputs(NamedTuple):
+    """What the answer can be differentiated in."""
+
+    X: Array
+    y: Array
+    rows: dict[str, Array]
+    model: Model
+    strength: Array | None
+    factors: Array | None
+
+
+@dataclass(frozen=True)
+class _Penalty:
+    """The part of a penalty that changes the compiled program."""
+
+    l1_ratio: float | None = None
+    standardize: bool = False
+    firth: bool = False
+
+
 def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> Solution:
     """Fit one model in pure JAX, in the caller's precision.
 
     Derivatives in X, y, the weights, the offset, bound shape parameters and a penalty's strength come from
     the optimality condition. Rows with a NaN are dropped, and other bad values give the status INVALID.
+    A model without estimates has derivatives of zero.
 
     Args:
         X: An (n, p) array, used as given: no intercept is added, and no column is dropped or rescaled.
@@ -58,64 +74,93 @@ def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> S
             penalises every column unless its `factors`, one for each column, say otherwise.
     """
     given = given_options("gj.solve", options, refused=("cov_type", "groups", "mesh", "progress"))
-    X, family = jnp.asarray(X), families.resolve(family)
-    dtype = jnp.dtype(given.get("dtype", jnp.result_type(X, float)))
+    family = families.resolve(family)
+    if any(np.ndim(value) for value in family.params.values()):
+        raise ValueError(f"solve takes one value of each shape parameter of {family.name}. Use jax.vmap for more.")
+    dtype = jnp.dtype(given["dtype"]) if "dtype" in given else jnp.result_type(_numbers(X, "X"), float)
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise ValueError(f"solve follows JAX's precision, so {dtype} needs jax.enable_x64. gj.fit does not.")
-    X, y = X.astype(dtype), jnp.asarray(y, dtype)
-    if X.ndim != 2 or y.shape[:1] != X.shape[:1]:
+    X, y = _numbers(X, "X", dtype), _numbers(y, "y", dtype)
+    if X.ndim != 2 or not X.size or y.shape[:1] != X.shape[:1]:
         raise ValueError(f"X must be (n, p) and y must have n rows, not shapes {X.shape} and {y.shape}.")
 
-    def array(name: str, shape: tuple[int, ...]) -> Array:
+    def option(name: str, shape: tuple[int, ...]) -> Array:
         if isinstance(given[name], str) or np.shape(given[name]) not in ((), shape):
             raise ValueError(f"{name} must be a number or an array of shape {shape}.")
-        return jnp.broadcast_to(jnp.asarray(given[name], dtype), shape)
+        return jnp.broadcast_to(_numbers(given[name], name, dtype), shape)
 
-    family, _, t, _ = statistics(family, y, array("trials", X.shape[:1]) if "trials" in given else None)
-    rows = {name: array(name, t.shape if name == "offset" else X.shape[:1]) for name in per_row_options(given)}
-    model = Model.of(family.prepared(jnp.nanmean(jnp.where(jnp.isinf(t), jnp.nan, t), axis=0)), given.get("link"))
+    family, _, t, _ = statistics(family, y, option("trials", X.shape[:1]) if "trials" in given else None)
+    rows = {name: option(name, t.shape if name == "offset" else X.shape[:1]) for name in per_row_options(given)}
+    mean = jnp.mean(lax.stop_gradient(t), axis=0, where=jnp.isfinite(t))
+    model = Model.of(family.prepared(mean), given.get("link"))
     check_exposure(model, rows)
     shape = (X.shape[1], *t.shape[1:])
     settings = read_settings(given | {"dtype": dtype}, model, int(np.prod(shape)))
     refuse_firth_dispersion("gj.solve", model, settings)
 
-    numbers = {"tol": dtype.type(settings.tol), "max_iter": settings.max_iter}
-    if "start_params" in given:
-        numbers["start"] = array("start_params", shape).ravel()
-    penalty: Any = settings.penalty
-    if isinstance(penalty, ElasticNet):
-        numbers["strength"] = jnp.asarray(penalty.strength, dtype)
-        numbers["factors"] = penalty.column_factors([f"x{j}" for j in range(shape[0])], False, {}).astype(dtype)
-        penalty = (penalty.l1_ratio, penalty.standardize)
-    return _solve(X, y, rows, model, numbers, settings.method, penalty)
+    inputs, penalty = _Inputs(X, y, rows, model, None, None), _Penalty(firth=isinstance(settings.penalty, Firth))
+    if isinstance(net := settings.penalty, ElasticNet):
+        factors = net.column_factors([f"x{j}" for j in range(shape[0])], False, {})
+        inputs = inputs._replace(strength=jnp.asarray(net.strength, dtype), factors=jnp.asarray(factors, dtype))
+        penalty = _Penalty(net.l1_ratio, net.standardize)
+    start = option("start_params", shape).ravel() if "start_params" in given else None
+    return _solve(inputs, start, dtype.type(settings.tol), np.int32(settings.max_iter), settings.method, penalty)
+
+
+def _numbers(values: Any, name: str, dtype: Any = None) -> Any:
+    """A JAX array of `dtype`; or without one, any array that has the values' own."""
+    if isinstance(values, jax.Array) or is_traced(values):
+        return jnp.asarray(values, dtype)
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"solve takes dense arrays of numbers, but {name} holds {values.dtype}. Use gj.fit.")
+    # A copy, because JAX remembers a NumPy array in the precision in which a program first captured it.
+    return values if dtype is None else jnp.asarray(values.astype(dtype))
+
+
+def _set_up(inputs: _Inputs, penalty: _Penalty) -> tuple[Observations, Objective]:
+    design, gaps = without_gaps(inputs.X)
+    seen, ridge, lasso = observe(inputs.model, design, inputs.y, inputs.rows, gaps), None, None
+    if penalty.l1_ratio is not None and inputs.strength is not None and inputs.factors is not None:
+        ridge, lasso = elastic_net(seen.block, inputs.strength, penalty.l1_ratio, inputs.factors, penalty.standardize)
+        seen = seen._replace(valid=seen.valid & (inputs.strength >= 0))
+    firth = jnp.ones((), inputs.X.dtype) if penalty.firth else None
+    wide = lasso is None and design.width * seen.mean.size > MAX_HESSIAN
+    return seen, Objective(inputs.model, None, ridge, lasso, firth, wide)
+
+
+def _start(inputs: _Inputs, seen: Observations, objective: Objective, given: Array | None) -> Array:
+    if objective.diagonal:
+        return jnp.zeros(inputs.X.shape[1] * seen.mean.size, inputs.X.dtype) if given is None else given
+    has_offset = "offset" in inputs.rows or "exposure" in inputs.rows
+    return seen.repair(inputs.model, seen.start(inputs.model, has_offset) if given is None else given)
 
 
 @partial(jax.jit, static_argnames="penalty")
 def _solve(
-    X: Array,
-    y: Array,
-    rows: dict[str, Array],
-    model: Model,
-    numbers: Mapping[str, Any],
-    method: Method,
-    penalty: Any,
+    inputs: _Inputs, start: Array | None, tol: Any, max_iter: Any, method: Method, penalty: _Penalty
 ) -> Solution:
-    design, complete = without_gaps(X)
-    seen = observe(model, design, y, rows, complete)
-    shape, ridge, lasso = (X.shape[1], *seen.mean.shape), None, None
-    if isinstance(penalty, tuple):
-        ridge, lasso = elastic_net(seen.block, numbers["strength"], penalty[0], numbers["factors"], penalty[1])
-    firth = jnp.ones((), X.dtype) if isinstance(penalty, Firth) else None
-    objective = Objective(model, None, ridge, lasso, firth, lasso is None and int(np.prod(shape)) > MAX_HESSIAN)
-    start = (
-        numbers["start"]
-        if "start" in numbers
-        else jnp.zeros(np.prod(shape), X.dtype)
-        if objective.diagonal
-        else seen.start(model, bool(rows.keys() & {"offset", "exposure"}))
-    )
-    limits = Limits(numbers["tol"], numbers["max_iter"], seen.frequency.sum(), firth is None)
-    params, status, n_iter = minimise(seen.block, objective, method, limits, jnp.where(seen.valid, start, jnp.nan))
-    status = jnp.where(seen.valid, status, Status.INVALID)
+    fixed, start = lax.stop_gradient((inputs, start))
+    seen, objective = _set_up(fixed, penalty)
+    limits = Limits(tol, max_iter, seen.frequency.sum(), watch_drift=not penalty.firth)
+    start = jnp.where(seen.valid, _start(fixed, seen, objective, start), jnp.nan)
+    state = minimise_on_device(seen.block, objective, method, limits, start)
+    status = jnp.where(seen.valid, state.status, Status.INVALID)
     usable = (status == Status.CONVERGED) | (status == Status.MAX_ITER)
-    return Solution(jnp.where(usable, params, jnp.nan).reshape(shape), status, n_iter)
+
+    # Under vmap, a bad model's NaN must not reach the derivatives in what it shares with the others.
+    live, objective = _set_up(gate(usable, _without_nans(inputs, seen)), penalty)
+    params = at_optimum(state.solution(objective), live.block, objective)
+    return Solution(jnp.where(usable, params, jnp.nan).reshape(-1, *seen.mean.shape), status, state.n_iter)
+
+
+def _without_nans(inputs: _Inputs, seen: Observations) -> _Inputs:
+    """The same problem, in which the rows that were dropped for their values have no derivatives to spoil."""
+    response = statistics(inputs.model.family, inputs.y, inputs.rows.get("trials"))
+    logs = [jnp.log(values) if name == "exposure" else values for name, values in inputs.rows.items()]
+    sound = jnp.isfinite(jnp.column_stack([inputs.y, response.t, *logs])).all(1)
+    # They borrow a used row's values, and get no weight.
+    source = jnp.where(sound, jnp.arange(len(sound)), jnp.argmax(seen.block.weights))
+    y, rows = jax.tree.map(lambda values: values[source], (inputs.y, inputs.rows))
+    weights = jnp.where(sound, rows.get("weights", jnp.ones(len(y), y.dtype)), 0)
+    return inputs._replace(y=y, rows=rows | {"weights": weights})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -11,89 +11,113 @@ import numpy as np
 from glmjax.batch import kernels
 from glmjax.batch.kernels import Fitted, Inputs, Recipe
 from glmjax.batch.stack import Stack
+from glmjax.core.compilation import quick_jit
 from glmjax.core.design import Dense, Shared
 from glmjax.core.model import Model
-from glmjax.core.status import RUNNING
+from glmjax.core.status import RUNNING, Status
 from glmjax.fitting.basis import Basis, choose_basis
 from glmjax.fitting.data import Settings
 from glmjax.fitting.devices import CORES, Devices, side_by_side
 from glmjax.fitting.matrix import ArrayMatrix
 from glmjax.penalties import ElasticNet, Firth
-from glmjax.progress import progress_bar
 
 _CPU_CELLS = 2**17  # values in one array of a chunk, so that a pass over its rows stays in cache
-_ARRAYS = 64  # a generous count of the arrays of that size that an accelerator holds for the chunks in flight
-_PRODUCT_CELLS = 2**24
+_TINY_CELLS = 2**14  # up to here a batch runs in less time than optimising its program would take
+_ARRAYS = 64  # a generous count of the arrays of a chunk's size that an accelerator holds for the chunks in flight
+_PRODUCT_CELLS = 2**24  # the most values that the products of pairs of columns may take
+_PLAIN_SIZE = 32  # more coefficients than this are factorised by LAPACK
 _STRAGGLERS = 16  # a chunk stops when one model in this many is left, and those go on together later
+
+Tick = Callable[[float], object]  # advances a progress bar
+
+
+def unwatched(_: float) -> None:
+    """The `Tick` of work that has no bar."""
 
 
 def take(tree: Any, models: np.ndarray) -> Any:
     return jax.tree.map(lambda leaf: leaf[models], tree)
 
 
+@cache
+def _compiled(kernel: Callable[..., Any], quick: bool) -> Callable[..., Any]:
+    return (quick_jit if quick else jax.jit)(kernel, static_argnums=0)
+
+
 class Engine:
-    """The models of a stack with the coefficients `free`, in coordinates that they all share."""
+    """The models of a stack with the coefficients `free`, in coordinates that they all share.
+
+    Attributes:
+        branch: A typical mean of T(y), which picks the branch of A when a model's shape values are bound.
+        X: The shared design, with zeros in the rows that no model uses.
+        size: The number of coefficients in the solver's coordinates.
+        chunk: The number of models in one call of a kernel.
+    """
 
     def __init__(
         self,
         stack: Stack,
         model: Model,
-        branch: np.ndarray,
+        branch: np.ndarray | None,
         settings: Settings,
         free: np.ndarray,
         devices: Devices,
     ) -> None:
         self.stack, self.model, self.branch = stack, model, branch
         self.settings, self.free, self.devices = settings, free, devices
-        penalty, rows = settings.penalty, dict(stack.shared)
-        self.recipe = Recipe(settings.method, firth=isinstance(penalty, Firth))
-        shared: Inputs = {"tol": settings.tol, "branch": branch}
-        if isinstance(penalty, ElasticNet):
-            self.recipe = replace(self.recipe, l1_ratio=penalty.l1_ratio, standardize=penalty.standardize)
-            factors = penalty.column_factors(stack.layout.names, stack.layout.has_intercept, stack.layout.terms)
-            shared |= {"strength": float(penalty.strength), "factors": factors}
+        by_products = stack.shares_design and stack.n * len(free) ** 2 <= _PRODUCT_CELLS
+        components = free[0].size
+        cells = stack.n * components * (components if by_products else max(components, len(free))) + free.size**2
+        self.chunk = _chunk_size(cells, stack.m, devices)
+        self.tiny = stack.m <= self.chunk and self.chunk * cells <= _TINY_CELLS
 
-        self.basis, components = Basis.plain(free), free[0].size
-        cells = stack.n * components * max(components, len(free))
-        if stack.X.ndim == 2:
-            complete = ~np.isnan(stack.X).any(1)
-            self.X = np.where(complete[:, None], stack.X, 0)
-            if not complete.all():
-                rows["complete"] = complete
-            self.basis = self._shared_basis(complete)
-            inner = self.X if self.basis.transform is None else self.X @ self.basis.transform
-            shared["design"] = Dense(inner)
-            if stack.n * inner.shape[1] ** 2 <= _PRODUCT_CELLS:
-                shared["design"], cells = Shared.of(inner), stack.n * components**2
-            if self.basis.transform is not None:
-                shared["transform"] = self.basis.transform
-        if not self.basis.free.all():
+        self.recipe, shared = self._penalty()
+        self.basis = Basis.plain(free)
+        if stack.shares_design:
+            used = stack.used_rows()
+            self.X = np.where(used[:, None], stack.X, 0)
+            self.basis = self._shared_basis(used)
+            inner = self.X @ self.basis.transform
+            shared |= {"design": Shared.of(inner) if by_products else Dense(inner), "transform": self.basis.transform}
+            if (incomplete := np.isnan(stack.X).any(1)).any():
+                shared["gaps"] = np.where(incomplete, np.nan, 0)
+        if self.tiny or not self.basis.free.all():
             shared["free"] = self.basis.free.ravel()
         self.size = self.basis.free.size
-        self.shared = jax.tree.map(self._cast, shared | rows) | {
-            "model": model,
-            "max_iter": np.int32(settings.max_iter),
-        }
+        self.aliased = (free & ~self.basis.estimable).ravel()
+        shared |= {"tol": settings.tol, "branch": branch, "aliased": np.where(self.aliased, np.nan, 0)}
+        self.shared = self._cast(shared | stack.shared) | {"model": model, "max_iter": np.int32(settings.max_iter)}
 
-        budget = _CPU_CELLS * len(devices.local) if devices.on_cpu else devices.memory // (8 * _ARRAYS)
-        most = 2 ** int(np.log2(max(budget // (cells + self.size**2), 1)))
-        self.chunk = devices.round_up(min(most, 4 ** int(np.ceil(np.log2(max(stack.m, 16)) / 2))))
+    def without(self, dropped: np.ndarray) -> "Engine":
+        """The same models with the coefficients `dropped` held at zero."""
+        return Engine(self.stack, self.model, self.branch, self.settings, self.free & ~dropped, self.devices)
 
-    def _shared_basis(self, complete: np.ndarray) -> Basis:
-        if not isinstance(self.settings.penalty, ElasticNet):
-            basis = choose_basis(ArrayMatrix(self.X, False), complete.astype(float), self.free, Devices(), 0)
-            if basis.free.size:
-                return basis
+    def _penalty(self) -> tuple[Recipe, Inputs]:
+        penalty, layout = self.settings.penalty, self.stack.layout
+        if not isinstance(penalty, ElasticNet):
+            return Recipe(self.settings.method, firth=isinstance(penalty, Firth)), {}
+        factors = penalty.column_factors(layout.names, layout.has_intercept, layout.terms)
+        recipe = Recipe(self.settings.method, penalty.l1_ratio, penalty.standardize)
+        return recipe, {"strength": float(penalty.strength), "factors": factors}
+
+    def _shared_basis(self, used: np.ndarray) -> Basis:
+        width = len(self.free)
+        if self.recipe.l1_ratio is None:
+            basis = choose_basis(ArrayMatrix(self.X, False), used.astype(float), self.free, Devices(), 0)
+            # At full width, a tiny batch's reduced models need no program of their own.
+            return _widened(basis, width if self.tiny else 1)
         # A penalty ties the coefficients to their columns, so those can only be centred.
-        transform, inverse = np.eye(len(self.free)), np.eye(len(self.free))
+        transform, inverse = np.eye(width), np.eye(width)
         if self.stack.layout.has_intercept and self.free[0].all():
-            inverse[0, 1:] = self.X[complete, 1:].mean(0)
+            inverse[0, 1:] = self.X[used, 1:].mean(0)
             transform[0, 1:] = -inverse[0, 1:]
         return replace(Basis.plain(self.free), transform=transform, inverse=inverse)
 
-    def _cast(self, leaf: Any) -> Any:
-        leaf = np.asarray(leaf)
-        return leaf.astype(self.settings.dtype, copy=False) if leaf.dtype.kind == "f" else leaf
+    def _cast(self, tree: Any) -> Any:
+        def cast(leaf: np.ndarray) -> np.ndarray:
+            return leaf.astype(self.settings.dtype, copy=False) if leaf.dtype.kind == "f" else leaf
+
+        return jax.tree.map(lambda leaf: cast(np.asarray(leaf)), tree)
 
     def outer(self, inner: np.ndarray) -> np.ndarray:
         """(m, flat) coefficients of the solver as (m, p[, k]) of the user."""
@@ -104,67 +128,98 @@ class Engine:
     def inner(self, params: np.ndarray) -> np.ndarray:
         """The inverse of `outer`."""
         if self.basis.inverse is not None:
-            params = np.moveaxis(np.tensordot(self.basis.inverse, params, (1, 1)), 0, 1)
+            params = np.einsum("qp,mp...->mq...", self.basis.inverse, params)
         return (params * self.basis.free).reshape(len(params), self.size)
 
-    def chunks(
-        self, kernel: Callable[..., Any], models: np.ndarray, own: Inputs, shared: Inputs | None = None
+    def default_starts(self, count: int) -> np.ndarray:
+        return np.broadcast_to(np.nan, (count, self.size))
+
+    def _chunks(
+        self, kernel: Callable[..., Any], static: Any, models: np.ndarray, own: Inputs, shared: Inputs
     ) -> Iterator[tuple[slice, Any]]:
-        """Yield the kernel's results for runs of `models`. `own` has a row for each of `models`."""
+        """Yield `kernel(static, shared, own)` for runs of `models`. `own` has a row for each of `models`."""
+        program, sharded = partial(_compiled(kernel, self.tiny), static), self.devices.mesh is not None
         with jax.enable_x64(True):
-            common = self.devices.put(self.shared | jax.tree.map(self._cast, shared or {}), axis=None)
+            common = self.devices.put(self.shared | self._cast(shared), axis=None)
 
         def run(start: int) -> tuple[slice, Any]:
-            # Repeating the last model fills the last chunk, so that it needs no compilation of its own.
-            here = np.minimum(np.arange(start, start + self.chunk), len(models) - 1)
             count = min(self.chunk, len(models) - start)
+            here: Any = slice(start, start + count)
+            if count < self.chunk:  # repeating the last model fills the chunk, so that it needs no compilation
+                here = start + np.minimum(np.arange(self.chunk), count - 1)
             with jax.enable_x64(True):
-                mine = self.stack.take(models[here], self.settings.dtype) | jax.tree.map(self._cast, take(own, here))
-                result = kernel(common, mine if self.devices.mesh is None else self.devices.put(mine))
-                return slice(start, start + count), jax.tree.map(lambda leaf: np.asarray(leaf)[:count], result)
+                mine = self.stack.take(models[here], self.settings.dtype) | self._cast(take(own, here))
+                result = jax.device_get(program(common, self.devices.put(mine) if sharded else mine))
+            return slice(start, start + count), jax.tree.map(lambda leaf: leaf[:count], result)
 
         starts = range(0, len(models), self.chunk)
-        if len(starts) < 2 or self.devices.mesh is not None:
-            yield from map(run, starts)
-        else:
-            yield from side_by_side(run, starts, 2 * CORES if self.devices.on_cpu else 1)
+        # Batched LAPACK waits for XLA's threads while holding one, so calls side by side can deadlock.
+        if len(starts) < 2 or sharded or (self.devices.on_cpu and self.size > _PLAIN_SIZE):
+            return map(run, starts)
+        return side_by_side(run, starts, 2 * CORES if self.devices.on_cpu else 1)
 
-    def gather(
-        self,
-        kernel: Callable[..., Any],
-        models: np.ndarray,
-        own: Inputs,
-        shared: Inputs | None = None,
-        shown: bool = False,
-    ) -> Any:
-        """The kernel's results for all of `models`, which must not be empty."""
-        whole = None
-        with progress_bar(shown and self.settings.progress, len(models), "models") as tick:
-            for here, part in self.chunks(kernel, models, own, shared):
-                if whole is None:
-                    whole = jax.tree.map(
-                        lambda a: np.empty((len(models), *a.shape[1:]), float if a.dtype.kind == "f" else a.dtype),
-                        part,
-                    )
-                for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
-                    target[here] = source
-                tick(here.stop - here.start)
-        return whole
+    def measure_chunks(
+        self, function: Callable[[Inputs], Any], models: np.ndarray, own: Inputs, **shared: Any
+    ) -> Iterator[tuple[slice, Any]]:
+        """Yield one of the `measures` for runs of `models`."""
+        return self._chunks(kernels.each, function, models, own, shared)
 
     def measure(self, function: Callable[[Inputs], Any], models: np.ndarray, own: Inputs, **shared: Any) -> Any:
-        return self.gather(partial(kernels.measure, function), models, own, shared)
+        """One of the `measures` for all of `models`, which must not be empty."""
+        return _joined(self.measure_chunks(function, models, own, **shared), len(models))
 
-    def fit(self, models: np.ndarray, own: Inputs, shown: bool = False) -> Fitted:
-        """Fit `models`. `own` holds their starts, NaN for the default, and any shape values."""
-        kernel = partial(kernels.fit, self.recipe)
+    def fit(self, models: np.ndarray, own: Inputs, tick: Tick = unwatched) -> Fitted:
+        """Fit `models`, ticking those that converge. `own` holds their starts and any shape values."""
+
+        def fit_round(models: np.ndarray, own: Inputs, **shared: Any) -> Iterator[tuple[slice, Fitted]]:
+            for here, part in self._chunks(kernels.fit, self.recipe, models, own, shared):
+                tick(np.count_nonzero(part.status == Status.CONVERGED))
+                yield here, part
+
         # An optimizer's memory would be lost between the rounds.
         leave = self.chunk // _STRAGGLERS if self.settings.method.second_order and len(models) > self.chunk else 0
-        fitted = self.gather(kernel, models, own, {"leave": leave}, shown)
-        slow = np.flatnonzero(fitted.status == RUNNING)
-        if len(slow):
-            done = fitted.n_iter[slow]
-            shared = {"leave": 0, "max_iter": np.int32(max(self.settings.max_iter - done.max(), 1))}
-            later = self.gather(kernel, models[slow], take(own, slow) | {"start": fitted.params[slow]}, shared)
-            for whole, part in zip(fitted, later._replace(n_iter=later.n_iter + done), strict=True):
-                whole[slow] = part
+        fitted = _joined(fit_round(models, own, leave=leave), len(models))
+        if len(slow := np.flatnonzero(fitted.status == RUNNING)):
+            done, resumed = fitted.n_iter[slow], take(own, slow) | {"start": fitted.inner[slow]}
+            left = np.int32(max(self.settings.max_iter - done.max(), 1))
+            later = _joined(fit_round(models[slow], resumed, leave=0, max_iter=left), len(slow))
+            put(fitted, slow, later._replace(n_iter=later.n_iter + done))
         return fitted
+
+
+def put(whole: Any, positions: np.ndarray | slice, part: Any) -> None:
+    """Write each array of `part` into some rows of its twin in `whole`."""
+    for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+        target[positions] = source
+
+
+def _joined(parts: Iterator[tuple[slice, Any]], count: int) -> Any:
+    """The chunks' results as whole arrays, with real numbers in float64."""
+
+    def room_for(leaf: np.ndarray) -> np.ndarray:
+        return np.empty((count, *leaf.shape[1:]), float if leaf.dtype.kind == "f" else leaf.dtype)
+
+    whole = None
+    for here, part in parts:
+        whole = jax.tree.map(room_for, part) if whole is None else whole
+        put(whole, here, part)
+    return whole
+
+
+def _chunk_size(cells: int, m: int, devices: Devices) -> int:
+    """As many models of `cells` values each as the devices take. Smaller batches round up to a power of four."""
+    budget = _CPU_CELLS * len(devices.local) if devices.on_cpu else devices.memory // (8 * _ARRAYS)
+    most = 2 ** int(np.log2(max(budget // cells, 1)))
+    return devices.round_up(min(most, 4 ** int(np.ceil(np.log2(max(m, 16)) / 2))))
+
+
+def _widened(basis: Basis, width: int) -> Basis:
+    """The same coordinates, with unused ones added up to `width`."""
+    assert basis.transform is not None and basis.inverse is not None
+    extra, none = (0, max(width - len(basis.free), 0)), (0, 0)
+    return replace(
+        basis,
+        free=np.pad(basis.free, [extra, none][: basis.free.ndim]),
+        transform=np.pad(basis.transform, [none, extra]),
+        inverse=np.pad(basis.inverse, [extra, none]),
+    )

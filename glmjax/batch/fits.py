@@ -10,9 +10,8 @@ import pandas as pd
 from glmjax.batch import kernels, testing
 from glmjax.batch.engine import Engine
 from glmjax.batch.moderation import benjamini_hochberg
-from glmjax.batch.verdicts import Outcome
+from glmjax.batch.outcome import Outcome
 from glmjax.core.status import Status
-from glmjax.fitting.shapes import DISPERSION
 from glmjax.penalties import ElasticNet
 from glmjax.results.hypotheses import restrictions
 from glmjax.results.tails import two_sided, upper_tail
@@ -45,6 +44,16 @@ class Fits:
         return list(self._stack.layout.names)
 
     @property
+    def components(self) -> list[Any] | None:
+        """What the last axis of a vector family's coefficients stands for: for labels, the classes but the baseline."""
+        family, classes = self._family, self._stack.classes
+        if family.dim is None:
+            return None
+        if not family.facts.categorical:
+            return [f"eta{j}" for j in range(family.dim)]
+        return [label for j, label in enumerate(classes or range(family.dim + 1)) if j != (family.baseline or 0)]
+
+    @property
     def _index(self) -> pd.Index:
         return pd.RangeIndex(len(self)) if self._stack.models is None else self._stack.models
 
@@ -53,19 +62,12 @@ class Fits:
 
     def _by_coefficient(self, flat: np.ndarray) -> Any:
         if self._stack.labelled and not self._family.is_vector:
-            return pd.DataFrame(flat, self._index, self.names, copy=True)
-        return flat.reshape(len(self), *self._engine.free.shape).copy()
+            return pd.DataFrame(flat, self._index, self.names, copy=False)
+        return flat.reshape(len(self), *self._engine.free.shape)
 
     def _blanked(self, values: np.ndarray) -> np.ndarray:
         """No figure for a model that could not be fitted."""
-        return np.where(self._outcome.status == Status.INVALID, np.nan, values.T).T
-
-    @cached_property
-    def _params(self) -> np.ndarray:
-        limits = self._outcome.limits
-        return self._blanked(
-            np.where(limits != 0, limits, self._engine.outer(self._outcome.inner).reshape(limits.shape))
-        )
+        return np.where(self._outcome.status == Status.INVALID, np.nan, values)
 
     @cached_property
     def _df_resid(self) -> np.ndarray:
@@ -81,34 +83,37 @@ class Fits:
     def _df_test(self) -> np.ndarray:
         return self._df_resid if self._family.dispersion else np.full(len(self), np.inf)
 
-    @cached_property
     def _bse(self) -> np.ndarray:
-        exists = np.isfinite(self._params) & self._engine.free.ravel() & (self._engine.recipe.l1_ratio is None)
-        variances, added = self._outcome.variances * self._scale[:, None], self._outcome.shape_root
-        return np.sqrt(np.where(exists, variances if added is None else variances + (added**2).sum(2), np.nan))
+        outcome = self._outcome
+        variances = outcome.variances * self._scale[:, None]
+        if outcome.shape_root is not None:
+            variances += (outcome.shape_root**2).sum(2)
+        variances[~np.isfinite(outcome.estimates)] = np.nan
+        variances[:, ~self._engine.free.ravel() | (self._engine.recipe.l1_ratio is not None)] = np.nan
+        return np.sqrt(variances, out=variances)
+
+    def _tvalues(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self._outcome.estimates / self._bse()
 
     @property
     def params(self) -> Any:
         """Estimates: NaN for an invalid model or an aliased column, and infinite or NaN where separated."""
-        return self._by_coefficient(self._params)
+        return self._by_coefficient(self._outcome.estimates.copy())
 
     @property
     def bse(self) -> Any:
-        return self._by_coefficient(self._bse)
-
-    @property
-    def _tvalues(self) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return self._params / self._bse
+        """Standard errors, from the expected information. An elastic-net fit has none."""
+        return self._by_coefficient(self._bse())
 
     @property
     def tvalues(self) -> Any:
-        return self._by_coefficient(self._tvalues)
+        return self._by_coefficient(self._tvalues())
 
     @property
     def pvalues(self) -> Any:
         """Wald p-values, which take shape parameters as known. With few rows, `test` holds its level better."""
-        return self._by_coefficient(two_sided(self._tvalues, self._df_test[:, None]))
+        return self._by_coefficient(two_sided(self._tvalues(), self._df_test[:, None]))
 
     @property
     def status(self) -> Any:
@@ -137,28 +142,24 @@ class Fits:
     @property
     def family_params(self) -> dict[str, Any]:
         """Each shape parameter, bound or estimated, for each model. NaN where the data say nothing of it."""
-        outcome, values = (
-            self._outcome,
-            {name: np.full(len(self), v) for name, v in self._family.params.items()},
-        )
-        values |= {name: shape for name, shape in outcome.shape.items() if name != DISPERSION}
-        unknown = (outcome.status == Status.INVALID) | (outcome.limits != 0).all(1)
+        values = {name: np.full(len(self), value) for name, value in self._family.params.items()} | self._outcome.shape
         for name in self._engine.settings.estimated:
-            values[name] = np.where(unknown, np.nan, values[name])
+            values[name] = np.where(self._outcome.informative, values[name], np.nan)
         return {name: self._by_model(shape) for name, shape in values.items()}
 
     def _check_unchanged(self) -> None:
         """The inputs are not copied, so their rows are summed again and compared with the fit's sums."""
         valid = np.flatnonzero(self._outcome.status != Status.INVALID)
+        rtol = np.finfo(self._engine.settings.dtype).eps ** 0.6
         if len(valid):
-            marks = self._engine.measure(kernels.checksum, valid, self._outcome.at(valid))
-            if not np.allclose(marks, self._outcome.mark[valid], rtol=np.finfo(self._engine.settings.dtype).eps ** 0.6):
+            sums = self._engine.measure(kernels.checksum, valid, self._outcome.at(valid))
+            if not np.allclose(sums, self._outcome.checksum[valid], rtol=rtol, atol=0):
                 raise ValueError("The inputs were changed after fit_many, and this needs them. Fit again, on copies.")
 
     @cached_property
     def _deviance(self) -> np.ndarray:
         self._check_unchanged()
-        return testing.deviances(self._engine, self._outcome, np.arange(len(self)))
+        return testing.deviances(self._engine, self._outcome)
 
     @property
     def deviance(self) -> Any:
@@ -166,25 +167,14 @@ class Fits:
 
     def to_frame(self) -> pd.DataFrame:
         """A tidy table with a row for each model and coefficient."""
-        axes = {"model": self._index.to_flat_index(), "term": self.names}
-        if self._family.is_vector:
-            axes["component"] = range(self._engine.free.shape[1])
-        size = self._params.shape[1]
+        axes: dict[str, Any] = {"model": self._index.to_flat_index(), "term": self.names}
+        if self.components is not None:
+            axes["component"] = self.components
         positions = np.indices([len(axis) for axis in axes.values()]).reshape(len(axes), -1)
-        columns = {
-            name: pd.Index(axis, tupleize_cols=False)[at]
-            for (name, axis), at in zip(axes.items(), positions, strict=True)
-        }
-        figures = {
-            "estimate": self._params,
-            "se": self._bse,
-            "statistic": self._tvalues,
-            "p_value": self.pvalues,
-        }
-        columns |= {name: np.asarray(values).ravel() for name, values in figures.items()}
-        return pd.DataFrame(
-            columns | {"status": pd.Series(np.repeat(_STATUSES[self._outcome.status], size), dtype=object)}
-        )
+        labels = {name: pd.Index(axes[name], tupleize_cols=False)[at] for name, at in zip(axes, positions, strict=True)}
+        figures = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "p_value": self.pvalues}
+        frame = pd.DataFrame(labels | {name: np.asarray(values).ravel() for name, values in figures.items()})
+        return frame.assign(status=pd.Series(_STATUSES[self._outcome.status[positions[0]]], dtype=object))
 
     def test(
         self, columns: Any = None, method: str | None = None, *, contrast: Any = None, value: Any = 0.0
@@ -200,8 +190,9 @@ class Fits:
             value: For a Wald test, what the coefficients or L @ params are under the hypothesis.
 
         Returns:
-            A row for each model: `estimate` and `se` for a single restriction, `statistic` (chi-square or F),
-            `df`, `p_value`, `p_adjusted` (Benjamini-Hochberg) and `status`.
+            A row for each model: `estimate` and `se` for a single restriction, `statistic`, `df`,
+            `df_resid`, `p_value`, `p_adjusted` (Benjamini-Hochberg) and `status`. The statistic is F for "F" and
+            "ql", and for "wald" with a dispersion. Otherwise it is chi-square, and `df_resid` is infinite.
         """
         engine, outcome = self._engine, self._outcome
         if (columns is None) == (contrast is None):
@@ -216,37 +207,39 @@ class Fits:
 
         table, dropped = {}, matrix.any(0).reshape(engine.free.shape)
         if method == "wald":
-            estimates, spreads, statistics = testing.wald(engine, outcome, matrix, values, self._scale)
-            result = testing.Tested(statistics, np.full(len(self), len(matrix)), self._df_test)
-            table = {"estimate": estimates[:, 0], "se": np.sqrt(spreads[:, 0, 0])}
+            wald = testing.wald(engine, outcome, matrix, values, self._scale)
+            result = testing.Tested(wald.chi_square, np.full(len(self), len(matrix)), self._df_test)
+            table = {"estimate": wald.estimates[:, 0], "se": wald.errors[:, 0]}
         elif method == "ql":
             result = testing.quasi_likelihood(engine, outcome, dropped)
         else:
             gained, tested = testing.deviance_gained(engine, outcome, dropped)
+            df = self._df_resid if method == "F" else np.full(len(self), np.inf)
             with np.errstate(all="ignore"):
-                result = testing.Tested(gained / self._scale, tested, np.where(method == "F", self._df_resid, np.inf))
+                result = testing.Tested(gained / self._scale, tested, df)
         if contrast is None:
-            table = {"estimate": self._params[:, matrix[0].argmax()], "se": self._bse[:, matrix[0].argmax()]}
-        p_values = upper_tail(*result)
-        statistic = result.chi_square / np.where(np.isinf(result.df), 1, np.maximum(result.tested, 1))
+            table = {"estimate": outcome.estimates[:, matrix[0].argmax()], "se": self._bse()[:, matrix[0].argmax()]}
+
+        p_values = upper_tail(result.chi_square, result.tested, result.df)
+        is_ratio = method in ("F", "ql") or (method == "wald" and self._family.dispersion)
+        statistic = result.chi_square / (np.maximum(result.tested, 1) if is_ratio else 1)
         table = (table if len(matrix) == 1 else {}) | {
-            "statistic": statistic,
+            "statistic": np.where(np.isnan(p_values), np.nan, statistic),
             "df": result.tested,
+            "df_resid": result.df,
             "p_value": p_values,
+            "p_adjusted": benjamini_hochberg(p_values),
         }
-        frame = pd.DataFrame(table | {"p_adjusted": benjamini_hochberg(p_values)}, self._index)
-        return frame.assign(status=pd.Series(_STATUSES[outcome.status], self._index, dtype=object))
+        frame = pd.DataFrame(table).assign(status=pd.Series(_STATUSES[outcome.status], dtype=object))
+        return frame.set_axis(self._index)
 
     def _named(self, columns: Any) -> list[str]:
-        names, layout, found = self.names, self._stack.layout, []
+        names, found = self.names, []
         for column in [columns] if isinstance(columns, str | Integral) else list(columns):
-            if (
-                isinstance(column, Integral)
-                and not isinstance(column, bool)
-                and -len(names) <= int(column) < len(names)
-            ):
+            is_position = isinstance(column, Integral) and not isinstance(column, bool)
+            if is_position and -len(names) <= int(column) < len(names):
                 column = names[int(column)]
-            if column not in names and column not in layout.terms:
+            if column not in names and column not in self._stack.layout.terms:
                 raise ValueError(f"{column!r} is not the name or position of a column: {', '.join(names[:12])}.")
             found.append(str(column))
         return found
@@ -256,11 +249,10 @@ class Fits:
         if isinstance(settings.penalty, ElasticNet):
             raise ValueError("Elastic-net fits have no tests: their estimates are shrunk. Refit without the penalty.")
         needs_wald |= settings.penalty is not None or self._outcome.shape_root is not None
+        if method is None and needs_wald:
+            return "wald"
         if method is None:
-            likelihood = (
-                "ql" if family.facts.overdispersion in settings.estimated else "F" if family.dispersion else "lrt"
-            )
-            return "wald" if needs_wald else likelihood
+            return "ql" if family.facts.overdispersion in settings.estimated else "F" if family.dispersion else "lrt"
         if method not in ("lrt", "F", "ql", "wald"):
             raise ValueError(f'method must be "lrt", "F", "ql" or "wald", not {method!r}.')
         if needs_wald and method != "wald":

@@ -1,26 +1,32 @@
 """`fit_many`: thousands of models in one call."""
 
 import warnings
-from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from glmjax import families
-from glmjax.batch import kernels
+from glmjax.batch import measures
 from glmjax.batch.engine import Engine, take
 from glmjax.batch.fits import Fits
-from glmjax.batch.stack import Stack, read_stack
-from glmjax.batch.verdicts import Outcome, fit_models, fit_shapes
+from glmjax.batch.outcome import Outcome
+from glmjax.batch.reading import check_size, read_stack
+from glmjax.batch.shapes import fit_with_shapes
+from glmjax.batch.stack import Stack
+from glmjax.batch.verdicts import fit_models
+from glmjax.core.compilation import quick_jit
 from glmjax.core.family import Family
 from glmjax.core.model import Model
 from glmjax.core.observations import statistics
 from glmjax.core.status import Status
+from glmjax.fitting.data import Settings
 from glmjax.fitting.devices import Devices
 from glmjax.inputs.options import Options, check_exposure, given_options, read_settings
+from glmjax.inputs.response import baseline_position
 from glmjax.inputs.study import free_coefficients, read_start, with_starting_shapes
+from glmjax.progress import progress_bar
 from glmjax.results.messages import FitWarning, listing
 from glmjax.single import callers_variables
 
@@ -50,7 +56,7 @@ def fit_many(
     Args:
         X: An (n, p) design that all share, (m, n, p) designs, or a one-sided formula with `data`.
         Y: (n, m) responses, dense or SciPy sparse; or (n,), for one response under m sets of weights. A
-            vector family adds a last axis. A NaN drops that row for that model only.
+            vector family adds a last axis, but class labels need none. A NaN drops that row for that model only.
         family: A shape parameter may be bound to one value for each model. Unbound ones are estimated.
         intercept: Whether to put a column of ones first.
         data: The frame for a formula, and for options given as column names.
@@ -71,6 +77,8 @@ def fit_many(
         raise ValueError("Models are independent, so give each process its own columns of Y and a mesh of its devices.")
     stack = read_stack(X, Y, family, intercept, data, given, callers_variables())
 
+    if stack.classes is not None:
+        family = family(baseline=baseline_position(family, stack.classes))
     family, estimated = with_starting_shapes(family)
     varying = {name: value for name, value in family.params.items() if np.ndim(value) or name in estimated}
     shape = {name: np.array(np.broadcast_to(value, stack.m)) for name, value in varying.items()}
@@ -78,60 +86,65 @@ def fit_many(
     model = Model.of(family.prepared(branch), given.get("link"))
     check_exposure(model, given)
     free = free_coefficients(stack.layout, family.dim)
+    check_size(free.size)
     settings = read_settings(given, model, free.size, estimated)
-    if shape_method not in (None, "ml", "cox_reid") or (shape_method and not estimated):
-        raise ValueError('shape_method is "ml" or "cox_reid", and needs a family with an unbound shape parameter.')
-    cox_reid = shape_method == "cox_reid" or (
-        shape_method is None and settings.penalty is None and family.facts.overdispersion in estimated
-    )
-    if cox_reid and settings.penalty is not None:
-        raise ValueError('The Cox-Reid adjustment is for unpenalised fits. Use shape_method="ml".')
+    cox_reid = _wants_cox_reid(shape_method, family, settings)
 
     engine = Engine(stack, model, branch, settings, free, devices)
-    outcome = fit_models(engine, np.arange(stack.m), _starts(engine, given.get("start_params")), shape, shown=True)
+    start = _starts(engine, given.get("start_params"))
     if estimated:
-        outcome = fit_shapes(engine, outcome, cox_reid)
+        with progress_bar(settings.progress, None, "fits") as tick:  # the searches decide how many there are
+            outcome = fit_with_shapes(engine, start, shape, cox_reid, tick)
+    else:
+        with progress_bar(settings.progress, stack.m, "models") as tick:
+            outcome = fit_models(engine, np.arange(stack.m), start, shape, tick)
+    outcome.estimates[outcome.status == Status.INVALID] = np.nan
     _verify(engine, outcome)
     _warn(engine, outcome)
     return Fits(engine, outcome)
 
 
-@jax.jit
-def _typical_mean(family: Family, y: jax.Array, trials: jax.Array | None) -> jax.Array:
-    t = jax.vmap(lambda y, trials: statistics(family, y, trials)[2])(y, trials)
-    return jnp.nanmedian(jnp.nanmean(jnp.where(jnp.isinf(t), jnp.nan, t), axis=1), axis=0)
+def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings) -> bool:
+    if shape_method is None:
+        return settings.penalty is None and family.facts.overdispersion in settings.estimated
+    if shape_method not in ("ml", "cox_reid") or not settings.estimated:
+        raise ValueError('shape_method is "ml" or "cox_reid", and needs a family with an unbound shape parameter.')
+    if shape_method == "cox_reid" and settings.penalty is not None:
+        raise ValueError('The Cox-Reid adjustment is for unpenalised fits. Use shape_method="ml".')
+    return shape_method == "cox_reid"
+
+
+def _statistics(family: Family, y: jax.Array, trials: jax.Array | None) -> jax.Array:
+    return jax.vmap(lambda y, trials: statistics(family, y, trials).t)(y, trials)
+
+
+_compiled_statistics = quick_jit(_statistics)
 
 
 def _peek(stack: Stack, family: Family) -> tuple[Family, np.ndarray | None]:
     """The family with its `dim`, and a typical mean of T(y) if its domain has to be probed."""
     with jax.enable_x64(True):
-        models = np.linspace(0, stack.m - 1, _PEEKED).astype(int)
-        rows = {name: np.broadcast_to(v, (_PEEKED, *v.shape)) for name, v in stack.shared.items()}
-        rows |= replace(stack, X=np.empty((stack.n, 0))).take(models, np.float64)
+        rows = {name: np.broadcast_to(values, (_PEEKED, *values.shape)) for name, values in stack.shared.items()}
+        rows |= stack.take_rows(np.linspace(0, stack.m - 1, _PEEKED).astype(int), np.float64)
+        y, trials = rows.pop("y"), rows.get("trials")
+        if family.is_vector or y.ndim > 2 or trials is not None:
+            t = jax.eval_shape(partial(_statistics, family), y, trials)
+            family = family.with_dim(t.shape[-1]) if family.is_vector else family
         for name, values in rows.items():
-            if name != "y" and values.shape[2:] != (
-                (family.dim or values.shape[-1],) if family.is_vector and name == "offset" else ()
-            ):
+            if values.shape[2:] != ((family.dim,) if family.is_vector and name == "offset" else ()):
                 raise ValueError(
                     f"{name} must be (n,) or (n, m); a vector family's offset adds an axis for its components."
                 )
-        if family.is_vector or rows["y"].ndim > 2 or "trials" in rows:
-            sized = jax.eval_shape(
-                lambda y, trials: statistics(family, y, trials),
-                rows["y"][0],
-                rows["trials"][0] if "trials" in rows else None,
-            )[0]
-            family = family.with_dim(sized.dim) if family.is_vector else family
         if family.facts.stable and family.facts.domain is not None:
             return family, None
-        mean = np.asarray(_typical_mean(family, rows["y"], rows.get("trials")))
-    return family, mean if np.isfinite(mean).all() else None
+        t = np.ma.masked_invalid(np.asarray(_compiled_statistics(family, y, trials)))
+    return family, np.ma.getdata(np.ma.median(t.mean(1), axis=0)) if t.count(axis=(0, 1)).all() else None
 
 
 def _starts(engine: Engine, start: Any) -> np.ndarray:
     m, shape = engine.stack.m, engine.free.shape
     if start is None:
-        return np.broadcast_to(np.nan, (m, engine.size))
+        return engine.default_starts(m)
     if np.shape(start) != (m, *shape):
         start = read_start(start, engine.stack.layout.names, tuple(range(shape[1])) if shape[1:] else None)
     elif hasattr(start, "columns") and set(start.columns) == set(engine.stack.layout.names):
@@ -146,7 +159,7 @@ def _verify(engine: Engine, outcome: Outcome) -> None:
         return
     from glmjax.core.safety import verify
 
-    etas = engine.measure(kernels.eta_spread, models, outcome.at(models))
+    etas = engine.measure(measures.eta_spread, models, outcome.at(models))
     etas = etas if family.is_vector else etas[..., 0]
     if not outcome.shape:
         verify(family, etas.reshape(-1, *etas.shape[2:]))
@@ -160,7 +173,7 @@ def _warn(engine: Engine, outcome: Outcome) -> None:
     counts = np.bincount(outcome.status, minlength=len(Status))
     parts = [f"{counts[status]:,} {status} ({advice})" for status, advice in _ADVICE.items() if counts[status]]
     messages = [f"Of {len(outcome.status):,} models, {'; '.join(parts)}. See `status`."] if parts else []
-    aliased = (engine.free & ~engine.basis.estimable).reshape(len(engine.free), -1).any(1)
+    aliased = engine.aliased.reshape(len(engine.free), -1).any(1)
     if aliased.any():
         names = [name for name, flag in zip(engine.stack.layout.names, aliased, strict=True) if flag]
         messages.append(f"The columns {listing(names)} are aliased, so their estimates are NaN. Remove them.")

@@ -30,11 +30,11 @@ def moderate(dispersions: np.ndarray, df: np.ndarray, abundance: np.ndarray) -> 
     centre = trend(abundance, logs, used)
     excess = np.mean((logs - centre)[used] ** 2 - special.polygamma(1, half[used]))
     if excess < 1e-6:
-        return np.exp(centre), np.inf
+        return np.exp(centre), df + df[used].sum()
     prior_half = brentq(lambda x: special.polygamma(1, x) - excess, 1e-4, 1e7)
     prior = np.exp(centre + special.digamma(prior_half) - np.log(prior_half))
     own = np.where(used, half, 0)
-    return (prior_half * prior + own * np.where(used, dispersions, 0)) / (prior_half + own), 2 * prior_half
+    return (prior_half * prior + own * np.where(used, dispersions, 0)) / (prior_half + own), df + 2 * prior_half
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmjax.batch import kernels
+from glmjax.batch import measures
 from glmjax.batch.engine import Engine, take
 from glmjax.batch.moderation import FEWEST, moderate, trend
-from glmjax.batch.verdicts import Outcome, fit_models
+from glmjax.batch.outcome import Outcome, Shapes
+from glmjax.batch.verdicts import fit_models
 from glmjax.core.status import Status
+from glmjax.progress import progress_bar
 
 
 class Tested(NamedTuple):
@@ -19,69 +21,87 @@ class Tested(NamedTuple):
     df: np.ndarray
 
 
-def deviances(engine: Engine, outcome: Outcome, models: np.ndarray) -> np.ndarray:
-    """The deviances of the `models` that `outcome` has a row for; NaN for the invalid."""
-    result, valid = np.full(len(models), np.nan), np.flatnonzero(outcome.status != Status.INVALID)
+class Wald(NamedTuple):
+    """For each model: its contrasts, their standard errors, and the statistic for all of them."""
+
+    estimates: np.ndarray
+    errors: np.ndarray
+    chi_square: np.ndarray
+
+
+def deviances(engine: Engine, outcome: Outcome) -> np.ndarray:
+    """Every model's deviance; NaN for the invalid."""
+    result, valid = np.full(len(outcome.status), np.nan), np.flatnonzero(outcome.status != Status.INVALID)
     if len(valid):
-        result[valid] = engine.measure(kernels.deviance, models[valid], outcome.at(valid))
+        result[valid] = engine.measure(measures.deviance, valid, outcome.at(valid))
     return result
+
+
+def _refit(engine: Engine, models: np.ndarray, start: np.ndarray, shape: Shapes) -> Outcome:
+    with progress_bar(engine.settings.progress, len(models), "models") as tick:
+        return fit_models(engine, models, start, shape, tick)
 
 
 def deviance_gained(engine: Engine, full: Outcome, dropped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Refit without the coefficients `dropped`. Returns the rise in deviance and the fall in rank."""
-    gained, tested, models = np.full(len(full.status), np.nan), np.zeros(len(full.status), int), full.usable
-    if not len(models):
+    gained, tested = np.full(len(full.status), np.nan), np.zeros(len(full.status), int)
+    if not len(models := np.flatnonzero(full.usable)):
         return gained, tested
-    smaller = Engine(engine.stack, engine.model, engine.branch, engine.settings, engine.free & ~dropped, engine.devices)
-    shape = take(full.shape, models)
-    reduced = fit_models(smaller, models, np.full((len(models), smaller.size), np.nan), shape, shown=True)
+    smaller = engine.without(dropped)
+    reduced = _refit(smaller, models, smaller.default_starts(len(models)), take(full.shape, models))
     own = full.at(models) | {"reduced": engine.inner(smaller.outer(reduced.inner))}
-    rise = np.maximum(engine.measure(kernels.deviance_gained, models, own), 0)
-    # A response that is at its limit in every row, such as all zeros, says nothing either way.
-    blank = (reduced.status == Status.SEPARATED) & (reduced.limits != 0)[:, smaller.free.ravel()].all(1)
-    gained[models] = np.where((reduced.status <= Status.BOUNDARY) & ~blank, rise, np.nan)
+    rise = np.maximum(engine.measure(measures.deviance_gained, models, own), 0)
+    # A response that is at its limit even without these coefficients, such as all zeros, says nothing of them.
+    gained[models] = np.where(reduced.informative, rise, np.nan)
     tested[models] = full.rank[models] - reduced.rank
     return gained, tested
 
 
 def quasi_likelihood(engine: Engine, own_shapes: Outcome, dropped: np.ndarray) -> Tested:
     """The quasi-likelihood F test (Lund et al. 2012), with shape parameters at their trend if there can be one."""
-    full, everyone, names = own_shapes, np.arange(len(own_shapes.status)), engine.settings.estimated
-    abundance = np.arcsinh(own_shapes.mean.reshape(len(everyone), -1).sum(1))
-    informative = (own_shapes.status <= Status.BOUNDARY) & ~(own_shapes.limits != 0).all(1)
-    shares = informative.sum() >= FEWEST
-    if shares and names:
+    full, m, informative = own_shapes, engine.stack.m, own_shapes.informative
+    abundance = np.arcsinh(np.nan_to_num(own_shapes.mean).reshape(m, -1).sum(1))
+    if informative.sum() >= FEWEST and (names := engine.settings.estimated):
         shape = own_shapes.shape | {name: trend(abundance, own_shapes.shape[name], informative) for name in names}
-        shape = {name: np.where(np.isnan(v), np.nanmedian(v), v) for name, v in shape.items()}
-        full = fit_models(engine, everyone, own_shapes.inner, shape, shown=True)
+        warm = (own_shapes.status != Status.SEPARATED)[:, None]
+        full = _refit(engine, np.arange(m), np.where(warm, own_shapes.inner, np.nan), shape)
+        full.status = np.where(own_shapes.usable, full.status, own_shapes.status)
     gained, tested = deviance_gained(engine, full, dropped)
-    df = full.nobs * engine.free[0].size - full.rank - full.spent
+    df = np.where(full.usable, full.nobs * engine.free[0].size - full.rank - full.spent, np.nan)
     with np.errstate(all="ignore"):
-        dispersion = np.where(informative & (df > 0), deviances(engine, full, everyone) / df, np.nan)
-        if shares and np.isfinite(dispersion).sum() >= FEWEST:
-            dispersion, prior_df = moderate(dispersion, df, abundance)
-            df = np.minimum(df + prior_df, df[informative].sum())
+        dispersion = np.where(full.informative & (df > 0), deviances(engine, full) / df, np.nan)
+        if np.isfinite(dispersion).sum() >= FEWEST:
+            dispersion, df = moderate(dispersion, df, abundance)
         return Tested(gained / dispersion, tested, df)
 
 
-def wald(
-    engine: Engine, outcome: Outcome, contrasts: np.ndarray, values: np.ndarray, scale: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """Each model's contrasts, their covariance, and the Wald statistic."""
-    m, size = len(outcome.status), len(contrasts)
-    estimates, spreads, statistics = (
-        np.full((m, size), np.nan),
-        np.full((m, size, size), np.nan),
-        np.full(m, np.nan),
-    )
-    models = outcome.usable[~(outcome.limits[outcome.usable][:, contrasts.any(0)] != 0).any(1)]
-    if len(models):
-        estimates[models] = engine.outer(outcome.inner[models]).reshape(len(models), -1) @ contrasts.T
-        spreads[models] = engine.measure(kernels.contrast_spread, models, outcome.at(models), contrasts=contrasts)
-        spreads *= scale[:, None, None]
+def wald(engine: Engine, outcome: Outcome, contrasts: np.ndarray, values: np.ndarray, scale: np.ndarray) -> Wald:
+    """Test that `contrasts` @ coefficients is `values`, in the models that have all the coefficients involved."""
+    m, involved = len(outcome.status), contrasts.any(0)
+    result = Wald(np.full((m, len(contrasts)), np.nan), np.full((m, len(contrasts)), np.nan), np.full(m, np.nan))
+    models = np.flatnonzero(outcome.usable & np.isfinite(outcome.estimates[:, involved]).all(1))
+    if not len(models):
+        return result
+    result.estimates[models] = outcome.estimates[models][:, involved] @ contrasts[:, involved].T
+    for here, roots in engine.measure_chunks(measures.contrast_root, models, outcome.at(models), contrasts=contrasts):
+        chunk, roots = models[here], np.array(roots, float)
+        for row, own in enumerate(outcome.roots[chunk]):
+            if own is not None:  # the shared coordinates did not suit this model
+                roots[row] = 0
+                roots[row, :, : own.shape[1]] = contrasts @ own
+        roots *= np.sqrt(scale[chunk])[:, None, None]
         if outcome.shape_root is not None:
-            spreads += (added := contrasts @ outcome.shape_root) @ added.mT
-        models = models[np.isfinite(spreads[models]).all((1, 2)) & (scale[models] > 0)]
-        gaps = estimates[models] - values
-        statistics[models] = np.einsum("mi,mi->m", gaps, np.linalg.solve(spreads[models], gaps[..., None])[..., 0])
-    return estimates, spreads, statistics
+            roots = np.concatenate([roots, contrasts @ outcome.shape_root[chunk]], axis=2)
+        result.errors[chunk] = np.linalg.norm(roots, axis=2)
+        result.chi_square[chunk] = _squared_distances(roots, result.estimates[chunk] - values)
+    return result
+
+
+def _squared_distances(roots: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """gap' (root root')^-1 gap for each model, or NaN where that is singular. The product would lose digits."""
+    with np.errstate(all="ignore"):
+        lengths = np.linalg.norm(roots, axis=2)
+        scaled = np.nan_to_num(roots / lengths[..., None], posinf=0, neginf=0)
+        axes, sizes, _ = np.linalg.svd(scaled, full_matrices=False)
+        along = np.einsum("mij,mi->mj", axes, gaps / lengths) / sizes
+    return np.where(sizes[:, -1] > 1e-11, (along**2).sum(1), np.nan)

@@ -2,26 +2,33 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from glmjax.core.directions import Method
+from glmjax.core.design import Dense
 from glmjax.core.linalg import solve_definite
-from glmjax.core.loop import Limits, minimise_on_device
 from glmjax.core.objective import Block, Objective, evaluate, total_of
 from glmjax.core.row import row_terms
-from glmjax.core.status import Status
 
 
-def minimise(
-    block: Block, objective: Objective, method: Method, limits: Limits, start: Array
-) -> tuple[Array, Array, Array]:
-    """Return the optimum, which can be differentiated in the block and the objective; its status; its iterations."""
-    state = minimise_on_device(*jax.lax.stop_gradient((block, objective, method, limits, start)))
-    params = jnp.where(state.status == Status.INVALID, jnp.nan, state.solution(objective))
-    return _at_optimum(params, block, objective), state.status, state.n_iter
+def gate(passes: Array, tree: Any) -> Any:
+    """The same values, with derivatives only if `passes`. They are selected away, so not even a NaN gets through."""
+    return jax.tree.map(lambda leaf: jnp.where(passes, leaf, lax.stop_gradient(leaf)), tree)
+
+
+def at_optimum(params: Array, block: Block, objective: Objective) -> Array:
+    """Return `params`, which minimise the objective, with their derivatives in the block and the objective."""
+    params = lax.stop_gradient(params)
+    rows = jax.vmap(partial(row_terms, objective.model))(block.predictor(params), block.t)
+    sound = jnp.isfinite(rows.loss + rows.observed.reshape(len(block.t), -1).sum(1)) | (block.weights > 0)
+    # A dropped row need not have a valid mean, and zero times NaN is NaN. So it borrows a row that has.
+    source = jnp.where(sound, jnp.arange(len(sound)), jnp.argmax(block.weights))
+    assert isinstance(block.design, Dense)
+    design, weights = Dense(block.design.values[source]), jnp.where(sound, block.weights, 0)
+    return _at_optimum(params, Block(design, block.t[source], weights, block.offset[source]), objective)
 
 
 def _score(params: Array, block: Block, objective: Objective) -> Array:
@@ -48,9 +55,8 @@ def _at_optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     if objective.firth is not None:
         hessian = jax.jacfwd(_score)(params, block, objective)
     else:
-        hessian = evaluate(
-            total_of(block), replace(objective, lasso=None, diagonal=False), params, True, jnp.bool(False)
-        ).hessian
+        smooth = replace(objective, lasso=None, diagonal=False)
+        hessian = evaluate(total_of(block), smooth, params, hessian=True, expected=jnp.bool(False)).hessian
     if objective.lasso is not None:
         moves = (params != 0) | (objective.lasso == 0)
         hessian = jnp.where(moves[:, None] & moves, hessian, jnp.eye(len(params), dtype=params.dtype))
