@@ -65,7 +65,7 @@ def numbers(values: Any, name: str) -> Any:
         values = values.astype(float).filled(np.nan)
     if not (on_accelerator(values) or isinstance(values, np.memmap) or sparse.issparse(values)):
         values = np.asarray(values)
-    if values.dtype.kind in "OUS":
+    if values.dtype.kind in "OUS" and values.ndim:
         columns = pd.DataFrame(values.reshape(len(values), -1)).add_prefix(f"{name}, column ")
         return numeric_frame(columns)[0].reshape(values.shape)
     if not (values.dtype.kind in "biuf" or jnp.issubdtype(values.dtype, jnp.floating)):

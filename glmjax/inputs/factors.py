@@ -181,5 +181,5 @@ def _variable(text: str, value: Any, n: int) -> Variable:
 def _finite(text: str, values: np.ndarray) -> np.ndarray:
     if not np.isfinite(values).all():
         count = np.isinf(values).sum()
-        raise ValueError(f"{text} is infinite in {count:,} rows. Change the term or drop those rows.")
+        raise ValueError(f"{text} is infinite in {count:,} of {len(values):,} rows. Correct or drop those rows.")
     return values

@@ -31,7 +31,8 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
-            data = pd.DataFrame(dict(data))
+            one_row = all(map(pd.api.types.is_scalar, data.values()))
+            data = pd.DataFrame([dict(data)] if one_row else dict(data))
         if not is_frame(data) or isinstance(data, pd.Series) or type(data).__name__ == "Series":
             raise ValueError(f"data must be a pandas or polars data frame, not {type(data).__name__}.")
         if type(data).__name__ == "LazyFrame":

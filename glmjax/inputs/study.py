@@ -39,6 +39,14 @@ class Labels:
     classes: tuple | None
     shifts: dict[str, str | list[str] | None]
 
+    def means(self, family: Family) -> tuple | None:
+        """The names of a vector family's predicted means: its classes, its response's columns, or T0, T1 and so on."""
+        if family.facts.categorical:
+            return self.classes
+        numbers = range(family.dim or 0)
+        is_unnamed = self.components == tuple(f"eta{j}" for j in numbers)
+        return tuple(f"T{j}" for j in numbers) if is_unnamed else self.components
+
 
 @dataclass(frozen=True)
 class Study:
@@ -107,7 +115,10 @@ def read_start(start: Any, names: list[str], components: tuple | None) -> np.nda
         start = start.loc[names]
         if isinstance(start, pd.DataFrame) and set(start.columns) == set(components or ()):
             start = start[list(components or ())]
-    values = np.array(start, float)
+    try:
+        values = np.array(start, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"start_params must be numbers of shape {shape}, the intercept first.") from error
     if values.shape != shape:
         raise ValueError(f"start_params must have shape {shape}, the intercept first, not {values.shape}.")
     return np.where(np.isfinite(values), values, 0)

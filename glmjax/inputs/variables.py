@@ -201,6 +201,6 @@ def _from_polars(name: str, column: Any) -> Variable:
     if dtype.is_nested():
         raise ValueError(f"{name!r} holds lists or records. Give each part a column of its own.")
     series = pd.Series(column.to_numpy())
-    if dtype == pl.Datetime and dtype.time_zone:
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
         series = series.dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)
     return read_variable(name, series)

@@ -54,7 +54,7 @@ class Fit(Coefficients):
             return np.array(values)
         if values.ndim == 1:
             return pd.Series(values, index, copy=True)
-        columns = self._labels.classes if means and self.family.facts.categorical else self._labels.components
+        columns = self._labels.means(self.family) if means else self._labels.components
         return pd.DataFrame(values, index, list(columns or ()), copy=True)
 
     # The fit as a whole
@@ -96,7 +96,7 @@ class Fit(Coefficients):
     def pseudo_rsquared(self, kind: str = "deviance") -> float:
         """The share of the null "deviance" explained, or the measure of "mcfadden", "cox_snell" or "nagelkerke"."""
         if kind == "deviance":
-            return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+            return 1 - self.deviance / self.null_deviance if 0 < self.null_deviance < np.inf else np.nan
         if kind not in ("mcfadden", "cox_snell", "nagelkerke"):
             raise ValueError(f'kind must be "deviance", "mcfadden", "cox_snell" or "nagelkerke", not {kind!r}.')
         with np.errstate(all="ignore"):
@@ -114,7 +114,9 @@ class Fit(Coefficients):
 
     @property
     def linear_predictor(self) -> Any:
-        """X @ params plus the offset."""
+        """X @ params plus the offset; infinite where a separated row runs off."""
+        if self.separated and self.family.is_vector:
+            return self.predict(which="linear")  # the estimate holds such rows far out, but finite
         return self._by_row(self._rows.found.predictor, self._rows.index)
 
     @property
@@ -125,7 +127,8 @@ class Fit(Coefficients):
     @property
     def resid_response(self) -> Any:
         """T(y), per trial, less its fitted mean."""
-        return self._by_row(self._rows.resid_response(), self._rows.index)
+        # A categorical family's T leaves out the baseline, and so does its residual.
+        return self._by_row(self._rows.resid_response(), self._rows.index, means=not self.family.facts.categorical)
 
     @property
     def resid_deviance(self) -> Any:
@@ -134,7 +137,10 @@ class Fit(Coefficients):
 
     @property
     def resid_pearson(self) -> Any:
-        """The response residuals over their standard deviations at unit dispersion."""
+        """The response residuals over their standard deviations at unit dispersion.
+
+        A vector family's are decorrelated, by the symmetric root of the row's covariance, so each mixes components.
+        """
         return self._by_row(self._rows.resid_pearson(), self._rows.index)
 
     @property

@@ -129,7 +129,7 @@ def anova(*fits: "Fit", test: str | None = None) -> pd.DataFrame:
     test = test or ("F" if largest.family.dispersion else "chisq")
     if test not in ("chisq", "F"):
         raise ValueError(f'test must be "chisq" or "F", not {test!r}.')
-    tests: list[dict[str, float]] = [{}]
+    tests: list[dict[str, float]] = [outcome(np.nan, 0, np.inf)]
     for smaller, larger in pairwise(fits):
         _check_nested(smaller, larger)
         if larger._record.estimated:

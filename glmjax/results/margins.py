@@ -167,16 +167,20 @@ def average_effects(fit: Coefficients, data: Any, rows: prediction.NewRows, alph
     """The table of effects over `rows`, which were read from `data`, or are the training rows without it."""
     labels, critical = fit._labels, critical_value(alpha, fit._df_test)
     if fit.separated:
-        raise ValueError("A separated fit has no marginal effects. Refit with penalty=gj.Firth().")
+        raise ValueError(
+            f"A separated fit has no marginal effects. Merge or drop {listing(fit.separated)}, or refit with "
+            "penalty=gj.Firth() if the family and link allow it."
+        )
     if data is None and fit._rows.data.devices.spans_processes:
         raise ValueError("The training rows are in several processes. Pass rows to average over as `data`.")
     complete = np.flatnonzero(~np.isnan(rows.offset).any(axis=tuple(range(1, rows.offset.ndim))))
     if not len(complete):
         raise ValueError("There are no rows without a missing value to average over.")
     shares = np.ones(len(complete)) if data is not None else fit._rows.data.frequency * fit._rows.data.trials
-    outputs = labels.classes if fit.family.facts.categorical else labels.components
+    outputs = labels.means(fit.family)
 
-    table, undefined = {}, []
+    table: dict[Any, np.ndarray] = {}
+    undefined: list[str] = []
     for effect in _effects(fit, data, complete, rows.matrix.subset(complete)):
         averages = _average(fit, effect, rows.offset[complete], shares / shares.sum())
         keys = [effect.name] if outputs is None else [(effect.name, output) for output in outputs]

@@ -127,26 +127,41 @@ class _WithJacobian:
 def band(found: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, critical: float) -> dict[str, np.ndarray]:
     """The mean with its delta-method standard error, and limits that respect the range of the mean."""
     model, (predictor, runs) = found.model, linear_predictor(found, rows)
-    vector = predictor.ndim == 2
-    predictor = limiting(predictor, runs, finite=vector)
+    predictor = limiting(predictor, runs, finite=predictor.ndim == 2)
     mean, rate = rowwise(_WithJacobian(shown_mean(model, labels)), model, predictor)
     with np.errstate(all="ignore"):
         spread = predictor_covariance(rows.matrix, root)
-        spread[_any_component(runs != 0)] = np.nan
-        if vector:
+        if predictor.ndim == 2:
             se = np.sqrt(np.einsum("nca,nab,ncb->nc", rate, spread, rate))
-            lower, upper = mean - critical * se, mean + critical * se
-            if model.family.facts.categorical:
-                factor = np.exp(critical * se / (mean * (1 - mean)))
-                lower, upper = mean / (mean + (1 - mean) * factor), mean / (mean + (1 - mean) / factor)
-            return {"mean": mean, "se": se, "lower": lower, "upper": upper}
-        width = np.sqrt(spread[:, 0, 0])
-        reach = critical * np.copysign(width, rate)
-        lower, upper = (means(model, labels, predictor + side * reach) for side in (-1, 1))
-        # An end beyond a wall or a pole of the link is the edge of the mean's range.
-        chart, known = model.family.chart, np.isfinite(width + mean)
-        assert chart is not None
-        lower = np.where(known & ~(lower <= mean), chart.mean_lower, lower)
-        upper = np.where(known & ~(upper >= mean), chart.mean_upper, upper)
-        se = np.where(np.isinf(predictor), 0, abs(rate)) * width
-        return {"mean": mean, "se": se, "lower": lower, "upper": upper}
+            if found.separation is not None:
+                # A class that survives in a row that runs off keeps its band, if the other rows settle it.
+                drift = np.einsum("nca,na->nc", rate, rows.matrix.departure(found.separation.unsettled))
+                settled = (se > 1e-10) & (abs(drift) < 1e-8 * se)
+                se[_any_component(runs != 0)[:, None] & ~settled] = np.nan
+            lower, upper = _vector_limits(model, mean, critical * se)
+        else:
+            width = np.where(runs != 0, np.nan, np.sqrt(spread[:, 0, 0]))
+            se = np.where(np.isinf(predictor), 0, abs(rate)) * width
+            lower, upper = _scalar_limits(model, predictor, mean, critical * np.copysign(width, rate))
+    return {"mean": mean, "se": se, "lower": lower, "upper": upper}
+
+
+def _vector_limits(model: Model, mean: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Symmetric in the mean or, for a probability, in its logit."""
+    if not model.family.facts.categorical:
+        return mean - reach, mean + reach
+    factor = np.exp(reach / (mean * (1 - mean)))
+    return mean / (mean + (1 - mean) * factor), mean / (mean + (1 - mean) / factor)
+
+
+def _scalar_limits(
+    model: Model, predictor: np.ndarray, mean: np.ndarray, reach: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Symmetric in the linear predictor. An end beyond a wall or a pole of the link is the edge of the mean's range."""
+    lower, upper = (rowwise(Model.mean, model, predictor + side * reach) for side in (-1, 1))
+    chart, known = model.family.chart, np.isfinite(reach + mean)
+    assert chart is not None
+    return (
+        np.where(known & ~(lower <= mean), chart.mean_lower, lower),
+        np.where(known & ~(upper >= mean), chart.mean_upper, upper),
+    )

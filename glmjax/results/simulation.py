@@ -1,5 +1,6 @@
 """Each fitted row as a distribution: draws from it, and where the observed response falls in it."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -31,29 +32,48 @@ def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[s
     )
 
 
-def simulate(training: Training, scale: float, seed: int) -> Any:
-    labels, data, family = training.study.labels, training.data, training.model.family
-    eta, sizes = _distributions(training, scale)
-    draws, index = family.sample(seed, eta, **sizes), training.index
-    names = labels.components if family.facts.statistic is None else None
-    if family.facts.categorical and labels.classes is not None:
-        names = labels.classes
-        draws = np.insert(draws, baseline_position(family, names), data.trials - draws.sum(1), axis=1)
-        if training.study.source.response.ndim == 1:
-            draws = pd.Index(names, tupleize_cols=False).to_numpy()[draws.argmax(1)]
-    elif sizes.get("trials") is data.prior:
+def _check_seed(seed: Any) -> None:
+    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**63):
+        raise ValueError(f"seed must be a whole number that is not negative, not {seed!r}.")
+
+
+def _as_given(training: Training, draws: np.ndarray, trials: np.ndarray | None) -> tuple[np.ndarray, Any]:
+    """A family's draws in the form of the fitted response, and the names of their columns."""
+    data, family, response = training.data, training.model.family, training.study.source.response
+    classes, several = training.study.labels.classes, response.ndim == 2 and response.shape[1] > 1
+    if family.facts.categorical and classes is not None:
+        counts = np.insert(draws, baseline_position(family, classes), data.trials - draws.sum(1), axis=1)
+        if several:
+            return counts, classes
+        return pd.Index(classes, tupleize_cols=False).to_numpy()[counts.argmax(1)], None
+    if trials is data.prior:
         draws = draws / data.prior
-    elif labels.classes is not None and (data.trials == 1).all():
-        draws = np.array(labels.classes)[draws.astype(int)]
-    if index is None:
+    elif classes is not None and (data.trials == 1).all():
+        draws = np.array(classes)[draws.astype(int)]
+    if several and draws.ndim == 1:
+        draws = np.column_stack([draws, data.trials - draws])  # successes and failures
+    return draws, getattr(response, "columns", None)
+
+
+def simulate(training: Training, scale: float, seed: int) -> Any:
+    _check_seed(seed)
+    eta, sizes = _distributions(training, scale)
+    draws, columns = _as_given(training, training.model.family.sample(seed, eta, **sizes), sizes.get("trials"))
+    if training.index is None:
         return draws
-    return pd.Series(draws, index, name=labels.response_name) if draws.ndim == 1 else pd.DataFrame(draws, index, names)
+    if draws.ndim == 1:
+        return pd.Series(draws, training.index, name=training.study.labels.response_name)
+    return pd.DataFrame(draws, training.index, columns)
 
 
 def quantile_residuals(training: Training, scale: float, seed: int) -> np.ndarray:
-    data, (eta, sizes) = training.data, _distributions(training, scale)
+    _check_seed(seed)
+    data, family = training.data, training.model.family
+    if family.facts.categorical or data.y.ndim == 2:
+        raise ValueError(f"Quantile residuals need one number for each row, unlike {family.name}'s. Use resid_pearson.")
+    eta, sizes = _distributions(training, scale)
     y = (data.y * data.prior).round(6) if sizes.get("trials") is data.prior else data.y
-    below, upto = training.model.family.cdf_bounds(y, eta, **sizes)
+    below, upto = family.cdf_bounds(y, eta, **sizes)
     # The spawn key keeps these draws apart from data that the caller made with the same seed.
     shares = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))).random(len(y))
     return special.ndtri(np.clip(below + shares * (upto - below), np.finfo(float).tiny, 1 - np.finfo(float).epsneg))

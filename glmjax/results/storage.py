@@ -14,7 +14,7 @@ import numpy as np
 
 from glmjax import families
 from glmjax.core.family import Family
-from glmjax.core.link import LINKS, Link
+from glmjax.core.link import LINKS, Link, resolve_link
 from glmjax.core.model import Model
 from glmjax.core.status import Status
 from glmjax.fitting.estimate import Estimate
@@ -151,7 +151,19 @@ def _read(file: BinaryIO) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return header, {name: np.load(member, allow_pickle=False) for name, member in members.items()}
 
 
-def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, link: Any) -> Model:
+def _is_like(family: Family, about: dict[str, Any]) -> bool:
+    """Whether a family can be given the saved shape and length. A value that the caller bound must agree."""
+    bound = {name: value for name, value in family.params.items() if value != family.facts.shapes[name]}
+    return (
+        set(family.facts.shapes) == set(about["params"])
+        and bound.items() <= about["params"].items()
+        and family.dispersion == about["dispersion"]
+        and family.is_vector == (about["dim"] is not None)
+        and family.dim in (None, about["dim"])
+    )
+
+
+def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Family | None, link: Any) -> Model:
     about, name = saved["family"], saved["record"]["family"]
     if family is None and about["built_in"] is None:
         raise _Refusal(f"The model has a family of its own, {name}. Pass it, as in gj.load(path, family=...).")
@@ -161,22 +173,15 @@ def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, li
         f"The family or link passed is not the one that the model was saved with ({name}, with the "
         f"{saved['record']['link']} link): its values differ. Pass the same definition."
     )
-    try:
-        family = families.resolve(about["built_in"] if family is None else family)
-    except ValueError as error:
-        raise _Refusal(str(error)) from None
-    kind = (set(family.facts.shapes), family.dispersion, family.is_vector)
-    if kind != (set(about["params"]), about["dispersion"], about["dim"] is not None):
-        raise other
-    if any(about["params"][key] != value for key, value in family.params.items() if family.facts.shapes[key] != value):
+    family = families.resolve(about["built_in"]) if family is None else family
+    if not _is_like(family, about):
         raise other
     family = family(**about["params"], **about["options"])
-    if family.is_vector and family.dim not in (None, about["dim"]):
-        raise other
     family = family if about["dim"] is None else family.with_dim(about["dim"])
     centre = arrays["fingerprint"][0, -(about["dim"] or 1) :].reshape(arrays["probes"].shape[1:])
     model = Model.of(family.prepared(centre), saved["link"] if link is None else link)
-    if not np.allclose(_fingerprint(model, arrays["probes"]), arrays["fingerprint"], 1e-9, 1e-13, equal_nan=True):
+    marks = _fingerprint(model, arrays["probes"])
+    if not np.allclose(marks, arrays["fingerprint"], rtol=1e-9, atol=1e-13, equal_nan=True):
         raise other
     return model
 
@@ -220,9 +225,9 @@ def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any,
 
 def load(
     path: str | os.PathLike,
-    family: Family | None = None,
+    family: Family | str | None = None,
     *,
-    link: Link | None = None,
+    link: Link | str | None = None,
     functions: Mapping[str, Any] | None = None,
 ) -> Fit:
     """Open a model that `Fit.save` wrote. Nothing in the file is run but the allowed terms of its formula.
@@ -233,6 +238,9 @@ def load(
         link: The model's link, if it is not built in. It is checked likewise.
         functions: Functions of your own that the formula calls, by name.
     """
+    # A mistake in these is the caller's, and must not be reported as damage to the file.
+    family = None if family is None else families.resolve(family)
+    link = link if link is None or link == "canonical" else resolve_link(link)
     with open(Path(path).expanduser(), "rb") as file:
         try:
             return _restore(*_read(file), family, link, functions)

@@ -97,7 +97,8 @@ def _facts(fit: "Fit") -> list[tuple[str, str]]:
     elif penalty is not None:
         facts.append(("Penalty", "Firth"))
     figures = {"Deviance": fit.deviance, "Null deviance": fit.null_deviance, "Log-likelihood": fit.llf}
-    facts += [(name, _number(value, 8)) for name, value in (figures | {"AIC": fit.aic, "BIC": fit.bic}).items()]
+    figures |= {"AIC": fit.aic, "BIC": fit.bic}
+    facts += [(name, _number(value, 8)) for name, value in figures.items() if not np.isnan(value)]  # see `_notes`
     facts += [("Dispersion", _number(fit.scale))] if fit.family.dispersion else []
     for name, value in fit.family_params.items():
         facts.append((name, f"{value:.5g}" + " (estimated)" * (name in record.estimated)))

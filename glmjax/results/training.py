@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from glmjax.core.directions import Newton
+from glmjax.core.directions import Newton, lbfgs
 from glmjax.core.model import Model
 from glmjax.core.status import Status
 from glmjax.fitting.basis import choose_basis
@@ -24,7 +24,9 @@ class Training:
     """A study with its estimate."""
 
     def __init__(self, study: Study, found: Estimate) -> None:
-        self.study, self.found, self.data, self.model = study, found, study.data, found.model
+        # Refits choose their own method, and an optax optimizer is made of closures, which would not pickle.
+        self.study = replace(study, settings=replace(study.settings, method=Newton()))
+        self.found, self.data, self.model = found, study.data, found.model
         self._spread: np.ndarray | None = None
 
     @property
@@ -49,9 +51,9 @@ class Training:
 
     def refit(self, data: Data, start: np.ndarray | None = None) -> Estimate | None:
         """Another model for these rows, by maximum likelihood at the same shape. None if it has no optimum."""
-        settings = replace(self.study.settings, penalty=None, estimated=(), progress=False)
-        if not data.wide:
-            settings = replace(settings, method=Newton(), max_iter=max(settings.max_iter, 100))
+        method, steps = (lbfgs(), 2_000) if data.wide else (Newton(), 100)
+        settings = replace(self.study.settings, method=method, penalty=None, estimated=(), progress=False)
+        settings = replace(settings, max_iter=max(settings.max_iter, steps))
         try:
             found = estimate(data, self.model, settings, start)
         except NoValidStart:
