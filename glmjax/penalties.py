@@ -1,10 +1,14 @@
 """The penalties that a fit can take."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
+
+from glmjax.core.precision import is_traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +32,16 @@ class ElasticNet:
     standardize: bool = False
 
     def __post_init__(self) -> None:
-        # A traced strength, for derivatives through `solve`, cannot be looked at.
-        if isinstance(self.strength, Real) and not 0 <= float(self.strength) < np.inf:
+        # A traced strength, for derivatives through `solve`, has a shape but no value to look at.
+        strength: Any = self.strength if is_traced(self.strength) else np.asarray(self.strength)
+        if strength.shape != () or strength.dtype.kind not in "iuf":
+            raise ValueError(f"strength must be one number, not {self.strength!r}. For several, use gj.path.")
+        if not is_traced(strength) and not 0 <= strength < np.inf:
             raise ValueError(f"strength must be finite and not negative, not {self.strength}.")
-        if not isinstance(self.strength, Real) and getattr(self.strength, "shape", None) != ():
-            raise ValueError("strength must be one number. For several, use gj.path.")
-        if not 0 <= self.l1_ratio <= 1:
-            raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (lasso), not {self.l1_ratio}.")
+        if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
+            raise ValueError(f"l1_ratio must be a number from 0 (ridge) to 1 (lasso), not {self.l1_ratio!r}.")
+        if not isinstance(self.standardize, bool | np.bool):
+            raise ValueError(f"standardize must be True or False, not {self.standardize!r}.")
 
     def column_factors(self, names: Sequence[str], intercept: bool, terms: Mapping[str, list[int]]) -> np.ndarray:
         """Each design column's multiplier, 0 for the intercept."""
@@ -44,9 +51,14 @@ class ElasticNet:
             return factors
         if hasattr(self.factors, "items"):
             positions = {name: [j] for j, name in enumerate(names)} | dict(terms)
-            for name, factor in self.factors.items():
+            # A column's own factor overrides its term's.
+            for name, factor in sorted(self.factors.items(), key=lambda item: item[0] not in terms):
                 if name not in positions or (intercept and positions[name] == [0]):
-                    raise ValueError(f"The penalty's factors name {name!r}, which is no penalised column or term.")
+                    near = difflib.get_close_matches(str(name), list(positions)[int(intercept) :], 1)
+                    hint = f"Did you mean {near[0]!r}?" if near else "Use the names in a fit's params."
+                    raise ValueError(
+                        f"The penalty's factors name {name!r}, which is no penalised column or term. {hint}"
+                    )
                 factors[positions[name]] = factor
         elif np.shape(self.factors) == (len(names) - intercept,):
             factors[int(intercept) :] = self.factors

@@ -1,7 +1,7 @@
 """scikit-learn estimators. They need the `sklearn` extra."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +13,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from glmjax import families
 from glmjax.core.model import Model
 from glmjax.core.status import Status
+from glmjax.fitting.estimate import Estimate
+from glmjax.fitting.penalised import PenalisedPath
+from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.options import given_options
 from glmjax.inputs.sources import from_arrays, per_row_options
-from glmjax.inputs.study import make_study, with_starting_shapes
+from glmjax.inputs.study import Study, make_study, with_starting_shapes
 from glmjax.penalties import ElasticNet
 from glmjax.results import prediction
 from glmjax.results.fit import Fit
@@ -23,6 +26,13 @@ from glmjax.results.messages import FitWarning, troubles
 from glmjax.single import estimate_study
 
 _ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
+_FAINT = 1e-8
+
+
+def _faint_ridge(study: Study) -> Estimate:
+    """Finite estimates for separated data. The intercept is held too, since a class may have no rows."""
+    settings = replace(study.settings, penalty=ElasticNet(_FAINT, 0, standardize=True), tol=1e-12)
+    return PenalisedPath(study.data, study.model, settings, np.ones(len(study.data.free))).fit(_FAINT)
 
 
 class _GLM(BaseEstimator):
@@ -47,6 +57,26 @@ class _GLM(BaseEstimator):
         self.max_iter = max_iter
         self.tol = tol
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; if `deep`, with an elastic net's, as `penalty__strength` and so on."""
+        params = super().get_params(deep)
+        if deep and isinstance(self.penalty, ElasticNet):
+            params |= {f"penalty__{field.name}": getattr(self.penalty, field.name) for field in fields(ElasticNet)}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Penalties are immutable, so `penalty__strength` and the like put a new one in place."""
+        nested = {f"penalty__{field.name}": field.name for field in fields(ElasticNet)}
+        changes = {nested[key]: params.pop(key) for key in list(params) if key in nested}
+        if unknown := [key for key in params if "__" in key]:
+            raise ValueError(f"Invalid parameter {unknown[0]!r}. The nested parameters are {', '.join(nested)}.")
+        super().set_params(**params)
+        if changes:
+            if not isinstance(self.penalty, ElasticNet):
+                raise ValueError(f"Only an elastic net has a {next(iter(changes))}. Pass penalty=gj.ElasticNet(1.0).")
+            self.penalty = replace(self.penalty, **changes)
+        return self
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -61,16 +91,21 @@ class _GLM(BaseEstimator):
         options = given_options(
             "The estimator", {name: getattr(self, name) for name in names} | {"weights": sample_weight}
         )
-        study = make_study(from_arrays(X, y, self.fit_intercept, per_row_options(options)), family, options)
+        source = from_arrays(X, y, self.fit_intercept, per_row_options(options))
+        if hasattr(self, "feature_names_in_"):  # for a penalty's factors, and for warnings
+            source = replace(source, layout=replace(source.layout, parts=(tuple(self.feature_names_in_),)))
+        study = make_study(source, family, options)
         found = estimate_study(study)
-        if messages := troubles(Fit.of(study, found)):
-            warnings.warn(" ".join(messages), ConvergenceWarning if found.status == Status.MAX_ITER else FitWarning, 3)
-
-        self.status_ = found.status
-        # Pipelines need numbers: an aliased column gets zero, and separated data a ridge too faint to matter elsewhere.
+        self.status_, messages = found.status, troubles(Fit.of(study, found))
+        # Pipelines need numbers.
         if found.separation is not None:
-            ridge = replace(study.settings, penalty=ElasticNet(1e-8, 0, standardize=True), tol=1e-12)
-            found = estimate_study(replace(study, settings=ridge))
+            found = _faint_ridge(study)
+            messages.append(f"To keep coef_ finite, this estimator used a ridge of strength {_FAINT:g}.")
+        elif not found.estimable.all():
+            messages.append("In coef_ they are zero.")
+        if messages:
+            warnings.warn(" ".join(messages), ConvergenceWarning if self.status_ == Status.MAX_ITER else FitWarning, 3)
+
         params = found.params
         self.coef_ = params[int(self.fit_intercept) :].T
         self.intercept_ = params[0] if self.fit_intercept else np.zeros(params.shape[1:])[()]
@@ -104,11 +139,13 @@ class GLMRegressor(RegressorMixin, _GLM):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to rows `X` and responses `y`. `sample_weight` is `glmjax.fit`'s `weights`."""
         family = families.resolve(self.family or "gaussian")
         X, y = validate_data(self, X, y, y_numeric=True, multi_output=family.is_vector, **_ARRAYS)
         return self._fit(X, y, family, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The mean of each row."""
         linear = self._linear(X)
         return prediction.means(self._model, self._labels, linear)
 
@@ -123,6 +160,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to rows `X` and class labels `y`. `sample_weight` is `glmjax.fit`'s `weights`."""
         X, y = validate_data(self, X, y, **_ARRAYS)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -147,10 +185,15 @@ class GLMClassifier(ClassifierMixin, _GLM):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """The linear predictors. For two classes, shifted so that a positive one predicts the second."""
         linear = self._linear(X)
-        return linear[:, 0] if len(self.classes_) == 2 else linear
+        if self._model.family.is_vector:
+            return linear[:, 0] if len(self.classes_) == 2 else linear
+        even, likely = rowwise(Model.predictor, self._model, np.array([0.5, 0.75]))
+        return (linear[:, 0] - even) * np.sign(likely - even)
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`."""
         linear, family = self._linear(X), self._model.family
         if not family.is_vector:
             second = prediction.means(self._model, self._labels, linear[:, 0])
@@ -160,5 +203,6 @@ class GLMClassifier(ClassifierMixin, _GLM):
         return prediction.means(self._model, self._labels, eta)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]

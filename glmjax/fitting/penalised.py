@@ -1,24 +1,24 @@
-"""Elastic-net fits along a path of strengths, with warm starts and a working set of columns."""
+"""Elastic-net fits along a path of strengths, each started from those before it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from glmjax.core.design import Dense
-from glmjax.core.directions import Newton
+from glmjax.core.directions import Newton, ProximalNewton
 from glmjax.core.model import Model
 from glmjax.core.objective import Objective
 from glmjax.core.status import Status
-from glmjax.fitting.basis import Basis
-from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
+from glmjax.fitting.centring import centred, column_scales, rough_centre
+from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import descend, settle
 from glmjax.fitting.estimate import Estimate, estimate, fit_shapes
-from glmjax.fitting.matrix import Mapped
+from glmjax.fitting.matrix import ArrayMatrix
 from glmjax.fitting.problem import Problem
+from glmjax.fitting.screening import WorkingSet, by_column
 from glmjax.penalties import ElasticNet
-
-_FIRST_WORKING_SET = 64
 
 
 class UnpenalisedSeparation(ValueError):
@@ -29,148 +29,165 @@ class UnpenalisedSeparation(ValueError):
         self.columns = columns
 
 
-def column_moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted means and standard deviations of the columns."""
-    means = data.devices.sum(data.matrix.pull(data.weights)) / data.total_weight
-    shift = 0 if data.matrix.slots else means  # centring a sparse piece would fill it in
+class _Point(NamedTuple):
+    """A place on the path, with coefficients for the centred columns."""
 
-    def squares(rows: slice | np.ndarray, x: np.ndarray) -> np.ndarray:
-        return data.weights[rows] @ ((x if data.matrix.slots else x - shift) ** 2)
+    strength: float
+    params: np.ndarray
 
-    variances = data.devices.sum(data.matrix.total(squares)) / data.total_weight - (means - shift) ** 2
-    return means, np.sqrt(np.maximum(variances, 0))
+
+def _extend(trail: list[_Point], point: _Point) -> list[_Point]:
+    """The last two points at different strengths."""
+    return [*(earlier for earlier in trail if earlier.strength != point.strength), point][-2:]
+
+
+def _fit_unpenalised_columns(
+    data: Data, model: Model, settings: Settings, penalised: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The top of the path: its coefficients, which coefficients are estimable, and the aliased direction."""
+    params, free, aliasing = np.zeros(data.free.shape), data.free.copy(), np.zeros(data.free.shape)
+    part, columns = data.restrict(data.free & ~penalised)
+    if not len(columns):
+        return params, free, aliasing
+    if part.intercept and len(columns) == 1:  # no need to read the whole design for its ones
+        part = replace(part, matrix=ArrayMatrix(np.ones((data.matrix.n, 1)), False))
+    plain = replace(settings, penalty=None, estimated=(), progress=False)
+    found = estimate(part, model, plain if part.wide else replace(plain, method=Newton(), max_iter=100))
+    if found.separation is not None:
+        raise UnpenalisedSeparation(columns[by_column(found.separation.limits != 0)])
+    params[columns], aliasing[columns] = found.params, found.aliasing
+    free[columns] &= found.estimable | ~part.free
+    return params, free, aliasing
 
 
 class PenalisedPath:
-    """Fits one strength after another. Coefficients are held for centred columns until they are reported."""
+    """Fits one strength after another. The strength in `settings` is not used."""
 
     def __init__(self, data: Data, model: Model, settings: Settings, factors: np.ndarray) -> None:
         assert isinstance(settings.penalty, ElasticNet)
-        self.l1_ratio, self.model, self.settings = settings.penalty.l1_ratio, model, settings
+        self.data, self.model, self.settings, self.l1_ratio = data, model, settings, settings.penalty.l1_ratio
         with jax.enable_x64(True):
-            means, spreads = column_moments(data)
-        scales = np.where(spreads > 1e-14 * abs(means), spreads, 1) if settings.penalty.standardize else 1
-        self.l1, self.l2 = ((data.free.T * factors * scales**k * data.total_weight).T for k in (1, 2))
-
-        # Only columns far from zero cost digits, and centring costs a pass over the matrix.
-        can_centre = data.intercept and data.free[0].all() and not data.matrix.slots
-        self.centre = np.where(can_centre & (abs(means) > spreads / 4), means, 0)
-        self.centre[: int(data.intercept)] = 0
-        if self.centre.any():
-            centred = Mapped(data.matrix, lambda _, x: Dense(x.values - self.centre), data.matrix.width, 0)
-            data = replace(data, matrix=centred)
-
-        unpenalised, columns = data.restrict(data.free & (self.l1 == 0))
-        self.params, self.aliasing = np.zeros(data.free.shape), np.zeros(data.free.shape)
-        self.free = data.free.copy()
-        if len(columns):
-            base = estimate(
-                unpenalised,
-                model,
-                replace(settings, method=Newton(), max_iter=100, penalty=None, estimated=(), progress=False),
-            )
-            if base.separation is not None:
-                raise UnpenalisedSeparation(columns[base.separation.limits.reshape(len(columns), -1).any(1)])
-            self.params[columns], self.aliasing[columns] = base.params, base.aliasing
-            self.free[columns] &= base.estimable | ~unpenalised.free
-        self.data = replace(data, free=self.free)
-        self.whole = Problem(self.data, Basis.plain(self.free), self.settings)
-        self.columns, self.problem = np.arange(0), self.whole
-        self.with_rows = True  # whether estimates carry their linear predictors, which costs a pass
-        self.metric: np.ndarray | None = None
-        self.history: list[tuple[float, np.ndarray]] = []
-
-    def pressure(self, model: Model) -> np.ndarray:
-        """For each column, the L1 strength under which its coefficients would leave zero."""
-        with jax.enable_x64(True):
-            gradient = self.whole.slopes(Objective(model), self.params)[1]
-        ratios = np.divide(abs(gradient), self.l1, out=np.zeros(self.l1.shape), where=self.l1 > 0)
-        return ratios.reshape(len(ratios), -1).max(1)
+            centre = rough_centre(data)
+            scales = column_scales(data, centre) if settings.penalty.standardize else 1
+        self._l1, self._l2 = ((data.free.T * factors * scales**power * data.total_weight).T for power in (1, 2))
+        self._centre = centre * (data.intercept and data.free[0].all())  # only an intercept can take up a shift
+        moved = centred(data, self._centre)
+        params, self._free, self._aliasing = _fit_unpenalised_columns(moved, model, settings, self._l1 > 0)
+        self._working = WorkingSet(replace(moved, free=self._free), settings, self._l1, screens=self.l1_ratio > 0)
+        self._trail = [_Point(np.inf, params)]
+        self._pressure: np.ndarray | None = None  # at the end of the trail
+        self._latest_model = model
 
     def largest_strength(self) -> float:
-        """The least L1 strength that keeps every penalised coefficient at zero."""
-        if self.settings.estimated:
-            self.fit(1e6 * self.pressure(self.model).max() / max(self.l1_ratio, 1e-3))
-            self.history = []
-        return float(self.pressure(self.model).max()) * (1 + 1e-7)
+        """Before any fit, the least L1 strength that keeps every penalised coefficient at zero."""
+        largest = self._measure(self.model).max()
+        if self.settings.estimated and largest > 0:
+            model = self.fit(1e6 * largest / max(self.l1_ratio, 1e-3)).model
+            largest = self._measure(model).max()
+        return float(largest) * (1 + 1e-7)  # or rounding could let the first column in
 
     def fit(self, strength: float, start: np.ndarray | None = None) -> Estimate:
         """Fit at this strength, from `start` or else from the latest fits."""
         if start is not None:
-            self.params = start * self.free
-            self.params[0] += self.centre @ self.params
+            params = start * self._free
+            if self.data.wide and self.l1_ratio > 0:  # the working set has room only for the largest
+                params[np.argsort(-by_column(abs(params)))[self._working.limit // 2 :]] = 0
+            params[0] += self._centre @ params
+            self._trail, self._pressure = [_Point(strength, params)], None
+        return next(self.follow([strength]))
+
+    def follow(self, strengths: Sequence[float]) -> Iterator[Estimate]:
+        """Fit at falling strengths. Only the last penalised fit is sure to have its linear predictor."""
+        positive = [strength for strength in strengths if strength > 0]
+        if len(positive) < len(strengths) and self.data.wide and len(self._free) > self.data.n_rows:
+            raise ValueError("With more columns than rows there is no fit at strength 0. Use positive strengths.")
+        if self.settings.estimated:
+            yield from map(self._fit_with_shapes, positive)
+        else:
+            yield from self._screen(self.model, positive)
+        for _ in strengths[len(positive) :]:
+            method = Newton() if self.settings.method == ProximalNewton() else self.settings.method
+            yield estimate(self.data, self.model, replace(self.settings, method=method, penalty=None))
+
+    def _fit_with_shapes(self, strength: float) -> Estimate:
+        def refit(model: Model) -> Estimate:
+            return next(self._screen(model, [strength]))
+
         with jax.enable_x64(True):
-            found = self._fit(self.model, strength, self._extrapolate(strength))
-            if self.settings.estimated:
-                found = fit_shapes(self.data, found, self.settings, lambda m: self._fit(m, strength, self.params))
-        self.model, self.history = found.model, [*self.history[-1:], (strength, self.params)]
+            found = fit_shapes(self.data, refit(self._latest_model), self.settings, refit)
+        # A search cannot start from the edge of a parameter's range.
+        self._latest_model = self.model if found.shape_at_bound else found.model
         return found
 
-    def _extrapolate(self, strength: float) -> np.ndarray:
-        """The path is nearly linear in the strength for as long as no coefficient changes sign."""
-        if len(self.history) < 2 or self.history[0][0] == self.history[1][0]:
-            return self.params
-        (older, before), (old, last) = self.history
-        guess = last + (last - before) * np.clip((strength - old) / (old - older), 0, 1.5)
-        return np.where((guess * last > 0) | (self.l1 == 0), guess, 0)
+    def _measure(self, model: Model) -> np.ndarray:
+        with jax.enable_x64(True):
+            self._pressure = self._working.pressures(model, [self._trail[-1].params])[0]
+        return self._pressure
 
-    def _widen(self, needed: np.ndarray, pressure: np.ndarray) -> None:
-        """Take the needed columns and the likeliest others, up to a power of two so that few shapes compile."""
-        size = max(_FIRST_WORKING_SET, 2 ** int(np.ceil(np.log2(1.1 * needed.sum() + 1))))
-        limit = MAX_HESSIAN * len(needed) // self.free.size
-        if needed.sum() > limit:
-            raise ValueError(
-                f"More than {MAX_HESSIAN:,} coefficients are not zero at this strength, which is the limit for "
-                "a lasso. Raise the strength, or use ridge (l1_ratio=0)."
-            )
-        self.metric, size = None, min(size, limit)
-        if 1.3 * size >= len(needed) and len(needed) <= limit:
-            self.columns, self.problem = np.arange(len(needed)), self.whole
-            return
-        self.columns = np.sort(np.argsort(np.where(needed, -np.inf, -pressure))[:size])
-        part = replace(self.data, matrix=self.data.matrix.select(self.columns), free=self.free[self.columns])
-        self.problem = Problem(part, Basis.plain(part.free), self.settings)
-
-    def _fit(self, model: Model, strength: float, start: np.ndarray) -> Estimate:
-        ridge, lasso = strength * (1 - self.l1_ratio) * self.l2, strength * self.l1_ratio * self.l1
-        if not len(self.columns) and (self.l1_ratio == 0 or len(self.free) <= _FIRST_WORKING_SET):
-            self.columns = np.arange(len(self.free))
-        n_iter, solution = 0, None
-        while True:
-            if len(self.columns) < len(self.free) and (solution is not None or not len(self.columns)):
-                pressure = self.pressure(model)
-                outside = np.ones(len(pressure), bool)
-                outside[self.columns] = False
-                entering = outside & (pressure > strength * self.l1_ratio)
-                if solution is not None and not entering.any():
+    def _screen(self, model: Model, strengths: list[float]) -> Iterator[Estimate]:
+        """Fit runs of strengths on the working set, and keep each run as far as no other column wants in."""
+        working, done = self._working, 0
+        while done < len(strengths):
+            trail, run = self._trail, []
+            with jax.enable_x64(True):
+                for position, strength in enumerate(self._plan_run(model, strengths[done:]), done + 1):
+                    run.append(self._solve(model, strength, trail, with_rows=position == len(strengths)))
+                    trail = _extend(trail, run[-1][0])
+                if working.complete:
+                    pressures = [np.zeros(len(self._free))] * len(run)
+                else:
+                    pressures = working.pressures(model, [point.params for point, _ in run])
+            for (point, found), pressure in zip(run, pressures, strict=True):
+                self._trail, self._pressure = _extend(self._trail, point), pressure
+                if found.status != Status.MAX_ITER and not working.covers(pressure, point.strength * self.l1_ratio):
                     break
-                held = ((self.params != 0) | (self.free & (self.l1 == 0))).reshape(len(pressure), -1).any(1)
-                # Far from the optimum most columns look needed, so let in no more than double the set.
-                rank = np.argsort(np.argsort(np.where(entering, -pressure, np.inf)))
-                self._widen(
-                    held | (entering & (rank < max(len(self.columns) // 2, _FIRST_WORKING_SET // 2))),
-                    pressure,
-                )
-            elif solution is not None:
-                break
-            here = self.columns
-            objective = Objective(
-                model,
-                ridge=ridge[here],
-                lasso=lasso[here] if self.l1_ratio > 0 else None,
-                diagonal=self.l1_ratio == 0 and self.data.wide,
-            )
-            metric = self.metric if self.settings.method.second_order else None
-            solution = descend(self.problem, objective, start[here], metric)
-            predictor = np.empty(0)
-            if self.with_rows or self.settings.estimated or solution.status != Status.CONVERGED or not model.linear:
-                _, solution, predictor = settle(self.problem, objective, solution)
-            self.metric, n_iter = solution.metric, n_iter + solution.n_iter
-            start = self.params = np.zeros(self.free.shape)
-            self.params[here] = solution.params
-            if solution.status == Status.MAX_ITER:
-                break
-        params, aliasing = self.params.copy(), self.aliasing.copy()
-        params[0] -= self.centre @ self.params
-        aliasing[0] -= self.centre @ self.aliasing
-        return Estimate(model, params, None, self.free, aliasing, predictor, solution.status, n_iter, solution.pearson)
+                done += 1
+                yield found
+
+    def _plan_run(self, model: Model, strengths: list[float]) -> list[float]:
+        """Make room for the first strength, and add the next ones that the same columns look enough for."""
+        working, (first, *later) = self._working, strengths
+        if working.complete:
+            return [first]
+        pressure = self._measure(model) if self._pressure is None else self._pressure
+        if not len(working.columns) or not working.covers(pressure, first * self.l1_ratio):
+            working.refill(self._trail[-1].params, pressure, first * self.l1_ratio)
+        return [first, *(each for each in later[: working.batch - 1] if working.covers(pressure, each * self.l1_ratio))]
+
+    def _extrapolate(self, trail: list[_Point], strength: float) -> np.ndarray:
+        """The path is nearly linear in the strength for as long as no coefficient changes sign."""
+        if len(trail) < 2:
+            return trail[-1].params
+        (older, before), (old, last) = trail
+        guess = last + (last - before) * np.clip((strength - old) / (old - older), 0, 1.5)
+        return np.where((guess * last > 0) | (self._l1 == 0), guess, 0)
+
+    def _solve(self, model: Model, strength: float, trail: list[_Point], with_rows: bool) -> tuple[_Point, Estimate]:
+        """Minimise over the working set."""
+        working, here = self._working, self._working.columns
+        objective = Objective(
+            model,
+            ridge=strength * (1 - self.l1_ratio) * self._l2[here],
+            lasso=strength * self.l1_ratio * self._l1[here] if self.l1_ratio > 0 else None,
+            diagonal=self.l1_ratio == 0 and self.data.wide,
+        )
+        problem, method = working.problem, self.settings.method
+        metric = working.metric if method.second_order else None
+        solution = descend(problem, objective, self._extrapolate(trail, strength)[here], metric)
+        if solution.status == Status.BOUNDARY and method == Newton() and (model.linear or not solution.n_iter):
+            # Rounding has swallowed the ridge on collinear columns. The lasso's solver needs no inverse.
+            problem = Problem(problem.data, problem.basis, replace(self.settings, method=ProximalNewton()))
+            objective = replace(objective, lasso=0 * self._l1)
+            solution = descend(problem, objective, solution.params)
+        predictor = np.empty(0)
+        if with_rows or solution.status != Status.CONVERGED or not model.linear:
+            _, solution, predictor = settle(problem, objective, solution)
+        working.metric = solution.metric if problem is working.problem else None
+        params = np.zeros(self._free.shape)
+        params[here] = solution.params
+        outer, aliasing = self._uncentred(params), self._uncentred(self._aliasing)
+        ending = solution.status, solution.n_iter, solution.pearson
+        return _Point(strength, params), Estimate(model, outer, None, self._free, aliasing, predictor, *ending)
+
+    def _uncentred(self, params: np.ndarray) -> np.ndarray:
+        return np.concatenate([params[:1] - self._centre @ params, params[1:]])

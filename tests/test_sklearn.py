@@ -1,0 +1,143 @@
+import pickle
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import glmjax as gj
+from glmjax.sklearn import GLMClassifier, GLMRegressor
+
+
+@gj.family
+def counts(eta):
+    return jnp.exp(eta)
+
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(90, 3))
+y = rng.poisson(np.exp(0.5 + X @ [0.6, -0.3, 0]))
+labels = np.array(["low", "mid", "top"])[np.digitize(X[:, 0] + rng.logistic(size=90), [-1, 1])]
+
+
+@pytest.mark.filterwarnings("ignore::glmjax.FitWarning")  # the checks' data are often separable or collinear
+@pytest.mark.parametrize("estimator", [GLMRegressor(), GLMRegressor(counts), GLMClassifier()], ids=repr)
+def test_scikit_learns_checks(estimator):
+    results = check_estimator(estimator, on_skip=None, on_fail=None)
+    assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
+    assert sum(each["status"] == "passed" for each in results) > 50
+
+
+def test_weighted_ridge_matches_scikit_learns_own():
+    weights, exact = np.linspace(0.5, 2, 90), {"solver": "newton-cholesky", "tol": 1e-12}
+    ours = GLMRegressor("poisson", penalty=gj.ElasticNet(0.1, 0)).fit(X, y, weights)
+    theirs = PoissonRegressor(alpha=0.1, **exact).fit(X, y, weights)
+    np.testing.assert_allclose(np.r_[ours.intercept_, ours.coef_], np.r_[theirs.intercept_, theirs.coef_], rtol=1e-6)
+    ours = GLMClassifier(penalty=gj.ElasticNet(0.1, 0)).fit(X, y > 1, weights)
+    theirs = LogisticRegression(C=10 / weights.sum(), **exact).fit(X, y > 1, weights)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=1e-6)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("baseline", ["low", "mid"])
+def test_the_baseline_moves_coefficients_and_not_probabilities(baseline):
+    model = GLMClassifier(gj.families.multinomial(baseline=baseline)).fit(X, labels)
+    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, labels)
+    np.testing.assert_allclose(model.predict_proba(X), theirs.predict_proba(X), rtol=1e-6)
+    np.testing.assert_allclose(model.coef_, theirs.coef_ - theirs.coef_[model.classes_ == baseline], atol=1e-6)
+
+
+@pytest.mark.parametrize("edges", [[0], [-0.5, 0.5]])
+def test_separable_classes_get_finite_predictions(edges):
+    classes = np.digitize(X[:, 0], edges)
+    with pytest.warns(gj.FitWarning, match="separated.*finite"):
+        model = GLMClassifier().fit(X, classes)
+    assert model.status_ == gj.Status.SEPARATED and np.isfinite(model.coef_).all()
+    np.testing.assert_allclose(model.predict_proba(100 * X).sum(1), 1)
+    assert (model.predict(X) == classes).all()
+
+
+def test_a_class_of_no_weight_is_never_predicted():
+    with pytest.warns(gj.FitWarning):
+        model = GLMClassifier().fit(X, labels, sample_weight=labels != "mid")
+    two = GLMClassifier().fit(X[labels != "mid"], labels[labels != "mid"])
+    np.testing.assert_allclose(model.predict_proba(X)[:, [0, 2]], two.predict_proba(X), atol=1e-5)
+
+
+def test_a_response_of_zeros_predicts_zero():
+    with pytest.warns(gj.FitWarning):
+        model = GLMRegressor("poisson").fit(X, np.zeros(90))
+    np.testing.assert_allclose(model.predict(X), 0, atol=1e-6)
+
+
+def test_decisions_agree_with_predictions_under_an_asymmetric_link():
+    model = GLMClassifier(link="cloglog").fit(X, y > 1)
+    assert ((model.decision_function(X) > 0) == model.predict(X)).all()
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], gj.fit(X, y > 1, "bernoulli", link="cloglog").predict(X))
+
+
+def test_a_parallel_search_over_the_penalty_with_a_lambda_family():
+    family = gj.family(lambda eta: jnp.exp(eta))
+    pipeline = make_pipeline(StandardScaler(), GLMRegressor(family, penalty=gj.ElasticNet(1.0, 0.5)))
+    search = GridSearchCV(
+        pipeline, {"glmregressor__penalty__strength": [10, 0.1]}, scoring="neg_mean_poisson_deviance", cv=2, n_jobs=2
+    )
+    search.fit(X, y)
+    best = search.best_estimator_[-1]
+    assert (best.penalty.strength, best.penalty.l1_ratio, pipeline[-1].penalty.strength) == (0.1, 0.5, 1)
+    expected = gj.fit(StandardScaler().fit_transform(X), y, "poisson", penalty=best.penalty)
+    np.testing.assert_allclose(search.predict(X), expected.fittedvalues, rtol=1e-6)
+
+
+def test_parameters_clone_and_print():
+    model = GLMRegressor(gj.families.tweedie(power=1.5), penalty=gj.ElasticNet(0.1, factors={"a": 0}))
+    copy = clone(model).set_params(penalty__l1_ratio=0)
+    assert copy.family == model.family and copy.penalty.factors == {"a": 0}
+    assert (copy.get_params()["penalty__l1_ratio"], model.penalty.l1_ratio) == (0, 1)
+    assert repr(GLMRegressor(counts)) == "GLMRegressor(family=counts)"
+    with pytest.raises(ValueError, match=r"gj\.ElasticNet"):
+        GLMRegressor().set_params(penalty__strength=1)
+    with pytest.raises(ValueError, match="penalty__strength"):
+        model.set_params(penalty__alpha=1)
+
+
+def test_a_fitted_model_pickles_without_its_rows():
+    model = GLMRegressor("poisson").fit(np.tile(X, (10, 1)), np.tile(y, 10))
+    stored = pickle.dumps(model)
+    assert len(stored) < 900 * 8
+    assert (pickle.loads(stored).predict(X) == model.predict(X)).all()
+
+
+def test_sparse_input():
+    model = GLMRegressor("poisson", penalty=gj.ElasticNet(0.05))
+    expected = clone(model).fit(X, y).predict(X)
+    np.testing.assert_allclose(model.fit(sparse.csc_matrix(X), y).predict(sparse.coo_array(X)), expected, rtol=1e-7)
+
+
+def test_feature_names_reach_factors_and_warnings():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    model = GLMRegressor("poisson", penalty=gj.ElasticNet(100, factors={"b": 0})).fit(frame, y)
+    assert model.feature_names_in_[model.coef_ != 0].tolist() == ["b"]
+    with pytest.warns(gj.FitWarning, match="'twice'.*zero"):
+        model = GLMRegressor("poisson").fit(frame.assign(twice=2 * frame.a), y)
+    assert model.coef_[-1] == 0
+
+
+def test_stopping_early_is_a_convergence_warning():
+    with pytest.warns(ConvergenceWarning):
+        GLMRegressor("poisson", max_iter=1).fit(X, y)
+
+
+def test_a_family_that_cannot_give_probabilities_is_refused():
+    with pytest.raises(ValueError, match="cannot model 2 classes"):
+        GLMClassifier("poisson").fit(X, y > 1)
+    with pytest.raises(ValueError, match="cannot model 3 classes"):
+        GLMClassifier("bernoulli").fit(X, labels)
