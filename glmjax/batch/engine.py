@@ -22,13 +22,14 @@ from glmjax.fitting.matrix import ArrayMatrix
 from glmjax.penalties import ElasticNet, Firth
 
 _CPU_CELLS = 2**17  # values in one array of a chunk, so that a pass over its rows stays in cache
+_CPU_MODELS = 1024  # more in a chunk gain nothing, and a few slow models would cost a large chunk's time
 _TINY_CELLS = 2**14  # up to here a batch runs in less time than optimising its program would take
 _ARRAYS = 64  # a generous count of the arrays of a chunk's size that an accelerator holds for the chunks in flight
 _PRODUCT_CELLS = 2**24  # the most values that the products of pairs of columns may take
 _PLAIN_SIZE = 32  # more coefficients than this are factorised by LAPACK
 _STRAGGLERS = 16  # a chunk stops when one model in this many is left, and those go on together later
 
-Tick = Callable[[float], object]  # advances a progress bar
+Tick = Callable[[Any], object]  # advances a progress bar
 
 
 def unwatched(_: float) -> None:
@@ -208,8 +209,11 @@ def _joined(parts: Iterator[tuple[slice, Any]], count: int) -> Any:
 
 def _chunk_size(cells: int, m: int, devices: Devices) -> int:
     """As many models of `cells` values each as the devices take. Smaller batches round up to a power of four."""
-    budget = _CPU_CELLS * len(devices.local) if devices.on_cpu else devices.memory // (8 * _ARRAYS)
-    most = 2 ** int(np.log2(max(budget // cells, 1)))
+    if devices.on_cpu:
+        room = min(_CPU_CELLS // cells, _CPU_MODELS) * len(devices.local)
+    else:
+        room = devices.memory // (8 * _ARRAYS * cells)
+    most = 2 ** int(np.log2(max(room, 1)))
     return devices.round_up(min(most, 4 ** int(np.ceil(np.log2(max(m, 16)) / 2))))
 
 

@@ -193,6 +193,7 @@ class Fits:
             A row for each model: `estimate` and `se` for a single restriction, `statistic`, `df`,
             `df_resid`, `p_value`, `p_adjusted` (Benjamini-Hochberg) and `status`. The statistic is F for "F" and
             "ql", and for "wald" with a dispersion. Otherwise it is chi-square, and `df_resid` is infinite.
+            Under "ql", `se` uses the test's own dispersion, and so differs from `bse`.
         """
         engine, outcome = self._engine, self._outcome
         if (columns is None) == (contrast is None):
@@ -205,20 +206,21 @@ class Fits:
         method = self._method(method, needs_wald=contrast is not None or bool(values.any()))
         self._check_unchanged()
 
-        table, dropped = {}, matrix.any(0).reshape(engine.free.shape)
+        dropped, first = np.asarray(matrix.any(0)).reshape(engine.free.shape), matrix[0].argmax()
+        table = {"estimate": outcome.estimates[:, first], "se": self._bse()[:, first]}
         if method == "wald":
             wald = testing.wald(engine, outcome, matrix, values, self._scale)
             result = testing.Tested(wald.chi_square, np.full(len(self), len(matrix)), self._df_test)
-            table = {"estimate": wald.estimates[:, 0], "se": wald.errors[:, 0]}
+            if contrast is not None:
+                table = {"estimate": wald.estimates[:, 0], "se": wald.errors[:, 0]}
         elif method == "ql":
-            result = testing.quasi_likelihood(engine, outcome, dropped)
+            result, variances = testing.quasi_likelihood(engine, outcome, dropped)
+            table["se"] = np.sqrt(variances[:, first])
         else:
             gained, tested = testing.deviance_gained(engine, outcome, dropped)
             df = self._df_resid if method == "F" else np.full(len(self), np.inf)
             with np.errstate(all="ignore"):
                 result = testing.Tested(gained / self._scale, tested, df)
-        if contrast is None:
-            table = {"estimate": outcome.estimates[:, matrix[0].argmax()], "se": self._bse()[:, matrix[0].argmax()]}
 
         p_values = upper_tail(result.chi_square, result.tested, result.df)
         is_ratio = method in ("F", "ql") or (method == "wald" and self._family.dispersion)

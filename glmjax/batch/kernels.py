@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from glmjax.core.directions import Method
@@ -36,22 +35,25 @@ class Recipe:
     firth: bool = False
 
 
+Values = Any  # a JAX array in a kernel, and on the host a NumPy array with a row for each model
+
+
 class Fitted(NamedTuple):
     """One model's result, and the symptoms from which the host decides whether to look closer."""
 
-    inner: Array  # the coefficients in the solver's coordinates
-    estimates: Array  # the user's coefficients, NaN where the shared design is aliased
-    variances: Array  # of `estimates`, unscaled
-    status: Array
-    n_iter: Array
-    pearson: Array
-    nobs: Array
-    mean: Array
-    checksum: Array
-    inflation: Array
-    looseness: Array  # the unscaled variances of the linear predictors, summed over the rows
-    wall_gap: Array
-    valid: Array  # whether the inputs were, whatever became of the start
+    inner: Values  # the coefficients in the solver's coordinates
+    estimates: Values  # the user's coefficients, NaN where the shared design is aliased
+    variances: Values  # of `estimates`, unscaled
+    status: Values
+    n_iter: Values
+    pearson: Values
+    nobs: Values
+    mean: Values
+    checksum: Values
+    inflation: Values
+    looseness: Values  # the unscaled variances of the linear predictors, summed over the rows
+    wall_gap: Values
+    valid: Values  # whether the inputs were, whatever became of the start
 
 
 def read(inputs: Inputs) -> tuple[Model, Observations]:
@@ -82,8 +84,8 @@ def checksum(inputs: Inputs) -> Array:
 
     def weighed(values: Array) -> Array:
         # Positive terms leave a sum that can be compared to a relative tolerance.
-        terms = jnp.where(jnp.isfinite(values), abs(values) + values / 2, 1 / np.pi)
-        return matmul(terms, np.linspace(1, 2, len(values), dtype=values.dtype))
+        terms = jnp.where(jnp.isfinite(values), abs(values) + values / 2, 1 / jnp.pi)
+        return matmul(terms, jnp.linspace(1, 2, len(values), dtype=values.dtype))
 
     first, *rest = (weighed(inputs[name].ravel()) for name in ("y", "X", *ROW_OPTIONS) if name in inputs)
     return sum(rest, first)

@@ -57,10 +57,14 @@ def deviance_gained(engine: Engine, full: Outcome, dropped: np.ndarray) -> tuple
     return gained, tested
 
 
-def quasi_likelihood(engine: Engine, own_shapes: Outcome, dropped: np.ndarray) -> Tested:
-    """The quasi-likelihood F test (Lund et al. 2012), with shape parameters at their trend if there can be one."""
+def quasi_likelihood(engine: Engine, own_shapes: Outcome, dropped: np.ndarray) -> tuple[Tested, np.ndarray]:
+    """The quasi-likelihood F test (Lund et al. 2012), and the coefficients' variances that go with it.
+
+    With enough responses, shape parameters are set to their trend and the dispersions are moderated.
+    """
     full, m, informative = own_shapes, engine.stack.m, own_shapes.informative
-    abundance = np.arcsinh(np.nan_to_num(own_shapes.mean).reshape(m, -1).sum(1))
+    mean = np.nan_to_num(own_shapes.mean).reshape(m, -1).sum(1)
+    abundance = np.arcsinh(mean)
     if informative.sum() >= FEWEST and (names := engine.settings.estimated):
         shape = own_shapes.shape | {name: trend(abundance, own_shapes.shape[name], informative) for name in names}
         warm = (own_shapes.status != Status.SEPARATED)[:, None]
@@ -72,7 +76,11 @@ def quasi_likelihood(engine: Engine, own_shapes: Outcome, dropped: np.ndarray) -
         dispersion = np.where(full.informative & (df > 0), deviances(engine, full) / df, np.nan)
         if np.isfinite(dispersion).sum() >= FEWEST:
             dispersion, df = moderate(dispersion, df, abundance)
-        return Tested(gained / dispersion, tested, df)
+        if engine.model.family.facts.overdispersion is not None:
+            # Under one event a row, the deviance is small whatever the dispersion is.
+            dispersion = np.where(mean < 1, np.maximum(dispersion, 1), dispersion)
+        variances = np.where(np.isfinite(own_shapes.estimates), full.variances * dispersion[:, None], np.nan)
+        return Tested(gained / dispersion, tested, df), variances
 
 
 def wald(engine: Engine, outcome: Outcome, contrasts: np.ndarray, values: np.ndarray, scale: np.ndarray) -> Wald:
