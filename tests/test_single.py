@@ -216,6 +216,13 @@ def test_unknown_columns_and_options_get_a_suggestion(make):
         poisson(make(DATA), weight="t")
 
 
+def test_firth_has_steps_enough_for_data_without_events():
+    X = np.random.default_rng(0).normal(size=(90, 3))
+    fit = gj.fit(X, np.zeros(90), "bernoulli", penalty=gj.Firth())
+    adjusted = fit.resid_response + fit.leverage * (0.5 - fit.fittedvalues)
+    assert_allclose([adjusted.sum(), *adjusted @ X], 0, atol=1e-6)
+
+
 def test_a_formula_sees_the_callers_variables():
     def halved(values):
         return values / 2
@@ -231,7 +238,7 @@ def test_integer_classes_stay_integers(make, labels):
     assert "2 against 1" in str(fit.summary())
 
 
-def test_a_binary_response_adds_no_compilation_to_a_users_family(compilations):
+def test_a_text_response_adds_no_compilation_to_a_users_family(compilations):
     gj.glm("count ~ x", DATA, counts)
     with compilations() as names, pytest.raises(ValueError, match="'g' is not numeric"):
         gj.glm("g ~ x", DATA, counts)

@@ -104,6 +104,7 @@ def read_settings(options: Mapping[str, Any], model: Model, size: int, estimated
         method, max_iter = _method("lbfgs")
     if isinstance(penalty, Firth):
         _check_firth(model, size, estimated)
+        max_iter = max(max_iter, 2_000)  # its steps use a bound on the Hessian, so they converge only linearly
 
     number = _precision(options.get("dtype", np.float64))
     tol = options.get("tol", 1e-8 if number is np.float64 else 1e-3)
