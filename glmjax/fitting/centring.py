@@ -15,7 +15,7 @@ _SAMPLE_ROWS = 512
 def _moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
     """Weighted means and standard deviations. The latter are accurate only for columns near zero."""
     sums = data.matrix.total(lambda rows, x: np.stack([data.weights[rows] @ x, data.weights[rows] @ x**2]))
-    means, squares = data.devices.sum(sums) / data.total_weight
+    means, squares = data.devices.sum(sums + np.zeros((2, data.matrix.width))) / data.total_weight
     return means, np.sqrt(np.maximum(squares - means**2, 0))
 
 

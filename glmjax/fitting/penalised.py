@@ -90,8 +90,9 @@ class PenalisedPath:
         """Fit at this strength, from `start` or else from the latest fits."""
         if start is not None:
             params = start * self._free
-            if self.data.wide and self.l1_ratio > 0:  # the working set has room only for the largest
-                params[np.argsort(-by_column(abs(params)))[self._working.limit // 2 :]] = 0
+            if self.data.wide and self.l1_ratio > 0:  # a dense start would fill the working set
+                room = min(self.data.n_rows, self._working.limit // 2)
+                params[np.argsort(-by_column(abs(params)))[room:]] = 0
             params[0] += self._centre @ params
             self._trail, self._pressure = [_Point(strength, params)], None
         return next(self.follow([strength]))

@@ -86,10 +86,10 @@ class WorkingSet:
             )
         # Far from the optimum most columns look needed, so only some are counted.
         entering = min((~kept & (pressure > threshold)).sum(), max(kept.sum() // 2, _SIZES[0] // 2))
-        size = _SIZES[1.2 * (kept.sum() + entering) <= _SIZES].min(initial=self.limit)
+        size = _SIZES[1.5 * (kept.sum() + entering) <= _SIZES].min(initial=self.limit)
         self.metric = None
-        # Coefficients that give some row no valid mean say nothing of which columns are needed.
-        if not data.wide and (1.3 * size >= len(pressure) or np.isnan(pressure).any()):
+        # Leaving out a few columns saves less than checking them costs. Pressures are NaN at an invalid mean.
+        if not data.wide and (len(pressure) - size <= min(size, 256) or np.isnan(pressure).any()):
             self.columns, self.problem = np.arange(len(pressure)), self._whole
             return
         self.columns = np.sort(np.argsort(np.where(kept, -np.inf, -pressure))[:size])

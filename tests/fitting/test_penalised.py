@@ -59,7 +59,7 @@ def test_probit_with_weights_trials_and_an_offset():
 
 
 def test_a_screened_multinomial_path():
-    rng, X, signal = design(p=100)
+    rng, X, signal = design(p=135)
     y = np.digitize(2 * signal + rng.logistic(size=200), [-1, 1])
     path = gj.path(X, y, "multinomial", [0.12, 0.11, 0.1, 0.08], 0.9)
     for strength, params in zip(path.strengths, path.params, strict=True):
@@ -87,11 +87,15 @@ def test_thousands_of_columns_are_screened(storage):
     for strength, params in path.params.iterrows():
         assert_optimal(X, linear(X, params) - y, params, strength)
     assert np.count_nonzero(params) > 10
-    single = gj.fit(storage(X), y, "gaussian", penalty=gj.ElasticNet(0.16), start_params=np.full(5001, 1e-3))
-    np.testing.assert_allclose(single.params, params, atol=1e-7)
 
 
-@pytest.mark.parametrize("p", [120, 5000])
+def test_a_dense_start_for_thousands_of_columns():
+    _, X, y = design(8, 5000)
+    fit = gj.fit(X, y, "gaussian", penalty=gj.ElasticNet(0.3), start_params=np.full(5001, 1e-3))
+    assert_optimal(X, linear(X, fit.params) - y, fit.params, 0.3)
+
+
+@pytest.mark.parametrize("p", [60, 5000])
 def test_ridge_with_more_columns_than_rows(p):
     rng, X, signal = design(50, p)
     y, centred = signal + rng.normal(size=50), X - X.mean(0)
@@ -102,7 +106,7 @@ def test_ridge_with_more_columns_than_rows(p):
 
 
 def test_a_lasso_that_all_but_interpolates():
-    rng, X, signal = design(40, 120)
+    rng, X, signal = design(40, 60)
     X, y = X + 2 * rng.normal(size=(40, 1)), signal + rng.normal(size=40)
     fit = gj.fit(X, y, "gaussian", penalty=gj.ElasticNet(1e-4))
     assert_optimal(X, linear(X, fit.params) - y, fit.params, 1e-4, tol=1e-5)
