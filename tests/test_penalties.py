@@ -155,10 +155,10 @@ def test_firth_with_a_dispersion_on_separated_data():
     np.testing.assert_allclose(np.exp(fit.params), (cells.sum() + fit.scale / 2) / cells.size(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("n", [30, 20_000])
-def test_firth_on_completely_separated_data_solves_the_adjusted_score(n):
+@pytest.mark.parametrize(("n", "edge"), [(30, 0.3), (20_000, 0.3), (90, np.inf)])
+def test_firth_on_completely_separated_data_solves_the_adjusted_score(n, edge):
     design = np.c_[np.ones(n), np.random.default_rng(0).normal(size=(n, 3))]
-    y = 1.0 * (design[:, 1] > 0.3)
+    y = 1.0 * (design[:, 1] > edge)
     fit = gj.fit(design[:, 1:], y, "bernoulli", penalty=gj.Firth())
     mean = special.expit(design @ fit.params.to_numpy())
     covariance = np.linalg.inv(design.T * mean * (1 - mean) @ design)
