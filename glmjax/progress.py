@@ -14,6 +14,6 @@ def progress_bar(wanted: bool | None, total: int | None, unit: str) -> Iterator[
         return
     from tqdm import tqdm
 
-    delay = 0 if wanted else 3
-    with tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=delay, leave=bool(wanted)) as bar:
+    shown = "{desc}: {n:.1f} [{elapsed}]" if total is None else "{l_bar}{bar}| {n:,}/{total:,} [{elapsed}<{remaining}]"
+    with tqdm(total=total, desc=unit, bar_format=shown, delay=0 if wanted else 3, leave=bool(wanted)) as bar:
         yield bar.update

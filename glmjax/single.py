@@ -10,6 +10,7 @@ import numpy as np
 
 from glmjax.core.family import Family
 from glmjax.core.model import Model
+from glmjax.fitting.devices import Devices
 from glmjax.fitting.estimate import Estimate, estimate
 from glmjax.fitting.penalised import PenalisedPath, UnpenalisedSeparation
 from glmjax.fitting.rowwise import rowwise
@@ -58,7 +59,8 @@ def fit(X: Any, y: Any, family: Family | str, intercept: bool = True, **options:
         [1.0, 2.0]
     """
     given = given_options("gj.fit", options)
-    return _fitted(make_study(from_arrays(X, y, intercept, per_row_options(given)), family, given))
+    with Devices(given.get("mesh")).together():
+        return _fitted(make_study(from_arrays(X, y, intercept, per_row_options(given)), family, given))
 
 
 def callers_variables() -> Mapping[str, Any]:

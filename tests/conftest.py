@@ -1,4 +1,8 @@
 import contextlib
+import os
+
+# Test workers already fill the cores, and BLAS threads that wait for a busy core are very slow.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
 import pytest

@@ -123,7 +123,7 @@ class Shared(Dense):
 class Indexed:
     """A few dense columns, and for each row a few entries elsewhere: factor codes or a sparse row.
 
-    An unused slot has the value zero.
+    A row names a column at most once, and an unused slot has the value zero.
     """
 
     dense: Array  # (n, d)

@@ -1,8 +1,10 @@
 """The static part of a family: its log-partition and the facts that no derivative can supply."""
 
 import functools
+import importlib
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -43,6 +45,14 @@ class Facts:
         # Every jitted call hashes this, and equality still compares all the fields.
         return hash((self.log_partition, self.name))
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Under the decorator, A's name is the family's, so pickle cannot find A by it.
+        place = getattr(self.log_partition, "__module__", None), getattr(self.log_partition, "__qualname__", "")
+        named = getattr(sys.modules.get(place[0] or ""), place[1], None)
+        if getattr(named, "facts", None) is self and place[0] != "__main__":
+            return _facts_named, place
+        return super().__reduce_ex__(protocol)
+
     @functools.cached_property
     def shapes(self) -> dict[str, Any]:
         """Each shape parameter's default, or None: the further arguments of A and of T."""
@@ -54,6 +64,10 @@ class Facts:
         defaults = {name: 1.0 if value is None else float(value) for name, value in self.shapes.items()}
         inside = {name: _inside(*ends) for name, ends in self.ranges if self.shapes[name] is None}
         return defaults | inside | dict(self.shape_start)
+
+
+def _facts_named(module: str, name: str) -> Facts:
+    return getattr(importlib.import_module(module), name).facts
 
 
 def _inside(low: float, high: float) -> float:

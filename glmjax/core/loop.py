@@ -45,6 +45,7 @@ class State(NamedTuple):
     loss: Array
     gradient: Array
     pearson: Array
+    dispersion: Array
     metric: Array  # the method's form of the latest Hessian; at the end, of the expected information
     memory: Any
     direction: Array
@@ -79,6 +80,7 @@ def begin(objective: Objective, method: Method, start: Array, metric: Array | No
         loss=zero + jnp.inf,
         gradient=jnp.zeros_like(start),
         pearson=zero + jnp.nan,
+        dispersion=zero + 1,
         metric=metric,
         memory=method.remember(start, metric),
         direction=jnp.zeros_like(start),
@@ -113,13 +115,28 @@ def _is_downhill(state: State, sums: Sums) -> Array:
     return jnp.where(unresolved, slope_gained <= 1.8 * state.decrement, decreased)
 
 
-def _scales(objective: Objective, limits: Limits, sums: Sums) -> tuple[Array, Array]:
-    """The dispersion that turns a decrement into standard errors, and the decrement that rounding leaves."""
-    floor = (16 * jnp.finfo(sums.loss.dtype).eps) ** 2 * sums.loss_size
-    if not objective.model.family.dispersion:
-        return jnp.ones_like(floor), floor
-    # Far from the optimum Pearson's statistic can dwarf the loss, and any distance would look small.
-    return jnp.minimum(sums.pearson, sums.loss_size) / limits.count, floor
+def _dispersion(objective: Objective, limits: Limits, state: State, sums: Sums) -> Array:
+    """What turns a decrement into a squared distance in standard errors."""
+    if objective.model.family.dispersion:
+        # Far from the optimum Pearson's statistic can dwarf the loss, and any distance would look small.
+        return jnp.minimum(sums.pearson, sums.loss_size) / limits.count
+    # Weights or responses in tiny units make standard errors huge, which is no reason to stop sooner.
+    first = jnp.where(sums.loss_size > 0, jnp.minimum(sums.loss_size, 1), 1)
+    return jnp.where(jnp.isinf(state.loss), first, state.dispersion)
+
+
+def _next_request(
+    method: Method, limits: Limits, state: State, decrement: Array, target: Array, fresh: Array | bool
+) -> Array:
+    """The curvature for the next step: none while the old Hessian serves, and the information at the end."""
+    if not method.second_order:
+        return jnp.int32(NO_CURVATURE)
+    progress = decrement / state.decrement
+    forecast = decrement * jnp.where(jnp.isfinite(state.decrement), progress * jnp.where(fresh, progress, 1), 1)
+    end_in_sight = method.informs & (forecast <= target) & (state.request != EXPECTED)
+    steps_left = jnp.log(target / decrement) / jnp.log(jnp.minimum(progress, 0.99))
+    still_serves = fresh | (steps_left < limits.hessian_cost + 2)
+    return _first((end_in_sight, EXPECTED), (still_serves, NO_CURVATURE), otherwise=OBSERVED)
 
 
 def advance(
@@ -140,25 +157,27 @@ def advance(
     # Singular information means that the step went too far into a flat tail.
     accepted = finite & downhill & (definite | ~informed)
 
-    dispersion, floor = _scales(objective, limits, sums)
+    dispersion = _dispersion(objective, limits, state, sums)
     point = Point(state.trial, sums.loss, sums.gradient, state.step, limits.count * dispersion, loss_at)
     direction, decrement, metric, memory = method.propose(objective, point, metric, fresh, state.memory)
     decrement = jnp.where(definite, decrement, state.decrement)
 
-    target = limits.tol**2 * dispersion + floor
-    close = jnp.maximum(1e-8, 100 * limits.tol**2) * dispersion + 1e4 * floor
-    progress = decrement / state.decrement
-    slow = method.second_order & (decrement < close) & (progress > 0.05)
+    # The stopping rule: within `tol` standard errors, or as near as rounding allows.
+    rounding = (16 * jnp.finfo(sums.loss.dtype).eps) ** 2 * sums.loss_size
+    target = limits.tol**2 * dispersion + rounding
+    close = jnp.maximum(1e-8, 100 * limits.tol**2) * dispersion + 1e4 * rounding
+    slow = method.second_order & (decrement < close) & (decrement > 0.05 * state.decrement)
     n_slow = jnp.where(moved, jnp.where(slow, state.n_slow + 1, 0), state.n_slow)
     stalled = moved & fresh & definite & (n_slow >= _SLOW_STEPS)
-    arrived = definite & ((decrement <= target) | (stalled & (progress >= 1)))
+    arrived = definite & ((decrement <= target) | (stalled & (decrement >= state.decrement)))
     params, n_iter = point.params, state.n_iter + moved
     if limits.reach is not None:
         # A Newton step too short to change the Hessian lands on the optimum, with no pass to confirm it.
         move, size = (jnp.linalg.norm(limits.reach * vector) for vector in (direction, params))
-        short = informed & (move <= _UNFELT * jnp.minimum(size, 1)) & (decrement * _UNFELT**2 <= target)
+        unfelt = _UNFELT * jnp.minimum(size, 1)
+        short = informed & (move <= unfelt) & (decrement * _UNFELT**2 <= target)
         params, arrived = jnp.where(short, params + direction, params), arrived | short
-        target = jnp.maximum(target, decrement * (_UNFELT * jnp.minimum(size, 1) / move) ** 2)
+        target = jnp.fmax(target, decrement * (unfelt / move) ** 2)
     verdict = _first(
         (arrived & (fresh | (not method.informs)), Status.CONVERGED),
         (stalled & limits.watch_drift, Status.SEPARATED),
@@ -168,27 +187,18 @@ def advance(
     verdict = jnp.where(state.verdict == RUNNING, verdict, state.verdict)
     stay = arrived | ~definite | (verdict != RUNNING)
 
-    # The last evaluation must bring the expected information, so ask for it when the end is in sight.
-    forecast = decrement * jnp.where(jnp.isfinite(state.decrement), progress * jnp.where(fresh, progress, 1), 1)
-    in_sight = method.second_order & method.informs & (forecast <= target) & (state.request != EXPECTED)
-    steps_left = jnp.log(target / decrement) / jnp.log(jnp.minimum(progress, 0.99))
-    keeps_well = fresh | (steps_left < limits.hessian_cost + 2)
-    request = _first(
-        (stay | in_sight, EXPECTED),
-        (keeps_well | (not method.second_order), NO_CURVATURE),
-        otherwise=OBSERVED,
-    )
     onward = State(
         params=params,
         loss=sums.loss,
         gradient=sums.gradient,
         pearson=sums.pearson,
+        dispersion=dispersion,
         metric=metric,
         memory=memory,
         direction=direction,
         decrement=decrement,
         step=jnp.where(stay, 0, 1).astype(state.step.dtype),
-        request=request,
+        request=_first((stay, EXPECTED), otherwise=_next_request(method, limits, state, decrement, target, fresh)),
         verdict=verdict,
         status=jnp.where(informed | (not method.informs), verdict, RUNNING),
         n_iter=n_iter,

@@ -39,13 +39,15 @@ def _scalar_terms(model: Model, predictor: Array, t: Array) -> Row:
     value, mean, variance = derivatives(model.family.log_partition, eta)
     excess = mean - t
     expected = variance * rate * rate
+    loss = value - eta * t
     return Row(
-        loss=value - eta * t,
+        loss=loss,
         slope=excess * rate,
         observed=expected if model.linear else expected + excess * bend,
         expected=expected,
         pearson=jnp.where(excess == 0, 0, excess * (excess / variance)),
-        loss_size=abs(value) + abs(eta * t),
+        # Far in a tail the terms cancel exactly, however large they are.
+        loss_size=jnp.where(loss == 0, 0, abs(value) + abs(eta * t)),
     )
 
 

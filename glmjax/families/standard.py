@@ -193,7 +193,8 @@ def _negative_binomial_anchor(alpha: Array) -> Array:
 
 
 def _negative_binomial_measure(y: Array, alpha: Array) -> Array:
-    return on_counts(log_multichoose(1 / positive_alpha(alpha), y), y)
+    # As in R's glm.nb, fractional counts take the gamma functions' values, so that alpha can be estimated.
+    return log_multichoose(1 / positive_alpha(alpha), y)
 
 
 negative_binomial = family(

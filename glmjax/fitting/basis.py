@@ -4,6 +4,7 @@ A Gram matrix decides where it has digits to spare. Otherwise a QR factorisation
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -91,7 +92,9 @@ def _span_by_gram(gram: np.ndarray, columns: np.ndarray) -> Span:
             keep[j] = row[0] > 1e-10 * part[j, j]
             factor[j, j:] = row / np.sqrt(row[0]) if keep[j] else 0
         factor = factor[np.ix_(keep, keep)]
-    null = _solve(factor, _solve(factor, part[np.ix_(keep, ~keep)], transposed=True))
+    # Only earlier columns may explain one, or the wrong member of a dependent set could be dropped.
+    earlier = np.flatnonzero(keep)[:, None] < np.flatnonzero(~keep)
+    null = _solve(factor, earlier * _solve(factor, part[np.ix_(keep, ~keep)], transposed=True))
     return _span(columns, keep, factor, null, norms)
 
 
@@ -111,7 +114,7 @@ def _find_spans(matrix: Matrix, weights: np.ndarray, column_sets: list[np.ndarra
         spans = [_span_by_gram(gram, columns) for columns in column_sets]
         if all(_confirmed(span, matrix, weights, devices) for span in spans):
             return spans
-    triangle = np.zeros((0, matrix.width))
+    triangle: Any = np.zeros((0, matrix.width))
     for rows, design, _ in matrix.pieces():
         triangle = np.linalg.qr(np.vstack([triangle, dense(design) * np.sqrt(weights[rows])[:, None]]), mode="r")
     return [_span_by_qr(devices.stack(triangle), columns) for columns in column_sets]
@@ -172,11 +175,10 @@ def choose_basis(matrix: Matrix, weights: np.ndarray, free: np.ndarray, devices:
     spans = _find_spans(matrix, weights, [np.flatnonzero(table[:, group[0]]) for group in components], devices)
     groups = tuple(zip(components, spans, strict=True))
 
-    estimable, aliasing = np.zeros(table.shape, bool), np.zeros(table.shape)
+    estimable, aliasing = np.zeros(free.shape, bool), np.zeros(free.shape)
     for group, span in groups:
-        estimable[np.ix_(span.kept, group)] = True
-        aliasing[:, group] = span.generic_null()[:, None]
-    estimable, aliasing = estimable.reshape(free.shape), aliasing.reshape(free.shape)
+        estimable.reshape(table.shape)[np.ix_(span.kept, group)] = True
+        aliasing.reshape(table.shape)[:, group] = span.generic_null()[:, None]
     if limit and all(span.conditioned(limit) for span in spans):
         return Basis(estimable, estimable, aliasing, groups)
 

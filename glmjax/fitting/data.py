@@ -74,13 +74,15 @@ class Data:
 
     def sample(self) -> "Data | None":
         """About every 16th row, or as many as are easy to hold, if that leaves plenty for each coefficient."""
-        sparsest = max(_SAMPLE_STRIDE, self.n_rows * (2 * self.matrix.slots or self.matrix.width) // _SAMPLE_CELLS)
-        stride = min(sparsest, self.n_rows // max(30 * self.free.size, 4096))
-        if stride < 4 or self.devices.any(self.matrix.n < stride):
+        cells = int(self.devices.sum(self.matrix.n * (2 * self.matrix.slots or self.matrix.width)))
+        stride = min(max(_SAMPLE_STRIDE, cells // _SAMPLE_CELLS), self.n_rows // max(30 * self.free.size, 4096))
+        if stride < 4:
             return None
-        starts = np.arange(0, self.matrix.n - stride + 1, stride)
-        # A fixed stride could fall in step with a pattern in the rows.
-        return self.subset(starts + np.random.default_rng(0).integers(stride, size=len(starts)), hold=True)
+        starts = np.arange(0, self.n_rows - stride + 1, stride)
+        # A fixed stride could fall in step with a pattern in the rows. Counting over all the processes makes the
+        # sample, and so the whole fit, the same however the rows are divided.
+        rows = starts + np.random.default_rng(0).integers(stride, size=len(starts)) - self.devices.before(self.matrix.n)
+        return self.subset(rows[(rows >= 0) & (rows < self.matrix.n)], hold=True)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.matrix import SMALL_ROWS
 from glmjax.fitting.problem import Problem, Solution
 from glmjax.fitting.rowwise import rowwise
+from glmjax.fitting.separation import corners
 
+_DEAR_PASS = 2**24  # rows times coefficients from which it pays to leave the last step unchecked
 NEAR_WALL = 1e-5  # a row this close to a wall, as a share of the rows' mean distance, may be pressing on it
 
 constant_predictor, edge_predictors = quick_jit(starts.constant_predictor), quick_jit(starts.edge_predictors)
@@ -96,8 +98,8 @@ def descend(
     return solution
 
 
-def prepare(data: Data, objective: Objective, settings: Settings) -> tuple[Problem, Solution | None]:
-    """Choose coordinates. With many rows a sample does that, and its own fit is a start with a Hessian."""
+def prepare(data: Data, objective: Objective, settings: Settings, pilot: bool) -> tuple[Problem, Solution | None]:
+    """Choose coordinates. With many rows a sample does that, and its own fit, the `pilot`, is a start."""
     if data.wide:
         used = data.devices.sum(data.matrix.total(lambda _, x: abs(x).sum(0))) > 0
         estimable = (data.free.T & used).T
@@ -105,48 +107,61 @@ def prepare(data: Data, objective: Objective, settings: Settings) -> tuple[Probl
         return Problem(data, Basis(estimable, estimable, aliasing), settings), None
     limit = condition_limit(data, settings)
     sample = data.sample() if settings.method.second_order and objective.firth is None else None
-    if sample is not None:
-        basis = choose_basis(sample.matrix, sample.weights, data.free, data.devices, limit)
-        # A sample can miss a rare level. It is only ever a start, so then go without it.
-        if basis.full_rank:
-            rough = Problem(sample, basis, replace(settings, tol=data.free.size**0.5 / 4, max_iter=30, progress=False))
-            rough = nudged(rough, objective.model, sample.n_rows**-0.5)
-            pilot = rough.minimise(objective, default_start(rough, objective.model), watch_drift=False)
-            share = sample.total_weight / data.total_weight
-            problem = Problem(data, basis.scaled(1 / share), settings)
-            problem.reach = (basis.free.T * rough.largest_entries()).T
-            return problem, pilot._replace(
-                metric=pilot.metric * share**0.5
-            ) if pilot.status == Status.CONVERGED else None
-    basis = choose_basis(data.matrix, data.weights, data.free, data.devices, limit)
-    return Problem(data, basis, settings), None
+    basis = None if sample is None else choose_basis(sample.matrix, sample.weights, data.free, data.devices, limit)
+    # A sample can miss a rare level. It is only ever a start, so then go without it.
+    if sample is None or basis is None or not basis.full_rank:
+        return Problem(data, choose_basis(data.matrix, data.weights, data.free, data.devices, limit), settings), None
+    share = sample.total_weight / data.total_weight
+    problem = Problem(data, basis.scaled(1 / share), settings)
+    # Sampling noise puts the pilot's optimum about this many of its standard errors away in any case.
+    rough = Problem(sample, basis, replace(settings, tol=data.free.size**0.5 / 4, max_iter=30, progress=False))
+    if data.n_rows * data.free.size >= _DEAR_PASS:
+        problem.reach = (basis.free.T * rough.largest_entries()).T
+    if not pilot:
+        return problem, None
+    rough = nudged(rough, objective.model, sample.n_rows**-0.5)
+    found = rough.minimise(objective, default_start(rough, objective.model), watch_drift=False)
+    return problem, found._replace(metric=found.metric * share**0.5) if found.status == Status.CONVERGED else None
+
+
+def _wall_gaps(problem: Problem, model: Model, predictor: np.ndarray) -> list[tuple[float, float]]:
+    """For each wall that the link can reach: its least distance from a row on that edge, and the mean distance."""
+    if model.linear:
+        return []
+    data, chart, found = problem.data, model.family.chart, []
+    assert chart is not None
+    for edge, wall in zip((chart.mean_lower, chart.mean_upper), np.asarray(edge_predictors(model)), strict=True):
+        if np.isfinite(wall):
+            gaps = abs(predictor - wall)
+            least = data.devices.each(gaps[data.t == edge].min(initial=np.inf)).min()
+            found.append((float(least), float(data.average(gaps))))
+    return found
 
 
 def presses_on_wall(problem: Problem, model: Model, predictor: np.ndarray) -> bool:
     """Whether some row's mean is all but on the edge of the valid range, at a finite linear predictor."""
-    if model.linear:
-        return False
-    data, walls = problem.data, np.asarray(edge_predictors(model))
-    gaps = [abs(predictor - wall) for wall in walls[np.isfinite(walls)]]
-    return any(data.devices.any(gap <= NEAR_WALL * data.average(gap)) for gap in gaps)
+    return any(least <= NEAR_WALL * mean for least, mean in _wall_gaps(problem, model, predictor))
 
 
 def _approach_wall(problem: Problem, objective: Objective, stuck: Solution) -> Solution:
     """Follow the optima of ever less nudged responses, as an interior-point method follows its path."""
-    model, start, n_iter, solution = objective.model, None, stuck.n_iter, stuck
-    last = np.finfo(problem.settings.dtype).eps ** 0.75
+    model, n_iter, last = objective.model, stuck.n_iter, np.finfo(problem.settings.dtype).eps ** 0.75
+    path: list[Solution] = []
     for share in np.geomspace(1e-1, last, 12):
-        found = descend(nudged(problem, model, share), objective, start)
+        found = descend(nudged(problem, model, share), objective, path[-1].params if path else None)
         if found.status != Status.CONVERGED:
             if share > last**0.6:
                 return stuck._replace(status=Status.MAX_ITER)
             break
-        solution, start, n_iter = found, found.params, n_iter + found.n_iter
-    exact = problem.minimise(objective, solution.params, watch_drift=False)
-    if exact.status == Status.CONVERGED and not presses_on_wall(problem, model, problem.predictor(exact.params)):
-        return exact._replace(n_iter=n_iter + exact.n_iter)
-    on_wall = presses_on_wall(problem, model, problem.predictor(solution.params))
-    return solution._replace(status=Status.BOUNDARY if on_wall else Status.MAX_ITER, n_iter=n_iter)
+        path.append(found)
+        n_iter += found.n_iter
+    # On the boundary the gap shrinks with the nudge. Inside it settles, however small it is.
+    before, after = (_wall_gaps(problem, model, problem.predictor(each.params)) for each in path[-2:])
+    if any(new[0] < 0.7 * old[0] for old, new in zip(before, after, strict=True)):
+        return path[-1]._replace(status=Status.BOUNDARY, n_iter=n_iter)
+    exact = problem.minimise(objective, path[-1].params, watch_drift=False)
+    status = Status.CONVERGED if exact.status == Status.CONVERGED else Status.MAX_ITER
+    return exact._replace(status=status, n_iter=n_iter + exact.n_iter)
 
 
 def _information(model: Model, predictor: np.ndarray) -> np.ndarray:
@@ -181,6 +196,9 @@ def settle(problem: Problem, objective: Objective, solution: Solution) -> tuple[
     model, scalar = objective.model, problem.data.t.ndim == 1
     if solution.status == Status.SEPARATED:
         resumed = problem.minimise(objective, solution.params, watch_drift=False)
+        # A vector family whose means fill no polytope has no structural test, so its drift is all there is to go by.
+        if not scalar and (resumed.metric**2).sum() > 100 * (solution.metric**2).sum() and corners(model) is None:
+            resumed = resumed._replace(status=Status.MAX_ITER)
         solution = resumed._replace(n_iter=solution.n_iter + resumed.n_iter)
     predictor = problem.predictor(solution.params)
     found = solution

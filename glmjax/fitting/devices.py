@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -17,7 +18,7 @@ CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") els
 
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], threads: int = CORES) -> Iterator[Any]:
     """`map` on threads, in order and with few results waiting. XLA alone leaves cores idle on small programs."""
-    precise, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+    precise, device = jax.enable_x64.value, jax.default_device.value
 
     def run(item: Any) -> Any:
         # Both settings belong to the thread.
@@ -37,16 +38,30 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES + 1, "glmjax")
 
 
+def _exchange(tree: Any) -> Any:
+    from jax.experimental.multihost_utils import process_allgather
+
+    with jax.enable_x64(True):
+        return process_allgather(jax.tree.map(np.asarray, tree))
+
+
+class _FailedElsewhere(ValueError):
+    pass
+
+
 @dataclass(frozen=True)
 class Devices:
     """The default device, or this process's share of a mesh."""
 
     mesh: Mesh | None = None
 
+    def __reduce__(self) -> tuple:
+        return Devices, ()  # a copy may be opened where there are other devices
+
     @cached_property
     def local(self) -> list[Any]:
         if self.mesh is None:
-            return [jax.config.jax_default_device or jax.local_devices()[0]]
+            return [jax.default_device.value or jax.local_devices()[0]]
         return list(self.mesh.local_devices)
 
     @cached_property
@@ -79,16 +94,34 @@ class Devices:
         """Every process's value of `tree`, along a new first axis."""
         if not self.spans_processes:
             return jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree)
-        from jax.experimental.multihost_utils import process_allgather
+        self._check_in()
+        return _exchange(tree)
 
-        with jax.enable_x64(True):
-            return process_allgather(jax.tree.map(np.asarray, tree))
+    def _check_in(self) -> None:
+        if (failed := _exchange(False)).any():
+            raise _FailedElsewhere(f"The fit failed in process {failed.argmax()}, which has the cause.")
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Make an error in one process an error in all, which would otherwise wait for it for ever."""
+        try:
+            yield
+        except Exception as error:
+            if self.spans_processes and not isinstance(error, _FailedElsewhere):
+                _exchange(True)
+            raise
+        if self.spans_processes:
+            self._check_in()
 
     def sum(self, tree: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf.sum(0), self.each(tree)) if self.spans_processes else tree
 
     def any(self, flags: Any) -> bool:
         return bool(self.sum(np.count_nonzero(flags)))
+
+    def before(self, count: int) -> int:
+        """The sum of `count` over the processes before this one."""
+        return int(self.each(count)[: jax.process_index()].sum()) if self.spans_processes else 0
 
     def stack(self, rows: np.ndarray) -> np.ndarray:
         """All the processes' rows, one after another."""

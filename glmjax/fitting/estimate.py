@@ -56,7 +56,7 @@ def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | N
         objective = Objective(model, diagonal=data.wide)
         if isinstance(settings.penalty, Firth):
             objective = replace(objective, firth=1.0)  # type: ignore[arg-type]
-        problem, pilot = prepare(data, objective, settings)
+        problem, pilot = prepare(data, objective, settings, pilot=start is None)
         if start is not None:
             solution = descend(problem, objective, problem.basis.inner(start))
         elif objective.firth is not None and model.family.dispersion:
@@ -92,16 +92,26 @@ def _without_hessian(data: Data, model: Model, settings: Settings) -> Estimate |
     if not variances.min() > 1e-6 * variances[1] or presses_on_wall(problem, model, predictor):
         return None
 
-    @cache
-    def root() -> np.ndarray:
-        again = estimate(data, model, settings, solution.params)
-        if again.root is None or not np.allclose(again.predictor, predictor, atol=1e-6 + 10 * settings.tol):
-            raise ValueError(
-                "X was changed after the fit, and standard errors need it as it was. Fit again, on a copy."
-            )
-        return again.root
+    found = collect(problem, model, solution, predictor)
+    return replace(found, known_root=_DeferredRoot(data, found, settings))
 
-    return replace(collect(problem, model, solution, predictor), known_root=root)
+
+@dataclass
+class _DeferredRoot:
+    data: Data
+    found: Estimate
+    settings: Settings
+    root: np.ndarray | None = None
+
+    def __call__(self) -> np.ndarray:
+        if self.root is None:
+            again = estimate(self.data, self.found.model, self.settings, self.found.params)
+            if again.root is None or not np.allclose(
+                again.predictor, self.found.predictor, atol=1e-6 + 10 * self.settings.tol
+            ):
+                raise ValueError("X was changed after the fit, and standard errors need it as it was. Fit again.")
+            self.root = again.root
+        return self.root
 
 
 def collect(problem: Problem, model: Model, solution: Solution, predictor: np.ndarray) -> Estimate:
@@ -225,7 +235,7 @@ def fit_shapes(data: Data, first: Estimate, settings: Settings, refit: Callable[
         names = " and ".join(settings.estimated)
         raise ValueError(
             f"{names} of family {family.name} cannot be estimated, because the log-likelihood of these "
-            f"responses is not finite; counts must be whole numbers. Bind it, as in {family!r}."
+            f"responses is not finite. Bind it, as in {family!r}."
         )
     found = fit_at(values) or latest  # a bound of the range need not be a valid value
     if found.model.link is None and found.root is not None and status[0] == Status.CONVERGED:

@@ -6,7 +6,7 @@ Fixed shapes are why a new row count compiles nothing, and why a matrix need not
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -73,9 +73,9 @@ class Matrix:
     slots = 0  # entries a row outside its dense part; 0 for a dense matrix
 
     def pieces(self, scale: int = 1) -> Iterator[Piece]:
-        """Cover every row once. `scale` enlarges the pieces."""
+        """Cover every row once, in one piece at least. `scale` enlarges the pieces."""
         capacity = self.capacity(self.slots, scale)
-        for start in range(0, self.n, capacity):
+        for start in range(0, max(self.n, 1), capacity):
             rows = slice(start, min(start + capacity, self.n))
             yield Piece(rows, self._cut(rows), capacity)
 
@@ -134,7 +134,7 @@ class Matrix:
     def times(self, right: np.ndarray) -> np.ndarray:
         result = np.empty((self.n, *right.shape[1:]))
         for rows, design, _ in self.pieces():
-            result[rows] = _times(design, right)
+            result[rows] = np.asarray(_times(design, right))
         return result
 
     def total(self, function: Callable[[Rows, Any], Any]) -> Any:
@@ -148,7 +148,9 @@ class Matrix:
         """X' W X, by XLA: NumPy would wake BLAS's threads, which then spin on the cores that the solver needs."""
         result = np.zeros((self.width, self.width))
         for rows, design, capacity in self.solver_pieces(self.scale_for_hessian):
-            result += _gram(*jax.tree.map(partial(pad_rows, capacity=capacity), (design, weights[rows])))
+            with jax.enable_x64(True):
+                padded = jax.tree.map(partial(pad_rows, capacity=capacity), (design, weights[rows]))
+                result += np.asarray(_gram(*padded))
         return (result + result.T) / 2
 
     def departure(self, direction: np.ndarray) -> np.ndarray:
@@ -167,8 +169,10 @@ def _gram(design: Design, weights: jax.Array) -> jax.Array:
 
 
 def _times(design: Any, right: np.ndarray) -> Any:
-    on_device = isinstance(design, Dense) and isinstance(design.values, jax.Array)
-    return design.predict(right) if on_device else explicit(design) @ right
+    if not (isinstance(design, Dense) and isinstance(design.values, jax.Array)):
+        return explicit(design) @ right
+    with jax.enable_x64(True):
+        return design.predict(right)
 
 
 class ArrayMatrix(Matrix):
@@ -206,7 +210,8 @@ class ArrayMatrix(Matrix):
             if on_host and not _is_aligned(part):
                 part, source = _aligned(part.shape), part
                 part[:] = source
-            yield Piece(rows, Dense(np.asarray(part) if on_host else part, ones=self.intercept), capacity)
+            part = np.asarray(part) if on_host else part  # a plain view of a memory map
+            yield Piece(rows, Dense(cast(jax.Array, part), ones=self.intercept), capacity)
 
     def gather(self, rows: np.ndarray) -> Matrix:
         rows = rows if self.rows is None else self.rows[rows]
@@ -258,19 +263,23 @@ class SparseMatrix(Matrix):
 
     def pieces(self, scale: int = 1) -> Iterator[Piece]:
         left, slots = np.arange(self.n), self.slots
+        if not self.n:
+            yield Piece(left, self._gather(left, 2), SMALL_ROWS)
         while len(left):
             # Four widths to each doubling keep the shapes few and the padding small.
             unit = _power_of_two(slots / 4, 2, slots + 1)
             slots = -(-slots // unit) * unit
             capacity = self.capacity(slots, scale)
             here = self.lengths[left] > (slots // 2 if len(left) > SMALL_ROWS and slots > 4 else -1)
+            if slots > 64:  # padding long rows is dear, since a row's Hessian grows with its length squared
+                capacity = _power_of_two(2 * here.sum() - 1, 1, capacity)
             for rows in np.split(left[here], np.arange(capacity, here.sum(), capacity)):
                 yield Piece(rows, self._gather(rows, slots), capacity)
             left = left[~here]
             slots = max(int(self.lengths[left].max(initial=0)), 1)
 
     def _gather(self, rows: np.ndarray, slots: int) -> Design:
-        first, last = self.values.indptr[[rows[0], rows[-1] + 1]]
+        first, last = self.values.indptr[[rows[0], rows[-1] + 1]] if len(rows) else (0, 0)
         ones: Any = np.ones((len(rows), int(self.intercept)))
         if last - first == len(rows) * slots == self.lengths[rows].sum():  # a run of full rows is already a block
             indices, entries = (a[first:last].reshape(-1, slots) for a in (self.values.indices, self.values.data))

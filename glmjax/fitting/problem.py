@@ -19,10 +19,11 @@ from glmjax.core.status import Status
 from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.devices import CORES, side_by_side
-from glmjax.fitting.matrix import SMALL_ROWS, Piece, Rows, explicit, pad_rows
+from glmjax.fitting.matrix import SMALL_ROWS, Piece, Rows, pad_rows
 from glmjax.progress import progress_bar
 
 _SMALL_COLUMNS = 8  # small designs are padded to a multiple of this, so that adding a term compiles nothing
+_WATCHED_CELLS = 2**24  # a smaller fit that takes long is only compiling, which a bar cannot show
 
 
 class Solution(NamedTuple):
@@ -50,6 +51,16 @@ def _add(total: Any, part: Any) -> Any:
 
 def _predict(design: Design, params: jax.Array) -> jax.Array:
     return design.predict(params)
+
+
+def _largest(design: Design) -> jax.Array:
+    if isinstance(design, Dense):
+        return jnp.pad(abs(design.values).max(0), (int(design.ones), 0), constant_values=1)
+    return (
+        jnp.full(design.width, abs(design.values).max())
+        .at[np.array(design.dense_at, int)]
+        .set(abs(design.dense).max(0))
+    )
 
 
 class Problem:
@@ -128,7 +139,7 @@ class Problem:
                 part = _compiled(kernel)(block, *args)
                 total = part if total is None else _add(total, part)
                 if tick:
-                    tick(min(len(block.t) / self.matrix.n, 1))
+                    tick(min(len(block.t) / max(self.matrix.n, 1), 1))
             return total
 
         if not self.resident:
@@ -182,12 +193,13 @@ class Problem:
         settings, method, number = self.settings, self.settings.method, self.settings.dtype
         limits = Limits(number(settings.tol), np.int32(settings.max_iter), number(self.data.nobs), watch_drift)
         if not self.small:
-            limits = limits._replace(hessian_cost=number(self._hessian_cost()))
+            limits = limits._replace(hessian_cost=number(self.data.devices.each(self._hessian_cost()).max()))
             if self.reach is not None and objective.one_curvature and method == Newton():
                 limits = limits._replace(reach=self._cast(self._pad(self.reach)))
         objective, flat = self._padded(objective), self._cast(self._pad(start))
         own_search = isinstance(method, Optax) and not method.searches
-        with progress_bar(settings.progress, None, "passes") as tick:
+        watched = settings.progress if self.matrix.n * self.width >= _WATCHED_CELLS else bool(settings.progress)
+        with progress_bar(watched, None, "passes") as tick:
             if self.small:
                 run = _minimise_quick if len(flat) <= 32 and not own_search else _minimise
                 state = run(self._held_blocks[0][1], objective, method, limits, flat)
@@ -207,16 +219,15 @@ class Problem:
         return Solution(self._unpad(params), metric, status, int(state.n_iter), float(state.pearson))
 
     def largest_entries(self) -> np.ndarray:
-        """About the largest absolute value in each column, from the first piece of each process."""
-        x = explicit(next(self.matrix.pieces()).design)
-        largest = np.full(x.shape[1], abs(x.data).max()) if self.matrix.slots else abs(x[:2048]).max(0)
-        return self.data.devices.each(np.where(largest > 0, largest, largest.max())).max(0)
+        """The largest absolute value in each column; for coded or sparse columns, in any of them."""
+        largest = np.zeros(self.width)
+        for _, design, _ in self._pieces():
+            largest = np.maximum(largest, np.asarray(_compiled(_largest)(design)))
+        return self.data.devices.each(largest).max(0)[: len(self.basis.free)]
 
     def _hessian_cost(self) -> float:
         """Roughly how many passes without a Hessian cost as much as one with it."""
         components = self.basis.free.size // max(len(self.basis.free), 1)
-        if not self.resident:
-            return 1 + self.free.size / 100  # reading the rows is most of any pass
         return 2 + (self.matrix.slots / 2 or self.width / 16) * (1 + components) / 2
 
     def _stacks(self) -> tuple[Block, ...]:

@@ -108,7 +108,7 @@ def corners(model: Model) -> np.ndarray | None:
     )
     rays = rays * np.linspace(1, 1.5, k) ** np.pi  # no ties, which would land on a face
     near, far = (rowwise(Model.mean, model, anchor + reach * rays) for reach in (1e5, 1e6))
-    if not np.allclose(near, far, rtol=1e-12, atol=1e-12):
+    if not (np.isfinite(far).all() and np.allclose(near, far, rtol=1e-12, atol=1e-12)):
         return None
     return np.unique(far.round(10), axis=0)
 
@@ -170,10 +170,11 @@ def separate(
             limits[j] = sign * np.inf if sign and holds_throughout(cone, sign * span.null[j], way) else np.nan
         pivots, lost = np.zeros(len(guess), bool), np.ones(matrix.n, bool)
         pivots[span.aliased], lost[constraints.rows[~loose]] = True, False
-        direction, unsettled, limits, pivots = (
-            array.reshape(params.shape) for array in (direction, span.generic_null(), limits, pivots)
+        shape = params.shape
+        unsettled = span.generic_null().reshape(shape)
+        return Separation(
+            direction.reshape(shape), unsettled, limits.reshape(shape), pivots.reshape(shape), lost, span.null
         )
-        return Separation(direction, unsettled, limits, pivots, lost, span.null)
     return None
 
 

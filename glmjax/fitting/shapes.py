@@ -6,9 +6,10 @@ the range, where the score itself fades to nothing, is not mistaken for a root.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -53,8 +54,9 @@ def row_score(
         moved, scale = (model, value) if name == DISPERSION else (with_shape(model, name, value), dispersion)
         return row_log_likelihood(moved.family, y, t, moved.eta(predictor), weight, trials, scale)
 
-    at = jax.numpy.asarray(dispersion if name == DISPERSION else model.family.bound[name], predictor.dtype)
-    return jax.jvp(log_likelihood, (at,), (jax.numpy.ones_like(at),))[1]
+    at = jnp.asarray(dispersion if name == DISPERSION else model.family.bound[name], predictor.dtype)
+    value, slope = jax.jvp(log_likelihood, (at,), (jnp.ones_like(at),))
+    return jnp.where(jnp.isfinite(value), slope, jnp.nan)
 
 
 class _Scale(NamedTuple):
@@ -66,7 +68,7 @@ class _Scale(NamedTuple):
     def forward(self, value: np.ndarray) -> np.ndarray:
         if np.isinf(self.low) and np.isinf(self.high):
             return np.arcsinh(value)
-        above = np.log(value - self.low) if np.isfinite(self.low) else 0
+        above: Any = np.log(value - self.low) if np.isfinite(self.low) else 0
         return above - (np.log(self.high - value) if np.isfinite(self.high) else 0)
 
     def back(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -88,10 +88,8 @@ def _scalar_branch(A: Function, probes: Array, mean: Array | None) -> tuple[Arra
         probe = probes[jnp.argmax(left)]
         ends = jax.vmap(lambda direction: march(A, probe, direction))(directions)
         (lower, upper), (least, most), valid = ends.wall, ends.slope, ends.started[0]
-        if mean is None:
-            miss = (most <= 0).astype(probe.dtype)  # Most responses can be positive.
-        else:
-            miss = jnp.fmax(jnp.maximum(least - mean, mean - most), 0)
+        # Without data, go by the fact that most responses can be positive.
+        miss = (most <= 0).astype(probe.dtype) if mean is None else jnp.fmax(jnp.maximum(least - mean, mean - most), 0)
         # False branches usually lie between two poles away from zero, or flatten out beyond one.
         bounded = jnp.isfinite(upper - lower)
         between = jnp.where(probe == 0, 1, 3 + jnp.abs(probe))
