@@ -110,7 +110,7 @@ def main() -> int:
             good = (ours[:2] <= list(LEVELS.values())).all() and not ours[2] < POWER_SHARE * theirs[2]
             cells = ["-" if np.isnan(rate) else f"{rate:.2%}" for rate in np.column_stack([ours, theirs]).ravel()]
             print("|", " | ".join([name, str(seed), *cells, "met" if good else "missed"]), "|", flush=True)
-            met &= good
+            met = met and bool(good)
     return int(not met)
 
 

@@ -94,18 +94,27 @@ def checksum(inputs: Inputs) -> Array:
 def fit(recipe: Recipe, shared: Inputs, own: Inputs) -> Fitted:
     """Fit until no more than `shared["leave"]` models are still running. Those come back as RUNNING."""
     seen, objectives, limits = each(partial(_set_up, recipe), shared, own)
-    # The shared design must stay unbatched, so that its products with all the models are one product.
-    blocks = seen.block._replace(design=None) if "design" in shared else seen.block
+    if "design" in shared:  # it must stay unbatched, so that its products with all the models are one product
+        seen = seen._replace(block=seen.block._replace(design=None))
+
+    def whole(block: Block) -> Block:
+        return block._replace(design=shared.get("design", block.design))
+
+    def one_start(seen: Observations, objective: Objective, given: Array) -> Array:
+        has_offset = bool((shared.keys() | own.keys()) & {"offset", "exposure"})
+        default = seen._replace(block=whole(seen.block)).start(objective.model, has_offset)
+        return jnp.where(jnp.isnan(given).any(), default * shared.get("free", 1), given)
 
     def one_turn(block: Block, objective: Objective, limits: Limits, state: State) -> State:
-        block = block._replace(design=shared.get("design", block.design))
-        return choose(state.status == RUNNING, turn(total_of(block), objective, recipe.method, limits, state), state)
+        moved = turn(total_of(whole(block)), objective, recipe.method, limits, state)
+        return choose(state.status == RUNNING, moved, state)
 
-    starts = lax.cond(jnp.isnan(own["start"]).any(), lambda: each(_start, shared, own), lambda: own["start"])
+    given = own["start"]  # NaN asks for the default, which refits seldom need
+    starts = lax.cond(jnp.isnan(given).any(), lambda: jax.vmap(one_start)(seen, objectives, given), lambda: given)
     states = jax.vmap(lambda objective, start: begin(objective, recipe.method, start))(objectives, starts)
     states = lax.while_loop(
         lambda states: (states.status == RUNNING).sum() > shared["leave"],
-        lambda states: jax.vmap(one_turn)(blocks, objectives, limits, states),
+        lambda states: jax.vmap(one_turn)(seen.block, objectives, limits, states),
         states._replace(status=jnp.where(seen.valid, states.status, Status.INVALID)),
     )
     return each(partial(_finish, recipe), shared, own, states)
@@ -121,13 +130,6 @@ def _set_up(recipe: Recipe, inputs: Inputs) -> tuple[Observations, Objective, Li
     firth = inputs["firth"] if recipe.firth else None
     limits = Limits(inputs["tol"], inputs["max_iter"], seen.frequency.sum(), watch_drift=not recipe.firth)
     return seen, Objective(model, inputs.get("free"), ridge, lasso, firth), limits
-
-
-def _start(inputs: Inputs) -> Array:
-    """The start that was given, or the default where that is NaN."""
-    model, seen = read(inputs)
-    default = seen.start(model, has_offset="offset" in inputs or "exposure" in inputs)
-    return jnp.where(jnp.isnan(inputs["start"]).any(), default * inputs.get("free", 1), inputs["start"])
 
 
 def _finish(recipe: Recipe, inputs: Inputs, state: State) -> Fitted:

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from glmjax import families
-from glmjax.batch import measures
-from glmjax.batch.engine import Engine, take
+from glmjax.batch.engine import Engine
 from glmjax.batch.fits import Fits
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.reading import check_size, read_stack
 from glmjax.batch.shapes import fit_with_shapes
 from glmjax.batch.stack import Stack
 from glmjax.batch.verdicts import fit_models
+from glmjax.batch.verification import refuse_unverified
 from glmjax.core.compilation import quick_jit
 from glmjax.core.family import Family
 from glmjax.core.model import Model
@@ -31,7 +31,6 @@ from glmjax.results.messages import FitWarning, listing
 from glmjax.single import callers_variables
 
 _PEEKED = 32  # models whose responses choose the branch of A
-_VERIFIED = 16  # shape values at which a user's family is verified
 
 _ADVICE = {
     Status.SEPARATED: "some coefficients run to infinity, as for an all-zero response or group",
@@ -98,8 +97,8 @@ def fit_many(
     else:
         with progress_bar(settings.progress, stack.m, "models") as tick:
             outcome = fit_models(engine, np.arange(stack.m), start, shape, tick)
+    refuse_unverified(engine, outcome)
     outcome.estimates[outcome.status == Status.INVALID] = np.nan
-    _verify(engine, outcome)
     _warn(engine, outcome)
     return Fits(engine, outcome)
 
@@ -152,23 +151,6 @@ def _starts(engine: Engine, start: Any) -> np.ndarray:
     return engine.inner(np.nan_to_num(np.broadcast_to(np.asarray(start, float), (m, *shape)), posinf=0, neginf=0))
 
 
-def _verify(engine: Engine, outcome: Outcome) -> None:
-    """Check a user's family at the extremes of the fitted values."""
-    family, models = engine.model.family, np.flatnonzero(outcome.status == Status.CONVERGED)
-    if family.facts.stable or not len(models):
-        return
-    from glmjax.core.safety import verify
-
-    etas = engine.measure(measures.eta_spread, models, outcome.at(models))
-    etas = etas if family.is_vector else etas[..., 0]
-    if not outcome.shape:
-        verify(family, etas.reshape(-1, *etas.shape[2:]))
-        return
-    order = np.argsort(abs(etas).reshape(len(etas), -1).max(1))
-    for row in np.unique(order[np.linspace(0, len(order) - 1, _VERIFIED).astype(int)]):
-        verify(family(**take(outcome.shape, models[row])).prepared(engine.branch), etas[row])
-
-
 def _warn(engine: Engine, outcome: Outcome) -> None:
     counts = np.bincount(outcome.status, minlength=len(Status))
     parts = [f"{counts[status]:,} {status} ({advice})" for status, advice in _ADVICE.items() if counts[status]]
@@ -179,5 +161,8 @@ def _warn(engine: Engine, outcome: Outcome) -> None:
         messages.append(f"The columns {listing(names)} are aliased, so their estimates are NaN. Remove them.")
     if short := np.count_nonzero((outcome.rank < engine.basis.estimable.sum()) & (outcome.status != Status.INVALID)):
         messages.append(f"In {short:,} models some columns are aliased in the rows used, and their estimates are NaN.")
+    invalid = np.flatnonzero(outcome.status == Status.INVALID)
+    if (first := next((j for j in invalid if outcome.refusals[j]), None)) is not None:
+        messages.append(f"The model at position {first}, for one: {outcome.refusals[first]}")
     if messages:
         warnings.warn(" ".join(messages), FitWarning, stacklevel=3)

@@ -29,6 +29,7 @@ class Outcome:
     mean: np.ndarray  # of T(y)
     checksum: np.ndarray  # of the inputs
     roots: np.ndarray  # objects: the root of the covariance of a model that was fitted alone, and otherwise None
+    refusals: np.ndarray  # objects: the error with which a single fit refuses the model, where that is known
     shape: Shapes
     shape_root: np.ndarray | None = None  # as in a single fit's `Estimate`
 
@@ -50,6 +51,7 @@ class Outcome:
             mean=fitted.mean,
             checksum=fitted.checksum,
             roots=np.empty(count, object),
+            refusals=np.empty(count, object),
             shape=shape,
         )
 

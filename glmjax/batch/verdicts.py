@@ -94,8 +94,8 @@ def _fit_alone(engine: Engine, number: int, outcome: Outcome, position: int) -> 
     except UnpenalisedSeparation:
         outcome.status[position], outcome.estimates[position], outcome.blank[position] = Status.SEPARATED, np.nan, True
         return
-    except ValueError:
-        outcome.status[position] = Status.INVALID
+    except ValueError as error:
+        outcome.status[position], outcome.refusals[position] = Status.INVALID, str(error)
         return
     data, params = study.data, found.params
     outcome.estimates[position] = np.where(engine.free & ~found.estimable, np.nan, params).ravel()

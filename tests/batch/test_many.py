@@ -1,5 +1,6 @@
 """A batch gives the single fit's answers, and a bad model harms no other."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -92,6 +93,19 @@ def test_a_users_family(X, counts, same_as_single):
     assert same_as_single(X, counts[:, :3], truncated_poisson).status[0] == Status.INVALID
 
 
+def test_a_family_that_fails_in_one_models_tail_refuses_that_model_alone(X, counts):
+    @jax.custom_jvp
+    def A(eta):
+        return jnp.exp(eta)
+
+    A.defjvps(lambda tangent, _, eta: tangent * jnp.exp(eta + (eta - jax.lax.stop_gradient(eta)) * (eta > 8) / 100))
+    faulty = gj.family(A)
+    counts[:, 2] = 10_000
+    with pytest.warns(gj.FitWarning, match="1 INVALID.*position 2.*the variance"):
+        fits = gj.fit_many(X, counts, faulty)
+    assert np.isnan(fits.params[2]).all() and fits.converged.sum() == 5
+
+
 def test_a_vector_family_with_a_statistic(X, same_as_single):
     Y = np.random.default_rng(6).beta(2, 3, (40, 3))
     Y[0, 1], Y[0, 2] = np.nan, 1.5
@@ -127,6 +141,17 @@ def test_firth_adds_a_half_to_each_groups_total(X, counts, quietly):
     first, second = (counts[::2].sum(0) + 0.5) / 20, (counts[1::2].sum(0) + 0.5) / 20
     np.testing.assert_allclose(fits.params[:, :2].T, np.log([first, second / first]), atol=1e-7)
     assert fits.converged.all()
+
+
+def test_firth_with_a_dispersion(X, counts, same_as_single):
+    counts[::2, 0], counts[:, 1] = 0, np.nan
+    assert same_as_single(X, counts[:, :4], "quasipoisson", penalty=gj.Firth()).converged.sum() == 3
+
+
+def test_successes_and_failures(X, counts, same_as_single):
+    pairs = counts.reshape(40, 3, 2)
+    pairs[0, 1, 1] = np.nan
+    same_as_single(X, pairs, "binomial")
 
 
 def test_ridge_meets_its_optimality_condition(X, counts):

@@ -39,6 +39,11 @@ def test_maximum_likelihood_is_the_single_fits(X, overdispersed, same_as_single)
     assert fits.family_params["alpha"][2] == pytest.approx(single.family_params["alpha"], rel=1e-6)
 
 
+def test_under_the_canonical_link_errors_include_the_shapes(X, overdispersed, same_as_single):
+    fits = same_as_single(X, overdispersed[:, :2], "negative_binomial", link="canonical", many={"shape_method": "ml"})
+    np.testing.assert_allclose(fits.test(1)["statistic"], fits.tvalues[:, 1] ** 2, rtol=1e-6)
+
+
 def test_a_value_for_each_model(X, overdispersed):
     alpha, design = np.linspace(0, 2, 6), np.column_stack([np.ones(40), X])
     fits = gj.fit_many(X, overdispersed, negative_binomial(alpha=alpha))

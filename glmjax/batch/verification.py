@@ -1,0 +1,48 @@
+"""Checks a user's family at each model's extreme fitted values, as a single fit does."""
+
+import numpy as np
+
+from glmjax.batch import measures
+from glmjax.batch.engine import Engine, take
+from glmjax.batch.outcome import Outcome
+from glmjax.core.status import Status
+
+_SHAPES_TRIED = 16  # where models have their own shape values, this many stand for a set of them
+_MOST_REFUSED = 100  # past this the fault is the family's, and not that of a few models
+
+
+def refuse_unverified(engine: Engine, outcome: Outcome) -> None:
+    """Mark INVALID the models at whose fitted values A's derivatives cannot be trusted.
+
+    Raises:
+        FamilyError: If that is all of them, or a great many.
+    """
+    family, models = engine.model.family, np.flatnonzero(outcome.status == Status.CONVERGED)
+    if family.facts.stable or not len(models):
+        return
+    from glmjax.core.safety import verify
+
+    etas = engine.measure(measures.eta_spread, models, outcome.at(models))
+    etas = etas if family.is_vector else etas[..., 0]
+
+    def verify_all(rows: np.ndarray) -> None:
+        if not outcome.shape:
+            verify(family, etas[rows].reshape(-1, *etas.shape[2:]))
+            return
+        for row in np.unique(rows[np.linspace(0, len(rows) - 1, _SHAPES_TRIED).astype(int)]):
+            verify(family(**take(outcome.shape, models[row])).prepared(engine.branch), etas[row])
+
+    # In order of size, a set's ends are its extremes, and halving it soon isolates the models at fault.
+    pending, refused = [np.argsort(abs(etas).reshape(len(etas), -1).max(1))], 0
+    while pending:
+        rows = pending.pop()
+        try:
+            verify_all(rows)
+        except ValueError as error:
+            if len(rows) > 1:
+                pending += np.array_split(rows, 2)
+                continue
+            outcome.status[models[rows]], outcome.refusals[models[rows]] = Status.INVALID, str(error)
+            refused += 1
+            if refused == len(models) or refused > _MOST_REFUSED:
+                raise
