@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from glmjax.batch import kernels
 from glmjax.batch.kernels import Fitted, Inputs, Recipe
@@ -64,6 +65,10 @@ class Engine:
         free: np.ndarray,
         devices: Devices,
     ) -> None:
+        # A CPU's batched LAPACK waits for XLA's threads while holding one, so calls side by side can deadlock.
+        self.one_at_a_time = devices.on_cpu and free.size * _column_sets(free) > _PLAIN_SIZE
+        if self.one_at_a_time and devices.mesh is not None:
+            devices = Devices(Mesh(np.array(devices.local[:1]), ("models",)))
         self.stack, self.model, self.branch = stack, model, branch
         self.settings, self.free, self.devices = settings, free, devices
         by_products = stack.shares_design and stack.n * len(free) ** 2 <= _PRODUCT_CELLS
@@ -154,8 +159,7 @@ class Engine:
             return slice(start, start + count), jax.tree.map(lambda leaf: leaf[:count], result)
 
         starts = range(0, len(models), self.chunk)
-        # Batched LAPACK waits for XLA's threads while holding one, so calls side by side can deadlock.
-        if len(starts) < 2 or sharded or (self.devices.on_cpu and self.size > _PLAIN_SIZE):
+        if len(starts) < 2 or sharded or self.one_at_a_time:
             return map(run, starts)
         return side_by_side(run, starts, 2 * CORES if self.devices.on_cpu else 1)
 
@@ -215,6 +219,11 @@ def _chunk_size(cells: int, m: int, devices: Devices) -> int:
         room = devices.memory // (8 * _ARRAYS * cells)
     most = 2 ** int(np.log2(max(room, 1)))
     return devices.round_up(min(most, 4 ** int(np.ceil(np.log2(max(m, 16)) / 2))))
+
+
+def _column_sets(free: np.ndarray) -> int:
+    """How many different sets of columns the components have. Each brings coordinates of its own."""
+    return len(np.unique(free.reshape(len(free), -1).T, axis=0))
 
 
 def _widened(basis: Basis, width: int) -> Basis:

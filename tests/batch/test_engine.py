@@ -27,6 +27,8 @@ np.testing.assert_allclose(fits.params, expected, atol=1e-8)
 alone = gj.fit_many(np.repeat([0.0, 1.0], 6), Y, "poisson")
 np.testing.assert_allclose(fits.params, alone.params, atol=1e-9)
 np.testing.assert_allclose(fits.bse, alone.bse, atol=1e-9)
+rng = np.random.default_rng(1)
+assert gj.fit_many(rng.normal(size=(90, 35)), rng.poisson(9, (90, 1600)), "poisson", mesh=mesh).converged.all()
 """
 
 LARGE = """
