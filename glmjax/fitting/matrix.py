@@ -213,6 +213,12 @@ class ArrayMatrix(Matrix):
             part = np.asarray(part) if on_host else part  # a plain view of a memory map
             yield Piece(rows, Dense(cast(jax.Array, part), ones=self.intercept), capacity)
 
+    def select(self, columns: np.ndarray) -> Matrix:
+        ones = self.intercept and 0 in columns[:1]
+        if not self.in_memory or (self.intercept and 0 in columns[1:]):
+            return super().select(columns)
+        return ArrayMatrix(self.values.take(columns[int(ones) :] - self.intercept, axis=1), bool(ones), self.rows)
+
     def gather(self, rows: np.ndarray) -> Matrix:
         rows = rows if self.rows is None else self.rows[rows]
         return ArrayMatrix(

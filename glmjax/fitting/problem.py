@@ -69,7 +69,9 @@ class Problem:
     def __init__(self, data: Data, basis: Basis, settings: Settings, hessian: bool = True) -> None:
         self.data, self.basis, self.settings = data, basis, settings
         self.matrix, devices = basis.apply(data.matrix), data.devices
-        self.small = self.matrix.n <= SMALL_ROWS and devices.mesh is None
+        # The loop for small data forms a Hessian at every step, which only a narrow one can afford.
+        narrow = basis.free.size <= 128 or data.wide
+        self.small = self.matrix.n <= SMALL_ROWS and narrow and devices.mesh is None
         self.width = self.matrix.width
         if not self.matrix.slots:
             unit = _SMALL_COLUMNS if self.small else 1

@@ -42,18 +42,11 @@ class WorkingSet:
     """
 
     def __init__(self, data: Data, settings: Settings, l1: np.ndarray, screens: bool) -> None:
-        self._l1, self._whole = l1, self._problem(data, settings)
+        self._l1, self._whole = l1, Problem(data, Basis.plain(data.free), settings)
         self.columns, self.problem = np.arange(0 if screens and len(l1) > _SIZES[0] else len(l1)), self._whole
         self.metric: np.ndarray | None = None
         self.batch = 1 if data.matrix.slots else _CHECKED_TOGETHER
         self.limit = MAX_HESSIAN * len(l1) // l1.size
-
-    @staticmethod
-    def _problem(data: Data, settings: Settings) -> Problem:
-        problem = Problem(data, Basis.plain(data.free), settings)
-        # The loop for small data forms a Hessian at every step, which only a narrow one can afford.
-        problem.small &= data.free.size <= 2 * _SIZES[0] or data.wide
-        return problem
 
     @property
     def complete(self) -> bool:
@@ -94,4 +87,4 @@ class WorkingSet:
             return
         self.columns = np.sort(np.argsort(np.where(kept, -np.inf, -pressure))[:size])
         part = replace(data, matrix=data.matrix.select(self.columns), free=data.free[self.columns])
-        self.problem = self._problem(part, self._whole.settings)
+        self.problem = Problem(part, Basis.plain(part.free), self._whole.settings)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from glmjax.core.family import Family
 from glmjax.core.status import Status
+from glmjax.fitting.devices import Devices
 from glmjax.fitting.estimate import Estimate
 from glmjax.fitting.penalised import PenalisedPath
 from glmjax.inputs.options import Options, given_options
@@ -188,7 +189,8 @@ def path(
         **options: Those of `fit`, but for `penalty`, `cov_type`, `groups` and `start_params`.
     """
     penalty = ElasticNet(1.0, l1_ratio, factors, standardize)
-    study = path_study("gj.path", X, y, family, penalty, intercept, data, options, callers_variables())
-    whole = Path(study, *follow(study, strengths))
+    with Devices(given_options("gj.path", options).get("mesh")).together():
+        study = path_study("gj.path", X, y, family, penalty, intercept, data, options, callers_variables())
+        whole = Path(study, *follow(study, strengths))
     warn_of_troubles(whole)
     return whole
