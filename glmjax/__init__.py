@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from glmjax import datasets, families
-from glmjax.core import stable
-from glmjax.core.family import Family, family
-from glmjax.core.link import Link
-from glmjax.core.status import Status
+from glmjax.core.exponential import stable
+from glmjax.core.exponential.family import Family, family
+from glmjax.core.exponential.link import Link
+from glmjax.core.solver.status import Status
 from glmjax.penalties import ElasticNet, Firth
 from glmjax.results.fit import Fit
 from glmjax.results.hypotheses import anova
@@ -17,7 +17,7 @@ from glmjax.single import fit, glm
 if TYPE_CHECKING:
     from glmjax.batch.fits import Fits
     from glmjax.batch.many import fit_many
-    from glmjax.core.safety import FamilyError
+    from glmjax.core.exponential.safety import FamilyError
     from glmjax.pure import solve
     from glmjax.regularisation import CrossValidation, Path, cross_validate, path
     from glmjax.results.storage import load
@@ -54,7 +54,7 @@ __all__ = [
 _ON_FIRST_USE = {
     "Fits": "batch.fits",
     "fit_many": "batch.many",
-    "FamilyError": "core.safety",
+    "FamilyError": "core.exponential.safety",
     "solve": "pure",
     "load": "results.storage",
     **dict.fromkeys(("CrossValidation", "Path", "cross_validate", "path"), "regularisation"),

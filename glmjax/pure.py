@@ -10,15 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from glmjax import families
-from glmjax.core.directions import Method
-from glmjax.core.family import Family
-from glmjax.core.implicit import at_optimum, gate
-from glmjax.core.loop import Limits, minimise_on_device
-from glmjax.core.model import Model
-from glmjax.core.objective import Objective
-from glmjax.core.observations import Observations, elastic_net, observe, statistics, without_gaps
+from glmjax.core.exponential.family import Family
+from glmjax.core.exponential.model import Model
 from glmjax.core.precision import is_traced
-from glmjax.core.status import Status
+from glmjax.core.solver.directions import Method
+from glmjax.core.solver.implicit import at_optimum, gate
+from glmjax.core.solver.loop import Limits, minimise_on_device
+from glmjax.core.solver.objective import Objective
+from glmjax.core.solver.observations import Observations, elastic_net, observe, statistics, without_gaps
+from glmjax.core.solver.status import Status
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.options import Options, check_exposure, given_options, read_settings, refuse_firth_dispersion
 from glmjax.inputs.sources import per_row_options

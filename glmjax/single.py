@@ -8,8 +8,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from glmjax.core.family import Family
-from glmjax.core.model import Model
+from glmjax.core.exponential.family import Family
+from glmjax.core.exponential.model import Model
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.estimate import Estimate, estimate
 from glmjax.fitting.penalised import PenalisedPath, UnpenalisedSeparation
@@ -98,7 +98,7 @@ def estimate_study(study: Study) -> Estimate:
 def verify_family(found: Estimate) -> None:
     """Refuse a fit if the derivatives of a user's A cannot be trusted at the fitted values."""
     if not found.model.family.facts.stable:
-        from glmjax.core.safety import verify
+        from glmjax.core.exponential.safety import verify
 
         predictor = found.predictor if found.separation is None else found.predictor[~found.separation.lost]
         if predictor.ndim == 1 and len(predictor) > 256:

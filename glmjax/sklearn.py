@@ -11,8 +11,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from glmjax import families
-from glmjax.core.model import Model
-from glmjax.core.status import Status
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.status import Status
 from glmjax.fitting.estimate import Estimate
 from glmjax.fitting.penalised import PenalisedPath
 from glmjax.fitting.rowwise import rowwise

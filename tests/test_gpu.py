@@ -9,11 +9,11 @@ import pytest
 
 import glmjax as gj
 from glmjax.batch import engine, kernels, measures
-from glmjax.core.design import Dense, Indexed
-from glmjax.core.directions import Newton
-from glmjax.core.loop import Limits, minimise_on_device
-from glmjax.core.model import Model
-from glmjax.core.objective import Block, Objective, block_sums
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.design import Dense, Indexed
+from glmjax.core.solver.directions import Newton
+from glmjax.core.solver.loop import Limits, minimise_on_device
+from glmjax.core.solver.objective import Block, Objective, block_sums
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 2))

@@ -308,3 +308,11 @@ def test_changing_a_design_too_large_to_copy_is_noticed(monkeypatch):
     X *= -1
     with pytest.raises(ValueError, match="X was changed"):
         fit.predict()
+
+
+def test_successes_in_no_trials_are_refused():
+    rows = pd.DataFrame({"x": [0.0, 1, 2, 3], "dead": [1, 2, 1, 99], "n": [3, 3, 3, 0]})
+    with pytest.raises(ValueError, match="'dead' is 99 in a row with no trials"):
+        gj.glm("dead ~ x", rows, "binomial", trials="n")
+    with pytest.raises(ValueError, match="'dead' is 99 in a row with no trials"):
+        gj.fit(rows.x, rows.dead, "binomial", trials=rows.n)

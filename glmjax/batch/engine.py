@@ -13,13 +13,13 @@ from glmjax.batch import kernels
 from glmjax.batch.kernels import Fitted, Inputs, Recipe
 from glmjax.batch.stack import Stack
 from glmjax.core.compilation import quick_jit
-from glmjax.core.design import Dense, Shared
-from glmjax.core.model import Model
-from glmjax.core.status import RUNNING, Status
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.design import Dense, Shared
+from glmjax.core.solver.status import RUNNING, Status
 from glmjax.fitting.basis import Basis, choose_basis
 from glmjax.fitting.data import Settings
 from glmjax.fitting.devices import CORES, Devices, side_by_side
-from glmjax.fitting.matrix import ArrayMatrix
+from glmjax.matrices.arrays import ArrayMatrix
 from glmjax.penalties import ElasticNet, Firth
 
 _CPU_CELLS = 2**17  # values in one array of a chunk, so that a pass over its rows stays in cache

@@ -11,10 +11,10 @@ from glmjax.batch import kernels, testing
 from glmjax.batch.engine import Engine
 from glmjax.batch.moderation import benjamini_hochberg
 from glmjax.batch.outcome import Outcome
-from glmjax.core.status import Status
+from glmjax.core.solver.status import Status
 from glmjax.penalties import ElasticNet
-from glmjax.results.hypotheses import restrictions
 from glmjax.results.tails import two_sided, upper_tail
+from glmjax.results.wald import restrictions
 
 _STATUSES = np.array(list(Status), object)
 

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from glmjax.core.directions import Method
-from glmjax.core.linalg import matmul
-from glmjax.core.loop import Limits, State, begin, choose, turn
-from glmjax.core.model import Model
-from glmjax.core.objective import Block, Objective, total_of
-from glmjax.core.observations import Observations, elastic_net, observe, without_gaps
-from glmjax.core.start import edge_predictors
-from glmjax.core.status import RUNNING, Status
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.directions import Method
+from glmjax.core.solver.linalg import matmul
+from glmjax.core.solver.loop import Limits, State, begin, choose, turn
+from glmjax.core.solver.objective import Block, Objective, total_of
+from glmjax.core.solver.observations import Observations, elastic_net, observe, without_gaps
+from glmjax.core.solver.start import edge_predictors
+from glmjax.core.solver.status import RUNNING, Status
 from glmjax.fitting.shapes import DISPERSION
 
 ROW_OPTIONS = ("offset", "exposure", "weights", "freq_weights", "trials")

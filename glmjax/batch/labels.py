@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmjax.core.family import Family
+from glmjax.core.exponential.family import Family
 from glmjax.inputs.frames import Table, is_frame
 from glmjax.inputs.response import encode_response
 from glmjax.inputs.sources import with_gaps

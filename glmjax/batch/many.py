@@ -17,10 +17,10 @@ from glmjax.batch.stack import Stack
 from glmjax.batch.verdicts import fit_models
 from glmjax.batch.verification import refuse_unverified
 from glmjax.core.compilation import quick_jit
-from glmjax.core.family import Family
-from glmjax.core.model import Model
-from glmjax.core.observations import statistics
-from glmjax.core.status import Status
+from glmjax.core.exponential.family import Family
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.observations import statistics
+from glmjax.core.solver.status import Status
 from glmjax.fitting.data import Settings
 from glmjax.fitting.devices import Devices
 from glmjax.inputs.options import Options, check_exposure, given_options, read_settings

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from glmjax.batch.kernels import Inputs, read, to_user
-from glmjax.core.conjugate import loss_difference, unit_deviance
-from glmjax.core.design import information
-from glmjax.core.linalg import inverse_root, matmul, unwhiten, whiten
-from glmjax.core.model import Model
-from glmjax.core.objective import Block
-from glmjax.core.row import Row, row_terms
+from glmjax.core.exponential.conjugate import loss_difference, unit_deviance
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.design import information
+from glmjax.core.solver.linalg import inverse_root, matmul, unwhiten, whiten
+from glmjax.core.solver.objective import Block
+from glmjax.core.solver.row import Row, row_terms
 from glmjax.fitting.separation import tail
 from glmjax.fitting.shapes import DISPERSION, row_score, with_shape
 

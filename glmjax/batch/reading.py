@@ -9,12 +9,12 @@ from scipy import sparse
 
 from glmjax.batch.labels import as_frame, encode_labels, holds_text
 from glmjax.batch.stack import Stack, columns, indicators
-from glmjax.core.family import Family
-from glmjax.fitting.matrix import dense
+from glmjax.core.exponential.family import Family
 from glmjax.inputs.arrays import missing_rows, numbers, read_design
 from glmjax.inputs.frames import Table, aligned, is_frame, numeric_frame
 from glmjax.inputs.row_values import row_values
 from glmjax.inputs.sources import from_formula, per_row_options, with_gaps
+from glmjax.matrices.pieces import dense
 
 MAX_COEFFICIENTS = 1024
 

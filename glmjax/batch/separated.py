@@ -10,9 +10,8 @@ from glmjax.batch import measures
 from glmjax.batch.engine import Engine, take
 from glmjax.batch.measures import Tails
 from glmjax.batch.outcome import Outcome
-from glmjax.core.status import Status
+from glmjax.core.solver.status import Status
 from glmjax.fitting.devices import Devices
-from glmjax.fitting.matrix import ArrayMatrix
 from glmjax.fitting.separation import (
     Constraints,
     Separation,
@@ -23,6 +22,7 @@ from glmjax.fitting.separation import (
     scalar_sides,
     separate,
 )
+from glmjax.matrices.arrays import ArrayMatrix
 
 _REMEMBERED = 4096  # patterns whose verdicts are kept from one chunk to the next
 

@@ -7,7 +7,7 @@ from glmjax.batch.engine import Engine, Tick, put, take
 from glmjax.batch.measures import ShapeScore
 from glmjax.batch.outcome import Outcome, Shapes
 from glmjax.batch.verdicts import fit_models
-from glmjax.core.status import Status
+from glmjax.core.solver.status import Status
 from glmjax.fitting.shapes import DISPERSION, estimate_shapes, shape_spread
 
 _PILOT_CHUNKS = 8  # in a batch of more chunks than this, one chunk finds out where the others should begin

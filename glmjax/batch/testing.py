@@ -9,7 +9,7 @@ from glmjax.batch.engine import Engine, take
 from glmjax.batch.moderation import FEWEST, moderate, trend
 from glmjax.batch.outcome import Outcome, Shapes
 from glmjax.batch.verdicts import fit_models
-from glmjax.core.status import Status
+from glmjax.core.solver.status import Status
 from glmjax.progress import progress_bar
 
 

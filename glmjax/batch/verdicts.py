@@ -13,7 +13,7 @@ from glmjax.batch.engine import Engine, Tick, put, take, unwatched
 from glmjax.batch.kernels import Fitted, Inputs
 from glmjax.batch.outcome import Outcome, Shapes
 from glmjax.batch.separated import mark_separated
-from glmjax.core.status import Status
+from glmjax.core.solver.status import Status
 from glmjax.fitting.descent import NEAR_WALL, inflation_limit
 from glmjax.fitting.estimate import PUSH, looseness_limit
 from glmjax.fitting.penalised import UnpenalisedSeparation

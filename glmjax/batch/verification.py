@@ -5,7 +5,7 @@ import numpy as np
 from glmjax.batch import measures
 from glmjax.batch.engine import Engine, take
 from glmjax.batch.outcome import Outcome
-from glmjax.core.status import Status
+from glmjax.core.solver.status import Status
 
 _SHAPES_TRIED = 16  # where models have their own shape values, this many stand for a set of them
 _MOST_REFUSED = 100  # past this the fault is the family's, and not that of a few models
@@ -20,7 +20,7 @@ def refuse_unverified(engine: Engine, outcome: Outcome) -> None:
     family, models = engine.model.family, np.flatnonzero(outcome.status == Status.CONVERGED)
     if family.facts.stable or not len(models):
         return
-    from glmjax.core.safety import verify
+    from glmjax.core.exponential.safety import verify
 
     etas = engine.measure(measures.eta_spread, models, outcome.at(models))
     etas = etas if family.is_vector else etas[..., 0]

@@ -11,8 +11,8 @@ from jax.scipy.special import gammaln
 from numpy import ndarray
 from numpy.random import Generator
 
-from glmjax.core.family import family
-from glmjax.core.stable import log1mexp, log_cosh, log_exprel, softplus
+from glmjax.core.exponential.family import family
+from glmjax.core.exponential.stable import log1mexp, log_cosh, log_exprel, softplus
 from glmjax.families import laws
 from glmjax.families.combinatorics import on_counts
 from glmjax.families.standard import NEGATIVE, REAL_LINE, SCALE_FAMILY, gamma_log_partition

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
 
-from glmjax.core.family import family
-from glmjax.core.link import identity
-from glmjax.core.stable import log1mexp, logsumexp, softplus
+from glmjax.core.exponential.family import family
+from glmjax.core.exponential.link import identity
+from glmjax.core.exponential.stable import log1mexp, logsumexp, softplus
 from glmjax.families import laws
 from glmjax.families.combinatorics import log_multichoose, log_power_over_gamma, on_counts
 

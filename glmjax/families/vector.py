@@ -11,8 +11,8 @@ from jax.scipy.special import gammaln
 from numpy import ndarray
 from numpy.random import Generator
 
-from glmjax.core.family import family
-from glmjax.core.stable import log_i0_norm, logsumexp
+from glmjax.core.exponential.family import family
+from glmjax.core.exponential.stable import log_i0_norm, logsumexp
 from glmjax.families.combinatorics import on_counts
 from glmjax.families.standard import REAL_LINE
 

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import linalg
 
 from glmjax.fitting.devices import Devices
-from glmjax.fitting.matrix import SMALL_ROWS, Matrix, dense
+from glmjax.matrices.matrix import Matrix
+from glmjax.matrices.pieces import SMALL_ROWS, dense
 
 # A column is aliased when this share of its length is all that earlier columns leave, as in R's glm ...
 _ALIASED = 1e-11

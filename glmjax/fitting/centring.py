@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from glmjax.core.design import Dense, Design, Indexed
+from glmjax.core.solver.design import Dense, Design, Indexed
 from glmjax.fitting.data import Data
-from glmjax.fitting.matrix import Mapped, Rows, explicit
+from glmjax.matrices.matrix import Mapped
+from glmjax.matrices.pieces import Rows, explicit
 
 _SAMPLE_ROWS = 512
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from glmjax.core.directions import Method
+from glmjax.core.solver.directions import Method
 from glmjax.fitting.devices import Devices
-from glmjax.fitting.matrix import Matrix
+from glmjax.matrices.matrix import Matrix
 from glmjax.penalties import ElasticNet, Firth
 
 MAX_HESSIAN = 4096  # coefficients up to which a Hessian is formed

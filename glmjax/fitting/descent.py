@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmjax.core import start as starts
 from glmjax.core.compilation import quick_jit
-from glmjax.core.model import Model
-from glmjax.core.objective import Objective
-from glmjax.core.row import row_terms
-from glmjax.core.status import Status
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver import start as starts
+from glmjax.core.solver.objective import Objective
+from glmjax.core.solver.row import row_terms
+from glmjax.core.solver.status import Status
 from glmjax.fitting.basis import Basis, choose_basis
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.matrix import SMALL_ROWS
 from glmjax.fitting.problem import Problem, Solution
 from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.separation import corners
+from glmjax.matrices.pieces import SMALL_ROWS
 
 _DEAR_PASS = 2**24  # rows times coefficients from which it pays to leave the last step unchecked
 NEAR_WALL = 1e-5  # a row this close to a wall, as a share of the rows' mean distance, may be pressing on it

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from glmjax.core.directions import lbfgs
-from glmjax.core.model import Model
-from glmjax.core.objective import Objective
-from glmjax.core.status import Status
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.directions import lbfgs
+from glmjax.core.solver.objective import Objective
+from glmjax.core.solver.status import Status
 from glmjax.fitting import first_order
 from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import Data, Settings

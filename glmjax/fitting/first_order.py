@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from glmjax.core.directions import Newton
+from glmjax.core.solver.directions import Newton
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.matrix import explicit
+from glmjax.matrices.pieces import explicit
 
 MAX_STEPS = 40  # of conjugate gradients here, and then of L-BFGS before Newton takes over
 _FEWEST_SLOTS, _FEWEST_COLUMNS = 8, 512  # below either, a Hessian costs only a few passes

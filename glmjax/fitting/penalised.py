@@ -7,17 +7,17 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from glmjax.core.directions import Newton, ProximalNewton
-from glmjax.core.model import Model
-from glmjax.core.objective import Objective
-from glmjax.core.status import Status
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.directions import Newton, ProximalNewton
+from glmjax.core.solver.objective import Objective
+from glmjax.core.solver.status import Status
 from glmjax.fitting.centring import centred, column_scales, rough_centre
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import descend, settle
 from glmjax.fitting.estimate import Estimate, estimate, fit_shapes
-from glmjax.fitting.matrix import ArrayMatrix
 from glmjax.fitting.problem import Problem
 from glmjax.fitting.screening import WorkingSet, by_column
+from glmjax.matrices.arrays import ArrayMatrix
 from glmjax.penalties import ElasticNet
 
 

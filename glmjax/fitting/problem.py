@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from glmjax.core.compilation import quick_jit
-from glmjax.core.design import Dense, Design
-from glmjax.core.directions import Newton, Optax
-from glmjax.core.loop import Limits, minimise_from_host, minimise_on_device
-from glmjax.core.objective import Block, Objective, block_slopes
-from glmjax.core.status import Status
+from glmjax.core.solver.design import Dense, Design
+from glmjax.core.solver.directions import Newton, Optax
+from glmjax.core.solver.loop import Limits, minimise_from_host, minimise_on_device
+from glmjax.core.solver.objective import Block, Objective, block_slopes
+from glmjax.core.solver.status import Status
 from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.devices import CORES, side_by_side
-from glmjax.fitting.matrix import SMALL_ROWS, Piece, Rows, pad_rows
+from glmjax.matrices.pieces import SMALL_ROWS, Piece, Rows, pad_rows
 from glmjax.progress import progress_bar
 
 _SMALL_COLUMNS = 8  # small designs are padded to a multiple of this, so that adding a term compiles nothing

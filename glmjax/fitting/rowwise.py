@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from glmjax.core.compilation import quick_jit
-from glmjax.fitting.matrix import SMALL_ROWS
+from glmjax.matrices.pieces import SMALL_ROWS
 
 _BLOCK_ROWS = 2**14
 

@@ -10,12 +10,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from glmjax.core.model import Model
-from glmjax.core.objective import Block, Objective, block_slopes
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.objective import Block, Objective, block_slopes
 from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
-from glmjax.fitting.matrix import pad_rows
 from glmjax.fitting.problem import Problem
+from glmjax.matrices.pieces import pad_rows
 
 _SIZES = np.array([64, 256, 512, 1024, 2048, MAX_HESSIAN])  # few, because each compiles programs of its own
 _CHECKED_TOGETHER = 8  # reading a dense matrix costs more than multiplying it by this many vectors

@@ -12,16 +12,17 @@ import jax
 import numpy as np
 
 from glmjax.core.compilation import quick_jit
-from glmjax.core.conjugate import loss_difference
-from glmjax.core.design import Dense
-from glmjax.core.model import Model
-from glmjax.core.row import derivatives
+from glmjax.core.exponential.conjugate import loss_difference
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.design import Dense
+from glmjax.core.solver.row import derivatives
 from glmjax.fitting.basis import choose_basis
 from glmjax.fitting.cones import holds_throughout, most_strict
 from glmjax.fitting.data import Data
 from glmjax.fitting.devices import Devices
-from glmjax.fitting.matrix import Mapped, Matrix, Rows, dense
 from glmjax.fitting.rowwise import rowwise
+from glmjax.matrices.matrix import Mapped, Matrix
+from glmjax.matrices.pieces import Rows, dense
 
 _SPENT = 1e-3  # a row with less than this left to gain has been pushed to its limit
 

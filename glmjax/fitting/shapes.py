@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from glmjax.core.likelihood import row_log_likelihood
-from glmjax.core.model import Model
-from glmjax.core.status import Status
+from glmjax.core.exponential.likelihood import row_log_likelihood
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.status import Status
 
 DISPERSION = "(dispersion)"  # maximised over along with the shapes of a family that has one
 _MAX_STEPS = 60

@@ -12,8 +12,10 @@ import pandas as pd
 from scipy import sparse
 
 from glmjax.fitting.devices import CORES, side_by_side
-from glmjax.fitting.matrix import ArrayMatrix, Matrix, SparseMatrix
 from glmjax.inputs.frames import aligned, is_frame, numeric_frame
+from glmjax.matrices.arrays import ArrayMatrix
+from glmjax.matrices.matrix import Matrix
+from glmjax.matrices.sparse import SparseMatrix
 
 _COPIED_CELLS = 2**20  # a design up to this size is copied, so that the caller may go on to change it
 

@@ -8,9 +8,9 @@ from typing import Any, TypedDict
 import numpy as np
 from jax.sharding import Mesh
 
-from glmjax.core.directions import Method, Newton, Optax, ProximalNewton, lbfgs
-from glmjax.core.link import Link
-from glmjax.core.model import Model
+from glmjax.core.exponential.link import Link
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.directions import Method, Newton, Optax, ProximalNewton, lbfgs
 from glmjax.fitting.data import MAX_HESSIAN, Settings
 from glmjax.penalties import ElasticNet, Firth
 

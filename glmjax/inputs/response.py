@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from glmjax.core.conjugate import within_edges
-from glmjax.core.facts import arguments
-from glmjax.core.family import Family
+from glmjax.core.exponential.conjugate import within_edges
+from glmjax.core.exponential.facts import arguments
+from glmjax.core.exponential.family import Family
 from glmjax.core.precision import on_host
 
 MAX_CLASSES = 1000

@@ -1,5 +1,6 @@
 """Options that hold a value for each row: offset, exposure, weights, trials and groups."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,35 @@ def row_values(name: str, value: Any, n: int, index: pd.Index | None = None, dat
     return values
 
 
+def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
+    """Only an offset may have several columns."""
+    if values.ndim == 2 and name != "offset":
+        if values.shape[1] != 1:
+            raise ValueError(f"{name} must have one value for each row, but has shape {values.shape}.")
+        return values[:, 0]
+    return values
+
+
+def idle_rows(options: Mapping[str, np.ndarray], n: int, responses: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows lack an option, and which have no weight or no trials. Successes in no trials are an error."""
+    missing, weightless = np.zeros(n, bool), np.zeros(n, bool)
+    for name, values in options.items():
+        missing |= np.isnan(values) if values.ndim == 1 else np.isnan(values).any(axis=1)
+        if name in ("weights", "freq_weights"):
+            weightless |= values == 0
+    if "trials" not in options:
+        return missing, weightless
+    untried = (options["trials"] == 0) & ~weightless
+    for name, response in responses.items():
+        counts = pd.to_numeric(pd.Series(np.asarray(response)[untried]), errors="coerce").fillna(0)
+        if counts.any():
+            raise ValueError(
+                f"The response {name!r} is {counts[counts != 0].iloc[0]:g} in a row with no trials. "
+                "Correct `trials`, or drop the row."
+            )
+    return missing, weightless | untried
+
+
 def _variables(name: str, value: Any, n: int, data: Any) -> tuple[list[Variable], bool]:
     """Reads the columns of an option, and says whether it has two dimensions."""
     if isinstance(value, str):
@@ -58,7 +88,7 @@ def _variables(name: str, value: Any, n: int, data: Any) -> tuple[list[Variable]
         if name != "groups" and data is not None and value and all(isinstance(v, str) for v in value):
             return _look_up(name, list(value), data), True
         value = np.array(value, dtype=object)  # or one string would turn the numbers beside it into text
-    if hasattr(value, "columns") and is_frame(value):
+    if is_frame(value) and type(value).__name__ != "Series":
         if isinstance(value, pd.DataFrame):
             return [read_variable(str(key), column) for key, column in value.items()], True
         table = Table(value)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmjax.fitting.matrix import CodedMatrix, Matrix, StreamedMatrix
 from glmjax.inputs.arrays import Layout, as_matrix, missing_rows, read_design
 from glmjax.inputs.frames import Table, aligned, is_frame
 from glmjax.inputs.options import PER_ROW
-from glmjax.inputs.row_values import row_values
+from glmjax.inputs.row_values import idle_rows, one_per_row, row_values
 from glmjax.inputs.variables import Variable, library_of, read_variable
+from glmjax.matrices.coded import CodedMatrix, StreamedMatrix
+from glmjax.matrices.matrix import Matrix
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ def per_row_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def from_formula(formula: Any, data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any]) -> Source:
     """Evaluate a formula on a data frame, or on a pyarrow dataset that stays on disk."""
-    from glmjax.inputs.dataset import is_dataset, read_dataset
-    from glmjax.inputs.formula import read_frame
+    from glmjax.inputs.formulas.dataset import is_dataset, read_dataset
+    from glmjax.inputs.formulas.formula import read_frame
 
     matrix: Matrix
     frame: Any
@@ -117,14 +118,6 @@ def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray
     return y, name, missing if y.ndim == 1 else np.asarray(missing.any(1))
 
 
-def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
-    if values.ndim == 2 and name != "offset":
-        if values.shape[1] != 1:
-            raise ValueError(f"{name} must have one value for each row, but has shape {values.shape}.")
-        return values[:, 0]
-    return values
-
-
 def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> Source:
     """Pair a design with a response and per-row options, by label where they have labels."""
     values, layout, index = read_design(X, intercept)
@@ -136,11 +129,8 @@ def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> 
     if len(response) != n:
         raise ValueError(f"The response {name!r} has {len(response):,} rows, but X has {n:,}.")
     options = {key: one_per_row(key, row_values(key, value, n, index)) for key, value in per_row.items()}
-    weightless = np.zeros(n, bool)
-    for key, option in options.items():
-        missing = missing | np.isnan(option).reshape(n, -1).any(1)
-        if key in ("weights", "freq_weights", "trials"):
-            weightless |= option == 0
+    unset, weightless = idle_rows(options, n, {name: response} if response.ndim == 1 else {})
+    missing = missing | unset
     missing = missing | missing_rows(values, layout.droppable, ~(missing | weightless))
     n_missing = int(np.count_nonzero(missing & ~weightless))
     if (missing | weightless).all():

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from glmjax import families
-from glmjax.core.family import Family
-from glmjax.core.model import Model
+from glmjax.core.exponential.family import Family
+from glmjax.core.exponential.model import Model
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.separation import mean_limits

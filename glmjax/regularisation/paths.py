@@ -11,8 +11,8 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from glmjax.core.family import Family
-from glmjax.core.status import Status
+from glmjax.core.exponential.family import Family
+from glmjax.core.solver.status import Status
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.estimate import Estimate
 from glmjax.fitting.penalised import PenalisedPath

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from glmjax.core.family import Family
-from glmjax.core.model import Model
+from glmjax.core.exponential.family import Family
+from glmjax.core.exponential.model import Model
 from glmjax.fitting.data import Data
 from glmjax.fitting.estimate import Estimate
 from glmjax.fitting.penalised import UnpenalisedSeparation

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmjax.core.family import Family
-from glmjax.core.status import Status
+from glmjax.core.exponential.family import Family
+from glmjax.core.solver.status import Status
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.fitting.estimate import Estimate
 from glmjax.inputs.study import Labels

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from glmjax.core.status import Status
+from glmjax.core.solver.status import Status
 from glmjax.results.coefficients import Coefficients
 from glmjax.results.rows import deviance_difference
 from glmjax.results.tails import outcome
 from glmjax.results.training import Training
-from glmjax.results.wald import restrictions as restrictions
 from glmjax.results.wald import wald_test
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from glmjax.core.model import Model
-from glmjax.fitting.matrix import Matrix
+from glmjax.core.exponential.model import Model
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.arrays import Layout
 from glmjax.inputs.frames import Table
 from glmjax.inputs.sources import new_rows
+from glmjax.matrices.matrix import Matrix
 from glmjax.results import prediction
 from glmjax.results.coefficients import Coefficients
 from glmjax.results.messages import FitWarning, listing

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from glmjax.core.status import Status
+from glmjax.core.solver.status import Status
 
 if TYPE_CHECKING:
     from glmjax.results.fit import Fit

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from glmjax.core.model import Model
+from glmjax.core.exponential.model import Model
 from glmjax.fitting.estimate import Estimate
-from glmjax.fitting.matrix import Matrix
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.response import baseline_position
-from glmjax.inputs.row_values import row_values
-from glmjax.inputs.sources import new_rows, one_per_row
+from glmjax.inputs.row_values import one_per_row, row_values
+from glmjax.inputs.sources import new_rows
 from glmjax.inputs.study import Labels, row_offsets
+from glmjax.matrices.matrix import Matrix
 from glmjax.results.messages import FitWarning
 from glmjax.results.sandwich import predictor_covariance
 

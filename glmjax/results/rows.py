@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from glmjax.core.conjugate import Saturated, loss_difference, saturate, unit_deviance
-from glmjax.core.likelihood import row_log_likelihood
-from glmjax.core.model import Model
-from glmjax.core.row import row_terms
+from glmjax.core.exponential.conjugate import Saturated, loss_difference, saturate, unit_deviance
+from glmjax.core.exponential.likelihood import row_log_likelihood
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.row import row_terms
 from glmjax.fitting.data import Data
 from glmjax.fitting.rowwise import rowwise
 

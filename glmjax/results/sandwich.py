@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from glmjax.fitting.data import Data
-from glmjax.fitting.matrix import Matrix, Rows, explicit
+from glmjax.matrices.matrix import Matrix
+from glmjax.matrices.pieces import Rows, explicit
 from glmjax.results.rows import Influence
 
 _CELLS = 2**22  # of the whitened design, held at once

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmjax.core.model import Model
+from glmjax.core.exponential.model import Model
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.response import baseline_position
 from glmjax.results.training import Training

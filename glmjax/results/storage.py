@@ -13,15 +13,15 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from glmjax import families
-from glmjax.core.family import Family
-from glmjax.core.link import LINKS, Link, resolve_link
-from glmjax.core.model import Model
-from glmjax.core.status import Status
+from glmjax.core.exponential.family import Family
+from glmjax.core.exponential.link import LINKS, Link, resolve_link
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.status import Status
 from glmjax.fitting.estimate import Estimate
 from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.separation import Separation
 from glmjax.inputs.arrays import Layout
-from glmjax.inputs.encoder import Encoder
+from glmjax.inputs.formulas.encoder import Encoder
 from glmjax.inputs.plain_values import from_plain, to_plain
 from glmjax.inputs.study import Labels
 from glmjax.penalties import ElasticNet, Firth

@@ -7,16 +7,16 @@ import jax
 import numpy as np
 import pandas as pd
 
-from glmjax.core.directions import Newton, lbfgs
-from glmjax.core.model import Model
-from glmjax.core.status import Status
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.directions import Newton, lbfgs
+from glmjax.core.solver.status import Status
 from glmjax.fitting.basis import choose_basis
 from glmjax.fitting.data import Data
 from glmjax.fitting.descent import NoValidStart
 from glmjax.fitting.estimate import Estimate, estimate
-from glmjax.fitting.matrix import ArrayMatrix
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.study import Study
+from glmjax.matrices.arrays import ArrayMatrix
 from glmjax.results import prediction, rows, sandwich
 
 

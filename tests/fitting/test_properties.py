@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import glmjax as gj
-from glmjax.core.design import Dense
-from glmjax.core.model import Model
-from glmjax.core.objective import Block, Objective, block_sums
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.design import Dense
+from glmjax.core.solver.objective import Block, Objective, block_sums
 
 N = 120
 SHAPES = {"negative_binomial": {"alpha": 0.4}, "tweedie": {"power": 1.5}}

@@ -1,0 +1,1 @@
+"""A family, and everything that is derived from its log-partition."""

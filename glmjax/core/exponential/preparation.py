@@ -1,0 +1,104 @@
+"""What happens when a family is first used: A is made safe, and its chart is drawn."""
+
+import functools
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from glmjax.core.compilation import quick_jit
+from glmjax.core.exponential.chart import Chart, Survey, default_anchor, draw_chart, survey
+from glmjax.core.exponential.facts import Facts, Function, arguments
+from glmjax.core.precision import is_traced, on_host
+
+if TYPE_CHECKING:
+    from glmjax.core.exponential.family import Family
+
+
+def evaluate(family: "Family", eta: Array) -> Array:
+    """Return the safe A at one eta, without regard to the walls."""
+    shape = {name: jnp.asarray(family.bound[name], eta.dtype) for name in arguments(family.facts.log_partition)}
+    return jnp.asarray(_safe(family.facts, family.dim)(eta, **shape), eta.dtype)
+
+
+def prepare(family: "Family", mean: ArrayLike | None) -> "Family":
+    """Return a bound family with its chart. Concrete input gives float64 NumPy leaves."""
+    _safe(family.facts, family.dim)
+    batched = any(np.ndim(value) for value in family.bound.values())
+    if batched:
+        values = (jnp if is_traced(family) else np).broadcast_arrays(*family.bound.values())
+        family = replace(family, bound=dict(zip(family.bound, values, strict=True)))
+    if is_traced(family, mean):
+        return replace(family, chart=_charts(family, mean))
+    family, mean = jax.tree.map(_plain, family), None if mean is None else _plain(mean)
+    if batched:
+        with on_host():
+            return replace(family, chart=jax.tree.map(_plain, _charts(family, mean)))
+    return replace(family, chart=_remembered_chart(family) if mean is None else _host_chart(family, mean))
+
+
+def _plain(leaf: Any) -> Any:
+    return np.array(leaf, np.float64)[()]
+
+
+@functools.lru_cache(maxsize=256)
+def _safe(facts: Facts, dim: int | None) -> Function:
+    if facts.stable:
+        return facts.log_partition
+    from glmjax.core.exponential.safety import make_safe
+
+    example = facts.example_shape()
+    return make_safe(facts.log_partition, dim, {name: example[name] for name in arguments(facts.log_partition)})
+
+
+def _survey(family: "Family", mean: Array | None) -> Survey:
+    facts, log_partition = family.facts, functools.partial(evaluate, family)
+    dtype = jnp.result_type(*family.bound.values(), float)
+
+    def declared(fact: Any) -> Any:
+        return family.apply(fact) if callable(fact) else fact
+
+    def spread(value: Any) -> Array:
+        return jnp.broadcast_to(jnp.asarray(value, dtype), () if family.dim is None else (family.dim,))
+
+    walls: Any = None if facts.domain is None else tuple(map(spread, declared(facts.domain)))
+    if walls is not None and facts.stable:
+        lower, upper = walls
+        anchor = default_anchor(lower, upper)
+    else:
+        from glmjax.core.exponential.safety import find_domain
+
+        lower, upper, anchor = map(spread, find_domain(log_partition, family.dim, mean, walls))
+    if facts.anchor is not None:
+        anchor = spread(declared(facts.anchor))
+    return survey(log_partition, lower, upper, anchor)
+
+
+_survey_once = quick_jit(_survey)
+
+
+def _host_chart(family: "Family", mean: Any) -> Chart:
+    with on_host(), np.errstate(all="ignore"):
+        return draw_chart(jax.tree.map(_plain, _survey_once(family, mean)), np)
+
+
+@functools.lru_cache(maxsize=256)
+def _remembered_chart(family: "Family") -> Chart:
+    return _host_chart(family, None)
+
+
+@jax.jit
+def _charts(family: "Family", mean: Array | None) -> Chart:
+    def one(family: "Family", mean: Array | None) -> Chart:
+        return draw_chart(_survey(family, mean))
+
+    # Walls only decide where A is valid, so no derivative passes through them.
+    family, mean = jax.lax.stop_gradient((family, mean))
+    if not any(value.ndim for value in family.bound.values()):
+        return one(family, mean)
+    one_each = mean is not None and mean.ndim > family.is_vector
+    return jax.vmap(one, (0, 0 if one_each else None))(family, mean)

@@ -1,0 +1,106 @@
+"""Compare the automatic derivatives of A with finite differences, which share none of their faults."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from glmjax.core.compilation import quick_jit
+from glmjax.core.precision import on_host
+
+if TYPE_CHECKING:
+    from glmjax.core.exponential.family import Family
+
+POINTS = 24
+"""How many etas are compared at once. It is fixed, so that one compilation serves every fit."""
+
+_EPS = np.finfo(float).eps
+_TOLERANCE = 1e-6
+_STEPS = 4.0 ** -np.arange(22)
+
+
+class Derivatives(NamedTuple):
+    """A's derivatives at m points of k components, with k = 1 for a scalar family.
+
+    Attributes:
+        finite: Whether A and its first two derivatives are finite, shape (m,).
+        mean: A', shape (m, k).
+        mean_estimate: A' from differences of A.
+        mean_agrees: Whether the two agree, or the differences are too coarse to tell.
+        variance: A'', shape (m, k, k).
+        variance_estimate: A'' from differences of A'.
+        variance_agrees: As `mean_agrees`.
+        variance_slack: The error in A'' that is accepted.
+    """
+
+    finite: np.ndarray
+    mean: np.ndarray
+    mean_estimate: np.ndarray
+    mean_agrees: np.ndarray
+    variance: np.ndarray
+    variance_estimate: np.ndarray
+    variance_agrees: np.ndarray
+    variance_slack: np.ndarray
+
+
+def compare(family: "Family", points: np.ndarray) -> Derivatives:
+    """Differentiate a prepared family both ways at `points`, shape (`POINTS`, k)."""
+    family = jax.tree.map(lambda leaf: np.array(leaf, np.float64), family)
+    with on_host():
+        value, mean, variance, steps, values, means = map(np.asarray, _sample(family, points, _STEPS))
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(value + mean.sum(1) + variance.sum((1, 2)))
+        diagonal = np.abs(np.diagonal(variance, axis1=1, axis2=2))
+        sd = np.sqrt(diagonal)
+        # Errors this small do not matter, unless the family's whole scale is as small.
+        floor = np.sqrt(np.minimum(1e-12, _TOLERANCE * np.where(finite[:, None], diagonal, 0).max(0)))
+
+        # A function is uncertain by its own rounding and by what rounding its argument does to it.
+        noise = _EPS * (np.abs(value) + np.abs(points * mean).sum(1))[:, None]
+        allowed = _TOLERANCE * (np.abs(mean) + sd) + 1e-6 * floor
+        first = _judge(mean, values, steps, noise, allowed)
+        noise = _EPS * (np.abs(mean) + np.abs(points[:, None] * variance).sum(2))[:, None]
+        allowed = _TOLERANCE * sd[:, :, None] * sd[:, None] + floor[:, None] * floor
+        second = _judge(variance, means, steps[..., None], noise, allowed)
+    return Derivatives(finite, mean, *first[:2], variance, *second)
+
+
+@quick_jit
+def _sample(family: "Family", points: Array, ladder: Array) -> tuple[Array, ...]:
+    """Return A, A' and A'' at the points; and steps along each axis, with A and A' on either side."""
+
+    def expand(eta: Array) -> tuple[Array, tuple[Array, Array]]:
+        if family.is_vector:
+            value, mean = jax.value_and_grad(family.log_partition)(eta)
+        else:
+            value, mean = jax.jvp(lambda x: family.log_partition(x[0]), (eta,), (jnp.ones_like(eta),))
+        return jnp.atleast_1d(mean), (value, jnp.atleast_1d(mean))
+
+    variance, (value, mean) = jax.vmap(jax.jacfwd(expand, has_aux=True))(points)
+    sd = jnp.sqrt(jnp.abs(jnp.diagonal(variance, axis1=1, axis2=2)))
+    steps = ladder[:, None, None] * jnp.maximum(jnp.abs(points), 1 / jnp.fmax(sd, 1e-4))
+    moves = jnp.stack([steps, -steps])[..., None] * np.eye(points.shape[1])
+    values, means = jax.vmap(expand)((points[:, None] + moves).reshape(-1, points.shape[1]))[1]
+    return value, mean, variance, steps, values.reshape(moves.shape[:-1]), means.reshape(moves.shape)
+
+
+def _judge(
+    claimed: np.ndarray, sides: np.ndarray, steps: np.ndarray, noise: np.ndarray, allowed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the best estimate of a derivative, whether `claimed` agrees, and the error accepted.
+
+    No one step suits both a point near a wall and one in a tail, so the claim stands if it matches at any
+    step whose rounding is small enough for the match to mean something.
+    """
+    central = (sides[0] - sides[1]) / (2 * steps)
+    fourth = central[1:] + (central[1:] - central[:-1]) / 15
+    estimates = fourth[1:] + (fourth[1:] - fourth[:-1]) / 255
+    rounding = (noise + _EPS * np.abs(sides[0, 2:])) / steps[2:]
+    doubt = np.abs(fourth[1:] - fourth[:-1]) + rounding
+    doubt = np.where(np.isfinite(doubt), doubt, np.inf)
+    best = doubt.argmin(0)[None]
+    slack = allowed + 100 * np.take_along_axis(rounding, best, 0)[0]
+    agrees = (np.abs(estimates - claimed) + rounding <= slack).any(0) | np.isinf(doubt).all(0)
+    return np.take_along_axis(estimates, best, 0)[0], agrees, slack

@@ -1,0 +1,1 @@
+"""Designs, the objective, and the one loop that minimises it."""

@@ -1,0 +1,65 @@
+"""One row's loss, A(eta) - eta . T(y), and its derivatives in the linear predictor, by autodiff."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.linalg import matmul, solve_definite
+
+
+class Row(NamedTuple):
+    """What the solver and the diagnostics need of one row, at weight one."""
+
+    loss: Array
+    slope: Array
+    observed: Array  # the second derivative of the loss
+    expected: Array  # its expectation over y
+    pearson: Array
+    loss_size: Array  # the size of the terms that cancel in `loss`, which sets its rounding error
+
+
+def derivatives(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
+    """The value and first two derivatives of a scalar function of a scalar, in one forward pass."""
+    one = jnp.ones_like(x)
+    (value, first), (_, second) = jax.jvp(lambda x: jax.jvp(function, (x,), (one,)), (x,), (one,))
+    return value, first, second
+
+
+def row_terms(model: Model, predictor: Array, t: Array) -> Row:
+    """Evaluate one row. The loss is NaN where `predictor` gives no valid distribution."""
+    return _vector_terms(model, predictor, t) if predictor.ndim else _scalar_terms(model, predictor, t)
+
+
+def _scalar_terms(model: Model, predictor: Array, t: Array) -> Row:
+    eta, rate, bend = derivatives(model.eta, predictor)
+    value, mean, variance = derivatives(model.family.log_partition, eta)
+    excess = mean - t
+    expected = variance * rate * rate
+    loss = value - eta * t
+    return Row(
+        loss=loss,
+        slope=excess * rate,
+        observed=expected if model.linear else expected + excess * bend,
+        expected=expected,
+        pearson=jnp.where(excess == 0, 0, excess * (excess / variance)),
+        # Far in a tail the terms cancel exactly, however large they are.
+        loss_size=jnp.where(loss == 0, 0, abs(value) + abs(eta * t)),
+    )
+
+
+def _vector_terms(model: Model, eta: Array, t: Array) -> Row:
+    value, mean = jax.value_and_grad(model.family.log_partition)(eta)
+    variance = jax.hessian(model.family.log_partition)(eta)
+    excess = mean - t
+    return Row(
+        loss=value - matmul(eta, t),
+        slope=excess,
+        observed=variance,
+        expected=variance,
+        pearson=matmul(excess, solve_definite(variance, excess)),
+        loss_size=abs(value) + abs(eta * t).sum(),
+    )

@@ -1,0 +1,134 @@
+"""What a formula learnt from its training rows, and the design that it gives for any others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmjax.inputs.formulas.blocks import Block, assemble, is_small
+from glmjax.inputs.formulas.expressions import Expression
+from glmjax.inputs.formulas.factors import Numbers, codes_of, evaluate
+from glmjax.inputs.formulas.transforms import Marked
+from glmjax.inputs.frames import Table
+from glmjax.inputs.variables import Variable
+from glmjax.matrices.columns import Coded, Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Turns rows of a data frame into rows of a design. It holds no training rows.
+
+    Attributes:
+        formula: The text as given; a list for a vector family with a formula for each component.
+        names: The names of the columns, as formulaic gives them.
+        terms: The positions of the columns of each term, "Intercept" among them.
+        droppable: The terms, other than the intercept, that no higher interaction contains.
+        free: For a list of formulas, a (p, k) mask of the columns that each component uses.
+        variables: The data columns that the predictors read, each with its levels, or None for numbers.
+        expressions: The factors of the terms, by their text.
+        levels: The levels of the factors that have them.
+        blocks: The runs of columns, in order.
+    """
+
+    formula: str | list[str]
+    names: list[str]
+    terms: dict[str, list[int]]
+    droppable: list[str]
+    free: np.ndarray | None
+    variables: dict[str, list | None]
+    expressions: dict[str, Expression]
+    levels: dict[str, list]
+    blocks: tuple[Block, ...]
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first column is the intercept."""
+        return bool(self.blocks) and not self.blocks[0].parts
+
+    def encode(self, data: Any, all_dense: bool | None = None) -> tuple[Columns, np.ndarray, pd.Index]:
+        """Builds the design of new rows, one row for each.
+
+        Args:
+            data: A data frame with the columns in `variables`.
+            all_dense: Whether to expand every factor. By default, only in a small design.
+
+        Returns:
+            The design, an (n,) mask that is False where a predictor is missing and the row is all zeros,
+            and the labels of the rows.
+        """
+        table = Table(data)
+        variables = {name: table.read(name) for name in self.variables}
+        valid = np.ones(table.n, dtype=bool)
+        for variable in variables.values():
+            if variable.missing is not None:
+                valid &= ~variable.missing
+        n = int(valid.sum())
+        if n < table.n:
+            variables = {name: variable.take(valid) for name, variable in variables.items()}
+        values: dict[str, Numbers | Marked] = {}
+        for text, expression in self.expressions.items():
+            if not expression.rowwise:
+                raise ValueError(
+                    f"{text} depends on the other rows that it is computed with, so it would mean something "
+                    "else on new data. Compute it as a column before fitting, or use scale or center."
+                )
+            if n:
+                values[text] = evaluate(expression, variables, n, learn=False, numeric=text not in self.levels)
+        columns = self.design(values, n, is_small(self.blocks, table.n) if all_dense is None else all_dense)
+        return columns if n == table.n else _spread(columns, valid), valid, table.labels
+
+    def design(self, values: Mapping[str, Numbers | Marked], n: int, all_dense: bool) -> Columns:
+        """Builds the design from the values of the factors on `n` rows."""
+        arrays: dict[str, Any] = {}
+        for part in (part for block in self.blocks for part in block.parts):
+            text = part.factor
+            if text in arrays:
+                continue
+            if n == 0:
+                arrays[text] = np.empty(0, np.int32) if part.is_labels else [np.empty(0)] * part.size
+            elif isinstance(value := values[text], Marked) and part.is_labels:
+                arrays[text] = codes_of(value.data, self.levels[text], value.data.name)
+            elif isinstance(value, Numbers) and part.is_labels and len(value.columns) == 1:
+                labels = Variable(text, value.columns[0]).labelled()  # numeric categories, as plain numbers
+                arrays[text] = codes_of(labels, self.levels[text], text)
+            elif isinstance(value, Marked) or part.is_labels or len(value.columns) != part.size:
+                raise ValueError(f"{text} does not give the columns that it gave when the model was fitted.")
+            else:
+                arrays[text] = value.columns
+        return assemble(self.blocks, arrays, n, all_dense)
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns the state as plain JSON values. Functions of the caller's are stored by name only."""
+        from glmjax.inputs.formulas.encoder_json import to_json
+
+        return to_json(self)
+
+    @staticmethod
+    def from_json(state: dict[str, Any], functions: Mapping[str, Any] | None = None) -> "Encoder":
+        """Rebuilds an encoder, after checking every factor against an allow-list. Nothing in it is run.
+
+        Args:
+            state: What `to_json` returned.
+            functions: Further functions that the formula may call, by the names that it uses for them,
+                such as `{"dose": dose, "pd.cut": pd.cut}`.
+
+        Raises:
+            ValueError: If the state is malformed, or a factor uses anything that is not allowed.
+        """
+        from glmjax.inputs.formulas.encoder_json import from_json
+
+        return from_json(state, functions or {})
+
+
+def _spread(columns: Columns, valid: np.ndarray) -> Columns:
+    """Inserts an empty row wherever `valid` is False."""
+
+    def spread(values: np.ndarray, empty: int) -> np.ndarray:
+        result = np.full((len(valid), *values.shape[1:]), empty, values.dtype)
+        result[valid] = values
+        return result
+
+    coded = (Coded(spread(c.column, -1), None if c.value is None else spread(c.value, 0)) for c in columns.coded)
+    return Columns(spread(columns.dense, 0), columns.dense_at, tuple(coded), columns.width)

@@ -1,0 +1,16 @@
+"""Plots of fits, families, penalty paths and batch tests. They need matplotlib.
+
+Each function returns a figure that pyplot does not track, so a loop leaks none. Save it with `savefig`, or
+leave it last in a notebook cell.
+"""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError("glmjax.plots needs matplotlib. Install it: pip install matplotlib") from error
+
+from glmjax.plots.curves import curve, family
+from glmjax.plots.estimates import coefficients, path, volcano
+from glmjax.plots.residuals import diagnostics
+
+__all__ = ["coefficients", "curve", "diagnostics", "family", "path", "volcano"]

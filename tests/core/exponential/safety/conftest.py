@@ -1,0 +1,15 @@
+import jax
+import pytest
+
+from glmjax.core.exponential.safety.prepare import QUICK_COMPILATION
+
+
+@pytest.fixture
+def run():
+    """Call a function as one quickly compiled float64 program."""
+
+    def call(function, *args):
+        with jax.enable_x64(True):
+            return jax.device_get(jax.jit(function, compiler_options=QUICK_COMPILATION)(*args))
+
+    return call
