@@ -15,6 +15,7 @@ from glmjax.batch.stack import Stack
 from glmjax.core.compilation import quick_jit
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.design import Dense, Shared
+from glmjax.core.solver.linalg import _PLAIN_LIMIT
 from glmjax.core.solver.status import RUNNING, Status
 from glmjax.fitting.basis import Basis, choose_basis
 from glmjax.fitting.data import Settings
@@ -27,7 +28,6 @@ _CPU_MODELS = 1024  # more in a chunk gain nothing, and a few slow models would 
 _TINY_CELLS = 2**14  # up to here a batch runs in less time than optimising its program would take
 _ARRAYS = 64  # a generous count of the arrays of a chunk's size that an accelerator holds for the chunks in flight
 _PRODUCT_CELLS = 2**24  # the most values that the products of pairs of columns may take
-_PLAIN_SIZE = 32  # more coefficients than this are factorised by LAPACK
 _STRAGGLERS = 16  # a chunk stops when one model in this many is left, and those go on together later
 
 Tick = Callable[[Any], object]  # advances a progress bar
@@ -66,7 +66,7 @@ class Engine:
         devices: Devices,
     ) -> None:
         # A CPU's batched LAPACK waits for XLA's threads while holding one, so calls side by side can deadlock.
-        self.one_at_a_time = devices.on_cpu and free.size * _column_sets(free) > _PLAIN_SIZE
+        self.one_at_a_time = devices.on_cpu and free.size * _column_sets(free) > _PLAIN_LIMIT
         if self.one_at_a_time and devices.mesh is not None:
             devices = Devices(Mesh(np.array(devices.local[:1]), ("models",)))
         self.stack, self.model, self.branch = stack, model, branch

@@ -68,9 +68,9 @@ def fit_many(
         >>> fits.params[:, 1].round(4).tolist()
         [0.6931, -0.6931]
     """
+    if options.get("cov_type") not in (None, "nonrobust") or options.get("groups") is not None:
+        raise ValueError("gj.fit_many has no robust covariances. Leave cov_type and groups out, or use gj.fit.")
     given = given_options("gj.fit_many", options, refused=("groups",))
-    if given.get("cov_type", "nonrobust") != "nonrobust":
-        raise ValueError("gj.fit_many has no robust covariances. Leave cov_type out, or use gj.fit for each model.")
     devices, family = Devices(given.get("mesh")), families.resolve(family)
     if devices.spans_processes:
         raise ValueError("Models are independent, so give each process its own columns of Y and a mesh of its devices.")

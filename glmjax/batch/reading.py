@@ -12,8 +12,9 @@ from glmjax.batch.stack import Stack, columns, indicators
 from glmjax.core.exponential.family import Family
 from glmjax.inputs.arrays import missing_rows, numbers, read_design
 from glmjax.inputs.frames import Table, aligned, is_frame, numeric_frame
-from glmjax.inputs.row_values import row_values
+from glmjax.inputs.row_values import columns_named, row_values
 from glmjax.inputs.sources import from_formula, per_row_options, with_gaps
+from glmjax.inputs.variables import library_of
 from glmjax.matrices.pieces import dense
 
 MAX_COEFFICIENTS = 1024
@@ -30,8 +31,12 @@ def read_stack(
     X: Any, Y: Any, family: Family, intercept: bool, data: Any, options: Mapping[str, Any], context: Mapping[str, Any]
 ) -> Stack:
     """Read the designs, the responses and the per-row options, and pair their rows and their models."""
-    designs, layout, index = _read_designs(X, intercept, data, context)
-    n, given = designs.shape[-2], {"y": Y} | per_row_options(options)
+    given = {"y": Y} | per_row_options(options)
+    if _is_names(X):
+        designs, layout, index = _read_formula(X, intercept, data, given, context)
+    else:
+        designs, layout, index = _read_designs(X, intercept)
+    n = designs.shape[-2]
     if data is not None:
         if layout.formula is None and not any(map(_is_names, given.values())):
             raise ValueError("data is for a formula, or for options given as column names. Leave it out.")
@@ -102,10 +107,8 @@ def _holds_labels(Y: Any, family: Family, m: int) -> bool:
     return len(shape) == 1 or m == 1 or shape[1] in (1, m) or holds_text(Y)
 
 
-def _read_designs(X: Any, intercept: bool, data: Any, context: Mapping[str, Any]) -> tuple[Any, Any, pd.Index | None]:
+def _read_designs(X: Any, intercept: bool) -> tuple[Any, Any, pd.Index | None]:
     """The designs, with NaN in incomplete rows; their layout; and the row labels."""
-    if _is_names(X):
-        return _read_formula(X, intercept, data, context)
     if not isinstance(X, list | tuple) and not is_frame(X) and np.ndim(X) == 3:
         layout = read_design(np.empty((0, X.shape[2])), intercept)[1]
         check_size(len(layout.names))
@@ -118,13 +121,16 @@ def _read_designs(X: Any, intercept: bool, data: Any, context: Mapping[str, Any]
 
 
 def _read_formula(
-    formula: Any, intercept: bool, data: Any, context: Mapping[str, Any]
+    formula: Any, intercept: bool, data: Any, given: Mapping[str, Any], context: Mapping[str, Any]
 ) -> tuple[np.ndarray, Any, pd.Index | None]:
     if data is None:
         raise ValueError("A formula needs its data frame. Pass data=...")
     if intercept is not True:
         raise ValueError('A formula says whether there is an intercept. Write "~ 0 + x", and leave intercept out.')
-    table, source = Table(data), from_formula(formula, data, {}, context)
+    table, Y = Table(data), given["y"]
+    responses = getattr(Y, "column_names" if library_of(Y) == "pyarrow" else "columns", [getattr(Y, "name", None)])
+    reserved = [*columns_named(given.values()), *(name for name in table.names if name in responses)]
+    source = from_formula(formula, data, {}, context, reserved)
     if source.response is not None:
         raise ValueError(
             f'The responses are the columns of Y, so the formula is one-sided, like "~ x", not {formula!r}.'

@@ -110,9 +110,10 @@ def read_design(X: Any, intercept: bool, fitted: Layout | None = None) -> tuple[
             names = given or [f"x{count + j}" for j in range(values.shape[1])]
             index = labels if index is None else index
         if known is not None and len(known) != len(names):
+            flat = " A flat list is read as one column, so write a single row as [[...]]." * (len(names) == 1)
             raise ValueError(
-                f"X has {len(names)} columns, but the model was fitted to {len(known)}. "
-                "Give one row for each prediction, without a column for the intercept."
+                f"X has {len(names)} column{'s' * (len(names) != 1)}, but the model was fitted to {len(known)}. "
+                f"Give one row for each prediction, without a column for the intercept.{flat}"
             )
         count += len(names)
         parts.append(tuple(names if known is None else known))

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 from jax.sharding import Mesh
 
-from glmjax.core.exponential.link import Link
+from glmjax.core.exponential.link import LINKS, Link
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.directions import Method, Newton, Optax, ProximalNewton, lbfgs
 from glmjax.fitting.data import MAX_HESSIAN, Settings
@@ -134,8 +134,10 @@ def refuse_firth_dispersion(caller: str, model: Model, settings: Settings) -> No
 
 
 def check_exposure(model: Model, rows: Collection[str]) -> None:
-    if "exposure" in rows and not model.multiplicative:
+    """An exposure multiplies the mean under a log link, and the hazard under cloglog."""
+    if "exposure" in rows and not (model.multiplicative or model.link == LINKS["cloglog"]):
+        remedy = "Pass an offset for each component" if model.family.is_vector else 'Use link="log", or pass an offset'
         raise ValueError(
             f"exposure adds its log to the linear predictor, which means nothing under the {model.link_name} "
-            f'link of family {model.family.name}. Use link="log", or pass an offset.'
+            f"link of family {model.family.name}. {remedy}."
         )

@@ -1,21 +1,20 @@
 """From a user's response to the numbers that a family reads, and the check that it can read them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from glmjax.core.exponential.conjugate import within_edges
 from glmjax.core.exponential.facts import arguments
 from glmjax.core.exponential.family import Family
-from glmjax.core.precision import on_host
+from glmjax.core.solver.observations import _has_density
+from glmjax.fitting.rowwise import rowwise
 
 MAX_CLASSES = 1000
-_BLOCK_ROWS = (256, 16384)  # Facts run on blocks of these sizes only, so a new row count compiles nothing.
 
 
 @dataclass(frozen=True)
@@ -38,18 +37,6 @@ class Response:
     components: tuple | None = None
     classes: tuple | None = None
 
-    def expand(self, means: np.ndarray) -> np.ndarray:
-        """Return every class's probability from the fitted means; other families' means unchanged."""
-        return expand_means(self.family, self.classes, means)
-
-
-def expand_means(family: Family, classes: Sequence | None, means: np.ndarray) -> np.ndarray:
-    """Return a categorical family's probabilities in the order of `classes`; other means unchanged."""
-    if not family.facts.categorical or classes is None:
-        return means
-    rest = np.maximum(1 - np.sum(means, axis=-1), 0)
-    return np.insert(means, baseline_position(family, classes), rest, axis=-1)
-
 
 def baseline_position(family: Family, classes: Sequence) -> int:
     """Return where a categorical family's baseline is among its classes."""
@@ -60,15 +47,14 @@ def baseline_position(family: Family, classes: Sequence) -> int:
     return list(classes).index(family.baseline)
 
 
-def encode_response(family: Family, y: Any, name: str, trials: Any = None, classes: Sequence | None = None) -> Response:
+def encode_response(family: Family, y: Any, name: str, trials: Any = None) -> Response:
     """Turn a response without missing values into numbers.
 
     Args:
         family: The family.
         y: An array, a Series, or a DataFrame of several columns.
         name: What errors call the response.
-        trials: Each row's number of trials, for a family that takes them.
-        classes: Labels known from other rows of the same data.
+        trials: Each row's number of trials, for a family that takes them, as checked by `row_values`.
     """
     if not isinstance(y, pd.Series | pd.DataFrame):
         y = np.asarray(y)
@@ -80,17 +66,17 @@ def encode_response(family: Family, y: Any, name: str, trials: Any = None, class
         remedy = "Its row totals are the trials" if family.facts.categorical else "Use binomial, or `weights`"
         raise ValueError(f"Family {family.name} takes no `trials`. {remedy}.")
     if family.facts.categorical:
-        return _encode_classes(family, y, name, classes)
+        return _encode_classes(family, y, name)
     labels = None if y.ndim == 1 else tuple(y.columns) if isinstance(y, pd.DataFrame) else None
-    values, levels = _encode_numbers(family, y, name, classes)
+    values, levels = _encode_numbers(family, y, name)
     if family.facts.trials and not family.is_vector and values.shape[1:] == (2,):
         if trials is not None:
             raise ValueError(f"The response {name!r} holds successes and failures, so leave `trials` out.")
+        _check_counts(values, labels or (0, 1), name)
         values, trials = values[:, 0], values.sum(axis=1)
     t = values if family.facts.statistic is None else _statistics(family, values, name)
     family, t = _sized(family, t, name)
     if trials is not None:
-        trials = _checked_trials(trials, values, name)
         t = _per_trial(t, trials)
     components = None
     if family.dim is not None:
@@ -112,10 +98,9 @@ def check_support(family: Family, response: Response, name: str) -> None:
         why = "it is not finite" if family.facts.statistic is None else "its statistic T(y) is not finite"
         raise _refusal(family, response, name, bad, why)
     if family.is_vector:
-        if family.facts.log_base_measure is not None and not family.facts.categorical:
-            measure = _in_blocks(_log_measures, family, response.y)
-            if not (measure > -np.inf).all():
-                raise _refusal(family, response, name, ~(measure > -np.inf), "it has zero density")
+        has_measure = family.facts.log_base_measure is not None and not family.facts.categorical
+        if has_measure and not (possible := rowwise(_row_has_density, family, response.y)).all():
+            raise _refusal(family, response, name, ~possible, "it has zero density")
         return
     chart = jax.tree.map(lambda leaf: np.ravel(leaf)[0], chart)
     if not within_edges(chart, extremes).all():
@@ -144,22 +129,13 @@ def _listed(labels: Sequence) -> str:
     return ", ".join(map(repr, labels[:8])) + (", ..." if len(labels) > 8 else "")
 
 
-def _codes(y: Any, name: str, classes: Sequence | None) -> tuple[np.ndarray, tuple]:
+def _codes(y: Any, name: str) -> tuple[np.ndarray, tuple]:
     """Return each row's position among the classes: sorted, or in a categorical's own order."""
     codes, found = pd.factorize(y, sort=True)
     labels = tuple(label.item() if isinstance(label, np.generic) else label for label in found.tolist())
     if codes.size and codes.min() < 0:
         raise ValueError(f"The response {name!r} has missing values. Drop those rows.")
-    if classes is None:
-        return codes, labels
-    position = {label: at for at, label in enumerate(classes)}
-    for label in labels:
-        if label not in position:
-            raise ValueError(
-                f"The response {name!r} has the class {label!r}, which is not among {_listed(classes)}. "
-                "Drop those rows, or fit to data that include it."
-            )
-    return np.array([position[label] for label in labels], np.intp)[codes], tuple(classes)
+    return codes, labels
 
 
 def _whole_labels(classes: Sequence, name: str) -> tuple:
@@ -172,25 +148,16 @@ def _whole_labels(classes: Sequence, name: str) -> tuple:
     return tuple(map(int, classes))
 
 
-def _encode_classes(family: Family, y: Any, name: str, classes: Sequence | None) -> Response:
+def _encode_classes(family: Family, y: Any, name: str) -> Response:
     counts = None
     if y.ndim == 1:
-        codes, classes = _codes(y, name, classes)
+        codes, classes = _codes(y, name)
         if y.dtype.kind == "f":
             classes = _whole_labels(classes, name)
     else:
-        labels = tuple(y.columns) if isinstance(y, pd.DataFrame) else tuple(range(y.shape[1]))
-        if classes is not None and isinstance(y, pd.DataFrame) and set(labels) == set(classes):
-            y = y[list(classes)]
-        elif classes is not None and (isinstance(y, pd.DataFrame) or len(labels) != len(classes)):
-            raise ValueError(f"The response {name!r} needs one column for each of {_listed(classes)}.")
-        counts, classes = _as_floats(y, name), labels if classes is None else tuple(classes)
-        if not (valid := np.isfinite(counts) & (counts >= 0)).all():
-            row, column = np.argwhere(~valid)[0]
-            raise ValueError(
-                f"Column {classes[column]!r} of the response {name!r} has the value {counts[row, column]:g}. "
-                "Counts must be finite and not negative: correct or drop such rows."
-            )
+        classes = tuple(y.columns) if isinstance(y, pd.DataFrame) else tuple(range(y.shape[1]))
+        counts = _as_floats(y, name)
+        _check_counts(counts, classes, name)
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise ValueError(
             f"Family {family.name} needs between 2 and {MAX_CLASSES} classes, but the response {name!r} has "
@@ -205,7 +172,7 @@ def _encode_classes(family: Family, y: Any, name: str, classes: Sequence | None)
     return Response(family, kept, _per_trial(kept, totals), totals, components, tuple(classes))
 
 
-def _encode_numbers(family: Family, y: Any, name: str, classes: Sequence | None) -> tuple[np.ndarray, Any]:
+def _encode_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, Any]:
     """Return the response in float64, and its two levels if it was text or boolean."""
     if y.ndim == 2 or y.dtype.kind in "iufc":
         return _as_floats(y, name), None
@@ -218,7 +185,7 @@ def _encode_numbers(family: Family, y: Any, name: str, classes: Sequence | None)
         if kind == "categorical" and y.dtype.categories.dtype.kind in "iuf":
             return _as_floats(y, name), None
         raise _not_numeric(y, name, f"Family {family.name} needs numbers; for classes use multinomial")
-    codes, levels = _codes(y, name, classes)
+    codes, levels = _codes(y, name)
     if len(levels) != 2:
         raise ValueError(
             f"The response {name!r} must have two levels for family {family.name}, but it has {len(levels)}: "
@@ -262,19 +229,13 @@ def _sized(family: Family, t: np.ndarray, name: str) -> tuple[Family, np.ndarray
     return (family.with_dim(width), t.reshape(-1, width)) if family.is_vector else (family, t.reshape(-1))
 
 
-def _checked_trials(trials: Any, y: np.ndarray, name: str) -> np.ndarray:
-    trials = np.asarray(trials, np.float64)
-    if trials.shape not in ((), (len(y),)):
-        raise ValueError(f"`trials` has shape {trials.shape}, but the response {name!r} has {len(y)} rows.")
-    trials = np.broadcast_to(trials, len(y))
-    if not (valid := np.isfinite(trials) & (trials >= 0)).all():
-        raise ValueError(f"The trials of {name!r} must be finite and not negative; got {trials[~valid][0]:g}.")
-    if (orphans := y[trials == 0]).any():
+def _check_counts(counts: np.ndarray, labels: Sequence, name: str) -> None:
+    if not (valid := np.isfinite(counts) & (counts >= 0)).all():
+        row, column = np.argwhere(~valid)[0]
         raise ValueError(
-            f"The response {name!r} has the value {orphans[orphans != 0][0]:g} in a row with no trials. "
-            "Correct `trials`, or drop the row."
+            f"Column {labels[column]!r} of the response {name!r} has the value {counts[row, column]:g}. "
+            "Counts must be finite and not negative: correct or drop such rows."
         )
-    return trials
 
 
 def _per_trial(t: np.ndarray, trials: np.ndarray) -> np.ndarray:
@@ -286,7 +247,7 @@ def _statistics(family: Family, y: np.ndarray, name: str) -> np.ndarray:
         if shape in arguments(family.facts.statistic):
             raise ValueError(f"T(y) depends on {shape}, so it cannot be estimated: bind it, as in ({shape}=1).")
     try:
-        return _in_blocks(_row_statistics, family, y)
+        return rowwise(Family.statistic, family, y)
     except (TypeError, IndexError) as error:
         raise ValueError(
             f"The `statistic` of family {family.name} failed on one row of {name!r}, of shape {y.shape[1:]}. "
@@ -294,21 +255,5 @@ def _statistics(family: Family, y: np.ndarray, name: str) -> np.ndarray:
         ) from error
 
 
-@jax.jit
-def _row_statistics(family: Family, y: jax.Array) -> jax.Array:
-    return jax.vmap(family.statistic)(y)
-
-
-@jax.jit
-def _log_measures(family: Family, y: jax.Array) -> jax.Array:
-    one, measure = jnp.ones((), y.dtype), family.facts.log_base_measure
-    return jax.vmap(lambda row: family.apply(measure, row, dispersion=one, trials=one))(y)  # type: ignore[arg-type]
-
-
-def _in_blocks(function: Callable[[Family, np.ndarray], jax.Array], family: Family, y: np.ndarray) -> np.ndarray:
-    size = _BLOCK_ROWS[len(y) > 16 * _BLOCK_ROWS[0]]
-    padded = np.ones((max(-(-len(y) // size), 1) * size, *y.shape[1:]))
-    padded[: len(y)] = y
-    with on_host():
-        blocks = [function(family, padded[start : start + size]) for start in range(0, len(padded), size)]
-        return np.concatenate([np.asarray(block) for block in blocks])[: len(y)]
+def _row_has_density(family: Family, y: jax.Array) -> jax.Array:
+    return _has_density(family, y[None])[0]

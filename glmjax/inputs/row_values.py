@@ -1,6 +1,6 @@
 """Options that hold a value for each row: offset, exposure, weights, trials and groups."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,12 @@ def row_values(name: str, value: Any, n: int, index: pd.Index | None = None, dat
                 "Correct or drop those rows."
             )
     return values
+
+
+def columns_named(options: Iterable[Any]) -> list[str]:
+    """The column names among the values of some options."""
+    lists = (value if isinstance(value, list | tuple) else [value] for value in options)
+    return [name for names in lists for name in names if isinstance(name, str)]
 
 
 def one_per_row(name: str, values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The complete rows of a model, from a formula on a frame or from arrays, in one form."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,21 +55,23 @@ def per_row_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in PER_ROW if name in options}
 
 
-def from_formula(formula: Any, data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any]) -> Source:
-    """Evaluate a formula on a data frame, or on a pyarrow dataset that stays on disk."""
+def from_formula(
+    formula: Any, data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any], reserved: Collection[str] = ()
+) -> Source:
+    """Evaluate a formula on a data frame, or on a pyarrow dataset that stays on disk. "." skips `reserved`."""
     from glmjax.inputs.formulas.dataset import is_dataset, read_dataset
     from glmjax.inputs.formulas.formula import read_frame
 
     matrix: Matrix
     frame: Any
     if is_dataset(data):
-        frame = read_dataset(formula, data, per_row, context)
+        frame = read_dataset(formula, data, per_row, context, reserved)
         slots = len(next(frame.blocks(1)).coded)
         matrix = StreamedMatrix(frame.blocks, len(frame.index), len(frame.encoder.names), slots)
         n_given, data = len(frame.keep), None
     else:
         data = data.collect() if type(data).__name__ == "LazyFrame" else data
-        frame = read_frame(formula, data, per_row, context)
+        frame = read_frame(formula, data, per_row, context, reserved)
         matrix, n_given = CodedMatrix(frame.columns), Table(data).n
     return Source(
         matrix=matrix,

@@ -1,7 +1,7 @@
 """Everything that one fit needs, checked: the data, the model, the settings and the labels."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from glmjax.fitting.separation import mean_limits
 from glmjax.inputs.frames import Table
 from glmjax.inputs.options import check_exposure, read_settings
 from glmjax.inputs.response import Response, check_support, encode_response
-from glmjax.inputs.row_values import row_values
+from glmjax.inputs.row_values import columns_named, row_values
 from glmjax.inputs.sources import Source, from_formula, per_row_options
 
 
@@ -66,8 +66,8 @@ def with_starting_shapes(family: Family) -> tuple[Family, tuple[str, ...]]:
     if family.unbound and not family.has_base_measure:
         name = family.unbound[0]
         raise ValueError(
-            f"{name} of family {family.name} cannot be estimated without the fact log_base_measure. "
-            f"Bind it, as in {family.name}({name}={family.shape_start[name]:g})."
+            f"Family {family.name} needs a value of {name}, as in {family.name}({name}={family.shape_start[name]:g}). "
+            "Estimating it needs the whole density, which a family without a log_base_measure lacks."
         )
     return family(**{name: family.shape_start[name] for name in family.unbound}), family.unbound
 
@@ -204,14 +204,20 @@ def _check_size(data: Data, settings: Settings, cov_type: str) -> None:
 
 
 def formula_study(
-    formula: Any, data: Any, family: Any, options: Mapping[str, Any], context: Mapping[str, Any]
+    formula: Any,
+    data: Any,
+    family: Any,
+    options: Mapping[str, Any],
+    context: Mapping[str, Any],
+    reserved: Collection[str] = (),
 ) -> Study:
-    """The study of a formula on a data frame."""
+    """The study of a formula on a data frame. "." leaves out the `reserved` columns."""
     if Devices(options.get("mesh")).spans_processes:
         raise ValueError("A formula learns its levels from one process's rows. Across processes, use gj.fit.")
     families.resolve(family)  # fail before a long read
     per_row = per_row_options(options)
-    source = from_formula(formula, data, per_row, context)
+    reserved = [*reserved, *columns_named(per_row.values())]
+    source = from_formula(formula, data, per_row, context, reserved)
     study = make_study(source, family, options)
     if study.source.matrix.n == source.matrix.n or source.frame is None:
         return study
@@ -219,4 +225,5 @@ def formula_study(
     table = Table(source.frame)
     counts = np.array(row_values("freq_weights", per_row.get("freq_weights", 1.0), table.n, table.index, table))
     counts[np.setdiff1d(source.kept, study.source.kept)] = 0
-    return make_study(from_formula(formula, source.frame, per_row | {"freq_weights": counts}, context), family, options)
+    source = from_formula(formula, source.frame, per_row | {"freq_weights": counts}, context, reserved)
+    return make_study(source, family, options)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -86,6 +86,12 @@ def _reported(found: Estimate, free: np.ndarray) -> np.ndarray:
     return np.where(free & ~found.estimable, np.nan, np.where(limits != 0, limits, found.params))
 
 
+def response_and_frame(X: Any, y: Any, data: Any) -> tuple[Any, Any]:
+    """`y` and `data`, allowing for `glm`'s order of arguments, in which a formula's frame comes second."""
+    first = X[0] if isinstance(X, list) and X else X
+    return (None, y) if isinstance(first, str) and data is None else (y, data)
+
+
 def path_study(
     caller: str,
     X: Any,
@@ -96,6 +102,7 @@ def path_study(
     data: Any,
     options: Mapping[str, Any],
     context: Mapping[str, Any],
+    reserved: Collection[str] = (),
 ) -> Study:
     """Check the arguments that `path` and `cross_validate` share."""
     given = given_options(caller, options, refused=("penalty", "cov_type", "groups", "start_params"))
@@ -106,7 +113,7 @@ def path_study(
         return make_study(from_arrays(X, y, intercept, per_row_options(given)), family, given)
     if (y is None) == (family is None) or intercept is not True:
         raise ValueError(f"With data, call {caller}(formula, data=frame, family=family): the formula says the rest.")
-    return formula_study(X, data, y if family is None else family, given, context)
+    return formula_study(X, data, y if family is None else family, given, context, reserved)
 
 
 def _listed_strengths(given: Any) -> np.ndarray:
@@ -178,8 +185,8 @@ def path(
     """Fit an elastic net at many strengths, each from the one before.
 
     Args:
-        X: A design as for `fit`, or a formula with `data`, in which case there is no `y`.
-        y: The response.
+        X: A design as for `fit`, or a formula.
+        y: The response, or a formula's frame unless that is passed as `data`.
         family: A `Family` or its name.
         strengths: A list of them, or how many to take. By default 50, evenly on a log scale, from the least
             that sets every penalised coefficient to zero down to 1e-4 of that (1e-2 with more columns than rows).
@@ -189,6 +196,7 @@ def path(
         **options: Those of `fit`, but for `penalty`, `cov_type`, `groups` and `start_params`.
     """
     penalty = ElasticNet(1.0, l1_ratio, factors, standardize)
+    y, data = response_and_frame(X, y, data)
     with Devices(given_options("gj.path", options).get("mesh")).together():
         study = path_study("gj.path", X, y, family, penalty, intercept, data, options, callers_variables())
         whole = Path(study, *follow(study, strengths))

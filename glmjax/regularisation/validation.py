@@ -18,7 +18,7 @@ from glmjax.inputs.options import Options
 from glmjax.inputs.row_values import row_values
 from glmjax.inputs.study import Study
 from glmjax.penalties import ElasticNet
-from glmjax.regularisation.paths import Path, follow, path_study, warn_of_troubles
+from glmjax.regularisation.paths import Path, follow, path_study, response_and_frame, warn_of_troubles
 from glmjax.results import rows
 from glmjax.results.fit import Fit
 from glmjax.single import callers_variables
@@ -80,7 +80,9 @@ def cross_validate(
         seed: Shuffles the rows into folds; 0 by default.
     """
     penalty = ElasticNet(1.0, l1_ratio, factors, standardize)
-    study = path_study("gj.cross_validate", X, y, family, penalty, intercept, data, options, callers_variables())
+    y, data = response_and_frame(X, y, data)
+    context, reserved = callers_variables(), [folds] if isinstance(folds, str) else []
+    study = path_study("gj.cross_validate", X, y, family, penalty, intercept, data, options, context, reserved)
     if study.data.devices.spans_processes:
         raise ValueError("cross_validate needs all the rows in one process. Use a mesh of its own devices.")
     assigned = (

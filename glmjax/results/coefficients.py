@@ -29,6 +29,7 @@ class Record:
     estimated: tuple[str, ...]
     nobs: float
     n_missing: int
+    n_clusters: int | None = None
 
 
 class Coefficients:
@@ -75,7 +76,7 @@ class Coefficients:
 
     @property
     def solver(self) -> str:
-        """The back end that ran: "newton", "lbfgs" or "optax"."""
+        """The back end chosen: "newton", "lbfgs" or "optax"."""
         return self._record.solver
 
     @property
@@ -221,7 +222,7 @@ class Coefficients:
     @property
     def df_resid(self) -> float:
         """Observations less coefficients. A vector family has one observation for each component of a row."""
-        return _whole(self._record.nobs * (self.family.dim or 1) - self.rank)
+        return _whole(self.nobs * (self.family.dim or 1) - self.rank)
 
     @property
     def pearson_chi2(self) -> float:
@@ -241,4 +242,5 @@ class Coefficients:
 
 
 def _whole(count: float) -> float:
-    return int(count) if count == int(count) else count
+    """An integer, if `count` is one but for the rounding of a sum of weights."""
+    return round(count) if abs(count - round(count)) <= 1e-13 * abs(count) else count

@@ -29,6 +29,7 @@ class Fit(Coefficients):
     def of(cls, study: Study, found: Estimate) -> "Fit":
         """Label an estimate with the study that it came from."""
         settings, data, training = study.settings, study.data, Training(study, found)
+        groups = study.source.per_row.get("groups")
         record = Record(
             family=found.model.family.name,
             link=found.model.link_name,
@@ -38,6 +39,7 @@ class Fit(Coefficients):
             estimated=settings.estimated,
             nobs=data.nobs,
             n_missing=int(data.devices.sum(study.source.n_missing)),
+            n_clusters=None if groups is None else len(pd.unique(groups)),
         )
         # A robust covariance reads the rows and can be refused, so it does not wait for its first use.
         robust_root = None if study.cov_type == "nonrobust" else training.robust_root()
@@ -72,7 +74,11 @@ class Fit(Coefficients):
     @cached_property
     def llf(self) -> float:
         """The log-likelihood, with a dispersion at deviance / nobs. NaN without a base measure."""
-        return self._rows.log_likelihood(self.deviance if self.family.dispersion else np.nan)
+        if not self.family.dispersion:
+            return self._rows.log_likelihood(np.nan)
+        # With a coefficient for each row, the deviance is only rounding error, and the likelihood has no bound.
+        exact = self.df_resid == 0 and self.nobs == self._rows.data.n_rows and self._record.penalty is None
+        return self._rows.log_likelihood(0.0 if exact and self.converged else self.deviance)
 
     @cached_property
     def llnull(self) -> float:

@@ -1,5 +1,6 @@
 """Likelihood-ratio tests: of each term of a fit, and between nested fits."""
 
+import warnings
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -9,10 +10,11 @@ import pandas as pd
 
 from glmjax.core.solver.status import Status
 from glmjax.results.coefficients import Coefficients
+from glmjax.results.messages import FitWarning, listing
 from glmjax.results.rows import deviance_difference
 from glmjax.results.tails import outcome
 from glmjax.results.training import Training
-from glmjax.results.wald import wald_test
+from glmjax.results.wald import Untestable, wald_test
 
 if TYPE_CHECKING:
     from glmjax.results.fit import Fit
@@ -43,6 +45,24 @@ def _denominator_df(fit: "Fit", test: str) -> float:
     return fit.df_resid if test == "F" else np.inf
 
 
+def _wald_table(fit: "Fit") -> dict[str, dict]:
+    layout, table, untestable = fit._labels.layout, {}, []
+    for term in layout.droppable:
+        try:
+            table[term] = dict(wald_test(fit, [term], 0.0))
+        except Untestable:
+            table[term] = outcome(np.nan, int(fit._estimate.estimable[layout.terms[term]].sum()), np.inf)
+            untestable.append(term)
+    if untestable:
+        warnings.warn(
+            f"The tests of {listing(untestable)} are NaN, because the robust covariance rests on too few clusters "
+            "or rows for that many coefficients. Test single columns with wald_test.",
+            FitWarning,
+            stacklevel=4,
+        )
+    return table
+
+
 def drop1(fit: "Fit", test: str | None) -> pd.DataFrame:
     """Refit without each term, at the same shape parameters, or test it by Wald."""
     plain = fit._record.penalty is None and fit._record.cov_type == "nonrobust" and fit._estimate.shape_root is None
@@ -51,7 +71,7 @@ def drop1(fit: "Fit", test: str | None) -> pd.DataFrame:
         raise ValueError(f'test must be "chisq", "F" or "wald", not {test!r}.')
     layout, found, table = fit._labels.layout, fit._estimate, {}
     if test == "wald":
-        table = {term: dict(wald_test(fit, [term], 0.0)) for term in layout.droppable}
+        table = _wald_table(fit)
     else:
         require_likelihood(fit, "A likelihood-ratio test", holds_shape=True)
         data, df = fit._rows.checked_data, _denominator_df(fit, test)

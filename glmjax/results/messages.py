@@ -1,9 +1,10 @@
 """What went wrong in a fit, and what to do about it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from glmjax.core.solver.status import Status
+from glmjax.fitting.data import MAX_HESSIAN
 
 if TYPE_CHECKING:
     from glmjax.results.fit import Fit
@@ -18,10 +19,32 @@ def listing(names: Sequence[object], most: int = 10) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def _has_constant_response(fit: "Fit") -> bool:
+    if fit._training is None or fit._training.data.devices.spans_processes:
+        return False
+    t = fit._training.data.t
+    return bool((t == t[0]).all())
+
+
+def _vanished_factors(layout: Any) -> list[str]:
+    """The factors of a formula that have one level, and so no columns."""
+    if not layout.formula:
+        return []
+    used = {part.factor for block in layout.blocks if block.width for part in block.parts}
+    return [name for name, levels in layout.levels.items() if len(levels) == 1 and name not in used]
+
+
 def troubles(fit: "Fit") -> list[str]:
     """The sentences of a fit's warning, which its summary repeats."""
     found, model, messages = fit._estimate, fit._estimate.model, []
-    if fit.separated:
+    layout = fit._labels.layout
+    if fit.separated and _has_constant_response(fit):
+        messages.append(
+            f"The response {fit._labels.response_name!r} is at the same edge of its range in every row, as when it is "
+            f"all zero. So the data are separated, and {listing(fit.separated)} have no finite estimate. "
+            "Check the response and the rows used."
+        )
+    elif fit.separated:
         can_use_firth = model.linear and not model.family.is_vector
         messages.append(
             f"The data are separated: the likelihood keeps rising as the coefficients of {listing(fit.separated)} "
@@ -42,14 +65,26 @@ def troubles(fit: "Fit") -> list[str]:
         )
     if fit.status == Status.MAX_ITER:
         hint = f" {model.family.validity_hint}" if model.family.validity_hint else ""
-        remedy = "" if fit.solver == "newton" else ' use solver="newton",'
+        remedy = "" if fit.solver == "newton" or found.params.size > MAX_HESSIAN else ' use solver="newton",'
         messages.append(
-            f"The fit did not converge: it stopped after {fit.n_iter} iterations, short of the optimum, so do not "
-            f"rely on its results. Raise max_iter,{remedy} or check that the family and link suit the data.{hint}"
+            f"The fit did not converge: it stopped after {fit.n_iter} iteration{'s' * (fit.n_iter != 1)}, short of "
+            f"the optimum, so do not rely on its results. Raise max_iter,{remedy} or check that the family and link "
+            f"suit the data.{hint}"
         )
     if fit.aliased:
+        ones = " If X has a column of ones, pass intercept=False." * (layout.has_intercept and not layout.formula)
         messages.append(
             f"The columns {listing(fit.aliased)} are aliased: each is a combination of earlier ones, so they were "
-            "dropped and their estimates are NaN. Remove them from the model."
+            f"dropped and their estimates are NaN. Remove them from the model.{ones}"
+        )
+    if vanished := _vanished_factors(layout):
+        messages.append(
+            f"The factors {listing(vanished)} have only one level in the rows used, so they add no columns. "
+            "Check the rows, or remove them from the formula."
+        )
+    if fit.df_resid < 0 and not fit._shrunk:
+        messages.append(
+            f"The freq_weights add up to {fit.nobs:.6g} observations, fewer than the {fit.rank:,} coefficients, so "
+            "standard errors are NaN or meaningless. They count repeated rows: pass relative weights as `weights`."
         )
     return messages

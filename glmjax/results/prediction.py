@@ -84,14 +84,18 @@ def predict(found: Estimate, labels: Labels, rows: NewRows, which: str) -> np.nd
     if which == "linear":
         return limiting(predictor, runs)
     predicted = means(found.model, labels, limiting(predictor, runs, finite=predictor.ndim == 2))
+    _warn_of_invalid_means(found.model, predicted, predictor)
+    return predicted
+
+
+def _warn_of_invalid_means(model: Model, predicted: np.ndarray, predictor: np.ndarray) -> None:
     if (invalid := _any_component(np.isnan(predicted)) & ~_any_component(np.isnan(predictor))).any():
         warnings.warn(
             f"{invalid.sum():,} of {len(invalid):,} predictions are NaN, because their linear predictors give no "
-            f'valid mean under the {found.model.link_name} link. Pass which="linear" to see those.',
+            f'valid mean under the {model.link_name} link. Pass which="linear" to predict to see those.',
             FitWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
-    return predicted
 
 
 def means(model: Model, labels: Labels, predictor: np.ndarray) -> np.ndarray:
@@ -143,7 +147,9 @@ def band(found: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, criti
             width = np.where(runs != 0, np.nan, np.sqrt(spread[:, 0, 0]))
             se = np.where(np.isinf(predictor), 0, abs(rate)) * width
             lower, upper = _scalar_limits(model, predictor, mean, critical * np.copysign(width, rate))
-    return {"mean": mean, "se": se, "lower": lower, "upper": upper}
+    _warn_of_invalid_means(model, mean, predictor)
+    parts = {"mean": mean, "se": se, "lower": lower, "upper": upper}
+    return {name: np.where(np.isnan(mean), np.nan, values) for name, values in parts.items()}
 
 
 def _vector_limits(model: Model, mean: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,6 +20,11 @@ def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[s
     data, family, facts = training.data, training.model.family, training.model.family.facts
     eta = np.nan_to_num(rowwise(Model.eta, training.model, training.found.predictor), posinf=_FAR, neginf=-_FAR)
     sizes = {"trials": data.trials} if facts.trials or facts.categorical else {}
+    if family.dispersion and not scale > 0:
+        raise ValueError(
+            "The fit leaves no residual variation to estimate the dispersion from, so its rows have no distribution. "
+            "Fit fewer columns or more rows, and check that the response varies."
+        )
     if family.dispersion:
         return eta, sizes | {"dispersion": scale / data.prior}
     if (data.prior == 1).all():

@@ -85,13 +85,14 @@ def _p_value(value: float) -> str:
 
 def _facts(fit: "Fit") -> list[tuple[str, str]]:
     record, penalty = fit._record, fit._record.penalty
-    facts = [("Family", record.family), ("Link", record.link), ("Observations", f"{fit.nobs:,}")]
+    facts = [("Family", record.family), ("Link", record.link), ("Observations", f"{round(fit.nobs, 4):,}")]
     facts += [("Missing rows", f"{record.n_missing:,} dropped")] if record.n_missing else []
     facts += [
-        ("Residual df", f"{fit.df_resid:,}"),
+        ("Residual df", f"{round(fit.df_resid, 4):,}"),
         ("Status", f"{fit.status}, {fit.n_iter} iteration{'s' * (fit.n_iter != 1)} of {record.solver}"),
     ]
-    facts += [("Covariance", record.cov_type)] if record.cov_type != "nonrobust" else []
+    clusters = f", {record.n_clusters:,} groups" if record.n_clusters else ""
+    facts += [("Covariance", record.cov_type + clusters)] if record.cov_type != "nonrobust" else []
     if isinstance(penalty, ElasticNet):
         facts.append(("Penalty", f"elastic net, strength {penalty.strength:g}, l1_ratio {penalty.l1_ratio:g}"))
     elif penalty is not None:
@@ -115,8 +116,13 @@ def _notes(fit: "Fit") -> list[str]:
         notes.append(f"There are no standard errors for more than {MAX_HESSIAN:,} coefficients.")
     elif np.isnan(fit.scale):
         notes.append("There are no standard errors, because no degrees of freedom are left for the dispersion.")
+    elif fit.df_resid <= 0 and fit._record.cov_type != "nonrobust":
+        notes.append("Robust standard errors do not hold, because no degrees of freedom are left for the residuals.")
     if np.isnan(fit.deviance):
-        notes.append("There is no deviance, because a single observation has no finite saturated fit in this family.")
+        notes.append(
+            "There is no deviance, because some observation has no finite saturated fit in this family, or A cannot "
+            "be evaluated that far out. If A is your own, write it with stable functions, such as log_ndtr."
+        )
     if np.isnan(fit.llf):
         cause = "the family has no log_base_measure"
         if fit.family.has_base_measure:

@@ -10,6 +10,10 @@ from glmjax.results.coefficients import Coefficients
 from glmjax.results.tails import outcome
 
 
+class Untestable(ValueError):
+    """The covariance has too low a rank for the restrictions."""
+
+
 def restrictions(hypothesis: Any, value: Any, layout: Any, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Read a hypothesis as (L, v), for L @ flat coefficients = v. `free` says which coefficients there are."""
     cells = np.arange(free.size).reshape(len(free), -1)
@@ -85,6 +89,6 @@ def wald_test(fit: Coefficients, hypothesis: Any, value: Any) -> pd.Series:
     independent = sizes > 1e-11 * sizes[0]
     along = axes[:, independent].T @ (gap / lengths)
     if not np.allclose(axes[:, independent] @ along, gap / lengths, atol=1e-6 * (1 + abs(along).max())):
-        raise ValueError("The restrictions contradict each other, or outnumber the clusters. Test fewer at once.")
+        raise Untestable("The restrictions contradict each other, or outnumber the clusters. Test fewer at once.")
     chi_square = float(((along / sizes[independent]) ** 2).sum())
     return pd.Series(outcome(chi_square, int(independent.sum()), fit._df_test))

@@ -86,7 +86,7 @@ def test_duplicate_labels_are_dropped_by_position():
 
 @pytest.mark.parametrize("option", ["weights", "freq_weights", "trials"])
 def test_rows_without_weight_touch_nothing(make, option):
-    data = make(x=[1.0, 2, np.inf, 3, 6, None])
+    data = make(x=[1.0, 2, np.inf, 3, 6, None], y=[1, 0, 0, 1, 1, 0])
     frame = read_frame("y ~ center(x) + g", data, {option: [1, 1, 0, 1, 1, 0]})
     assert (frame.n_missing, frame.encoder.names) == (0, ["Intercept", "center(x)", "g[T.b]"])
     assert frame.columns.dense[:, 1].tolist() == [-2, -1, 0, 3]

@@ -31,13 +31,6 @@ def test_a_binary_response_models_its_later_level(y, classes):
     assert (response.t.tolist(), response.t.dtype, response.classes) == ([1, 0, 1], np.float64, classes)
 
 
-def test_known_classes_are_reused():
-    assert checked(gf.bernoulli, np.array(["b", "b"]), classes=("a", "b")).t.tolist() == [1, 1]
-    assert checked(gf.multinomial, np.array(["c"]), classes=("a", "b", "c")).t.tolist() == [[0, 1]]
-    counts = pd.DataFrame({"b": [3], "a": [1]})
-    assert checked(gf.multinomial, counts, classes=("a", "b")).t.tolist() == [[0.75]]
-
-
 def test_trials():
     for response in (
         checked(gf.binomial, np.array([1, 0, 4]), trials=np.array([4, 0, 4])),
@@ -51,7 +44,6 @@ def test_classes_and_their_baseline():
     response = checked(gf.multinomial(baseline=20), np.array([30, 10, 20]))
     assert (response.family.dim, response.components, response.classes) == (2, (10, 30), (10, 20, 30))
     assert response.t.tolist() == [[0, 1], [1, 0], [0, 0]]
-    assert response.expand(np.array([[0.125, 0.5]])).tolist() == [[0.125, 0.375, 0.5]]
     counts = checked(gf.multinomial, pd.DataFrame({"x": [1, 0], "y": [2, 0], "z": [1, 0]}))
     assert (counts.components, counts.trials.tolist()) == (("y", "z"), [4, 0])
     assert counts.t.tolist() == [[0.5, 0.25], [0, 0]]
@@ -76,17 +68,14 @@ def test_a_statistic_is_traced_once_whatever_the_row_count():
         (gf.zero_truncated_poisson, [1, 0], {}, "value 0.*needs 1 <= y"),
         (gf.gaussian, [1, np.inf], {}, "value inf.*not finite"),
         (gf.binomial, [1, 7], {}, "value 7.*pass the number of trials"),
-        (gf.binomial, [1, 7], {"trials": [5, 5]}, "value 7 out of 5 trials"),
-        (gf.binomial, [1, 1], {"trials": [5, 0]}, "no trials"),
-        (gf.binomial, [1, 1], {"trials": [5, -1]}, "not negative"),
-        (gf.binomial, [1, 1], {"trials": [5]}, "has 2 rows"),
+        (gf.binomial, [1, 7], {"trials": np.array([5, 5])}, "value 7 out of 5 trials"),
+        (gf.binomial, [[1, 4], [1, -1]], {}, "value -1.*not negative"),
         (gf.beta, [0.5, 1], {}, r"value 1,.*T\(y\) is not finite"),
         (gf.conway_maxwell_poisson, [1, 2.5], {}, "value 2.5.*zero density"),
         (gf.gaussian, ["1.5", "n/a"], {}, "not numeric.*'n/a'"),
         (gf.gaussian, np.array(["2020-01-01"], "datetime64[D]"), {}, "not numeric"),
         (gf.gaussian, [[1, 2]], {}, "needs 1 value"),
         (gf.bernoulli, ["a", "b", "c"], {}, "two levels.*multinomial"),
-        (gf.bernoulli, ["c"], {"classes": ("a", "b")}, "class 'c'"),
         (gf.multinomial, ["a", "a"], {}, "between 2 and 1000 classes"),
         (gf.multinomial, np.arange(2000), {}, "not an ID"),
         (gf.multinomial, [1, 2.5], {}, "2.5.*measurement"),

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from glmjax.inputs.formulas.learning import learn_encoder
 from glmjax.inputs.formulas.survey import Survey
 from glmjax.inputs.formulas.terms import read_model
 from glmjax.inputs.frames import Table, no_such_column
+from glmjax.inputs.row_values import columns_named
 from glmjax.inputs.variables import Variable
 from glmjax.matrices.columns import Columns
 
@@ -92,6 +93,7 @@ def read_dataset(
     dataset: Any,
     per_row: Mapping[str, Any],
     context: Mapping[str, Any] | None = None,
+    reserved: Collection[str] = (),
 ) -> StreamedFrame:
     """Learns the levels of a formula in one pass over the columns that it needs.
 
@@ -105,7 +107,9 @@ def read_dataset(
     option_columns = {name: _option_columns(name, value, names) for name, value in per_row.items()}
     stored_index = (dataset.schema.pandas_metadata or {}).get("index_columns", [])
     usable = [name for name in names if not (name in stored_index and name.startswith("__index_level_"))]
-    model = read_model(formula, usable, per_row, {} if context is None else context, None)
+    model = read_model(
+        formula, usable, [*reserved, *columns_named(per_row.values())], {} if context is None else context, None
+    )
     needed = dict.fromkeys([*model.columns, *(c for columns in option_columns.values() for c in columns)])
 
     total = dataset.count_rows()

@@ -1,6 +1,6 @@
 """From a formula and a data frame to a design, a response and the per-row options."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from glmjax.inputs.formulas.factors import Numbers, codes_of, evaluate, is_rowwi
 from glmjax.inputs.formulas.learning import learn_encoder
 from glmjax.inputs.formulas.terms import Model, read_model
 from glmjax.inputs.frames import Table, aligned
-from glmjax.inputs.row_values import idle_rows, one_per_row, row_values
+from glmjax.inputs.row_values import columns_named, idle_rows, one_per_row, row_values
 from glmjax.inputs.variables import Variable, read_variable
 from glmjax.matrices.columns import Columns
 
@@ -55,7 +55,11 @@ class Rows:
 
 
 def read_frame(
-    formula: str | list[str], data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any] | None = None
+    formula: str | list[str],
+    data: Any,
+    per_row: Mapping[str, Any],
+    context: Mapping[str, Any] | None = None,
+    reserved: Collection[str] = (),
 ) -> ModelFrame:
     """Evaluates a formula on a data frame.
 
@@ -67,10 +71,11 @@ def read_frame(
         data: A pandas or polars frame, an Arrow table or a dict of columns.
         per_row: Column names or values of offset, exposure, weights, freq_weights, trials and groups.
         context: The caller's variables and functions that the formula may use.
+        reserved: Columns that "." leaves out, besides the response and those that `per_row` names.
     """
     table = Table(data)
     context = {} if context is None else context
-    model = read_model(formula, table.names, per_row, context, table.n)
+    model = read_model(formula, table.names, [*reserved, *columns_named(per_row.values())], context, table.n)
     rows = select_rows(model, table, per_row, context)
     if rows.n == 0:
         raise ValueError(no_rows_left(table.n, rows.n_missing, _empty_columns(model, table)))

@@ -37,17 +37,17 @@ class Model:
 
 
 def read_model(
-    formula: Any, names: Sequence[str], options: Mapping[str, Any], context: Mapping[str, Any], n: int | None
+    formula: Any, names: Sequence[str], reserved: Collection[str], context: Mapping[str, Any], n: int | None
 ) -> Model:
     """Parses a formula against the column names of the data.
 
-    "." stands for the columns that neither the response nor one of the per-row `options` uses.
+    "." stands for the columns that the response does not use and that are not `reserved`.
     """
     texts = [formula] if isinstance(formula, str) else formula
     if not isinstance(texts, list | tuple) or not texts or not all(isinstance(text, str) for text in texts):
         raise ValueError("formula must be a string such as 'y ~ x', or a list of them.")
     try:
-        return _read_model(formula if isinstance(formula, str) else list(texts), texts, names, options, context, n)
+        return _read_model(formula if isinstance(formula, str) else list(texts), texts, names, reserved, context, n)
     except ValueError as error:
         bare = re.sub("`[^`]*`", "", " ".join(texts))
         forgotten = [name for name in names if name in bare and re.search(r"[^\w.]", name)]
@@ -61,7 +61,7 @@ def _read_model(
     formula: str | list[str],
     texts: Sequence[str],
     names: Sequence[str],
-    options: Mapping[str, Any],
+    reserved: Collection[str],
     context: Mapping[str, Any],
     n: int | None,
 ) -> Model:
@@ -74,10 +74,7 @@ def _read_model(
     if any(len(term.factors) > 1 or not factors_of(term) for term in left):
         raise ValueError(f"The response of {texts[0]!r} must be columns joined by +. Put arithmetic in I(...).")
     responses = [bound(term.factors[0]) for term in left]
-    taken = {column for response in responses for column in response.columns.values()}
-    for value in options.values():
-        if isinstance(value, str | list | tuple):
-            taken.update(v for v in ([value] if isinstance(value, str) else value) if isinstance(v, str))
+    taken = {*reserved, *(column for response in responses for column in response.columns.values())}
 
     components = []
     spelling: dict[Term, Term] = {}  # a:b in one component and b:a in another are the same columns
@@ -96,6 +93,8 @@ def _read_model(
         for factor in (factor for term in right for factor in term.factors):
             if factor.eval_method is not Factor.EvalMethod.LITERAL and factor.expr not in predictors:
                 predictors[factor.expr] = bound(factor)
+    if twice := [response.text for response in responses if response.text in predictors]:
+        raise ValueError(f"The response {twice[0]!r} is among its own predictors. Take it off the right of the ~.")
     return Model(formula, responses, components, predictors)
 
 
@@ -120,6 +119,8 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
         parsed: Any = Formula(safe, _context={"__formulaic_variables_available__": columns})
     except (FormulaicError, SyntaxError) as error:
         reason = restored(re.sub(r"\x1b\[[\d;]*m", "", str(error)))
+        if re.search(r"\([^()]*\|[^()]*\)", text) and "|" in reason.partition("\n")[0]:
+            reason = 'there are no random effects. Add the group as a factor, or use cov_type="cluster".'
         raise ValueError(f"Cannot read the formula {text!r}: {reason}") from error
     return (terms(parsed.lhs), terms(parsed.rhs)) if hasattr(parsed, "lhs") else ((), terms(parsed))
 

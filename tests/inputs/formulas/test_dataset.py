@@ -70,7 +70,8 @@ def assert_same(streamed, whole, rows):
         ("won ~ twice(x) + poly(x, 2, raw=True) + I(g == 'a')", {"groups": "k"}),
         ("g ~ C(k // 2, Sum) + won", {"offset": ["x", "w"]}),
         ("size ~ C(part)", {}),
-        ("y + scale(x) ~ 1", {"trials": "w"}),
+        ("y + scale(x) ~ 1", {"freq_weights": "w"}),
+        ("I(y * w) ~ 1", {"trials": "w"}),
     ],
 )
 def test_streaming_equals_memory(dataset, formula, options):
