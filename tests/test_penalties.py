@@ -165,3 +165,9 @@ def test_firth_on_completely_separated_data_solves_the_adjusted_score(n, edge):
     leverage = mean * (1 - mean) * (design @ covariance * design).sum(1)
     score = design.T @ (y - mean + leverage * (0.5 - mean))
     assert fit.converged and score @ covariance @ score < 1e-12
+
+
+def test_firth_is_refused_where_the_dispersion_is_zero():
+    x = np.arange(20.0)
+    with pytest.raises(ValueError, match="Every row is separated"):
+        gj.fit(x, x > 9, "quasibinomial", penalty=gj.Firth())

@@ -297,8 +297,8 @@ def test_figures_show_in_a_notebook_but_are_not_left_with_pyplot(linear):
     assert pyplot.imread(io.BytesIO(figure._repr_png_())).std() > 0
 
 
-def test_missing_matplotlib_names_the_extra(monkeypatch):
+def test_missing_matplotlib_says_how_to_install_it(monkeypatch):
     monkeypatch.delitem(sys.modules, "glmjax.plots")
-    monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
-    with pytest.raises(ImportError, match=r"glmjax\[plot\]"):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         importlib.import_module("glmjax.plots")

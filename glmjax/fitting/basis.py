@@ -42,11 +42,23 @@ class Span:
 def _span(columns: np.ndarray, keep: np.ndarray, factor: np.ndarray, null: np.ndarray, norms: np.ndarray) -> Span:
     """Assemble a span from the coefficients `null` of each aliased column on the kept ones."""
     kept, aliased = columns[keep], columns[~keep]
-    shares = abs(null) * norms[kept, None]
     full = np.zeros((len(norms), len(aliased)))
-    full[kept] = np.where(shares > 1e-11 * shares.max(0, initial=0), -null, 0)
+    full[kept] = -_without_noise(null, factor, _ALIASED * norms[aliased] + _ROUNDING * (norms[kept] @ abs(null)))
     full[aliased, np.arange(len(aliased))] = 1
     return Span(kept, factor, aliased, full, norms)
+
+
+def _without_noise(null: np.ndarray, factor: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    """Zero each coefficient that the other columns can make up for to within `slack`, and let them."""
+    if not null.size:
+        return null
+    needed = abs(null) > np.outer(np.linalg.norm(linalg.lapack.dtrtri(factor)[0], axis=1), slack)
+    clean, norms = null * needed, np.linalg.norm(factor, axis=0)
+    lost = factor @ (null - clean)
+    for j in np.flatnonzero(np.linalg.norm(lost, axis=0) > 1e-2 * slack):
+        on = needed[:, j]
+        clean[on, j] += np.linalg.lstsq(factor[:, on] / norms[on], lost[:, j])[0] / norms[on]
+    return clean
 
 
 def _solve(factor: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:

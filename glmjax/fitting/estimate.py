@@ -18,8 +18,9 @@ from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import NoValidStart, default_start, descend, prepare, presses_on_wall, settle
 from glmjax.fitting.problem import Problem, Solution
 from glmjax.fitting.rowwise import rowwise
-from glmjax.fitting.separation import Separation, find_separation, tail
+from glmjax.fitting.separation import Separation, find_separation, spent_rows, tail
 from glmjax.fitting.shapes import DISPERSION, estimate_shapes, rebind, row_score, shape_spread
+from glmjax.fitting.unfactorised import undetermined
 from glmjax.penalties import Firth
 
 PUSH = 40  # a linear predictor this far out is at its limit, to within rounding
@@ -40,6 +41,7 @@ class Estimate:
     pearson: float
     separation: Separation | None = None
     shape_at_bound: bool = False
+    confounded: np.ndarray | None = None  # in a wide fit, every coefficient that takes part in an aliasing
     shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
 
     @property
@@ -77,7 +79,24 @@ def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | N
             return collect(problem, model, solution, predictor)
 
         found = collect(problem, model, solution, predictor)
-        return fit_shapes(data, found, settings, refit) if settings.estimated else found
+        found = fit_shapes(data, found, settings, refit) if settings.estimated else found
+        return _judge_wide(problem, found) if data.wide and found.status == Status.CONVERGED else found
+
+
+def _judge_wide(problem: Problem, found: Estimate) -> Estimate:
+    """Without a factorisation nothing can be dropped, so withhold every estimate that is not determined."""
+    data = problem.data
+    if problem.settings.dtype != np.float64:
+        problem = Problem(data, problem.basis, replace(problem.settings, dtype=np.float64))
+    confounded = undetermined(problem, np.ones(data.matrix.n, bool))
+    found = replace(found, confounded=confounded if confounded.any() else None)
+    spent = spent_rows(data, found.model, found.predictor)
+    if not data.devices.any(spent) or not (runs := undetermined(problem, ~spent) & ~confounded).any():
+        return found
+    # The fit has already gone as far as makes any difference, so no direction is left to follow.
+    none = np.zeros(runs.shape)
+    separation = Separation(none, none, np.where(runs, np.nan, 0), none > 0, spent)
+    return replace(found, status=Status.SEPARATED, separation=separation)
 
 
 def _without_hessian(data: Data, model: Model, settings: Settings) -> Estimate | None:
@@ -184,13 +203,19 @@ def _both(first: Separation, second: Separation) -> Separation:
     """Join a separation with one that showed only among the rows that it left."""
     lost = first.lost.copy()
     lost[~first.lost] = second.lost
-    direction = 1e3 * abs(second.direction).max() * first.direction + second.direction
+    direction = max(1e3 * abs(second.direction).max(), 1) * first.direction + second.direction
     limits = np.where(first.limits == 0, second.limits, first.limits)
     return Separation(direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, lost)
 
 
 def _match_dispersion(problem: Problem, objective: Objective, solution: Solution) -> tuple[Objective, Solution]:
     """Firth's penalty is multiplied by the dispersion, so iterate to Pearson's estimate at the optimum."""
+    separation = _look_for_separation(problem, objective.model, solution)
+    if separation is not None and not problem.data.devices.any(~separation.lost):
+        raise ValueError(
+            f"Every row is separated, so the dispersion of family {objective.model.family.name} is zero and so is "
+            "Firth's penalty. Use a family with a fixed dispersion, such as binomial or poisson."
+        )
     df_resid = max(problem.data.nobs - problem.basis.estimable.sum(), 1)
     for _ in range(problem.settings.max_iter):
         objective = replace(objective, firth=solution.pearson / df_resid)  # type: ignore[arg-type]
@@ -228,7 +253,8 @@ def fit_shapes(data: Data, first: Estimate, settings: Settings, refit: Callable[
         latest, shared = found, (found.model, values.get(DISPERSION, np.ones(1))[0])
         rows = rowwise(_score_in(name), shared, data.y, data.t, found.predictor, data.prior, data.trials)
         squares = rows**2 if family.dispersion else rows**2 / data.prior
-        return np.array([data.sum(data.frequency * rows)]), np.array([data.sum(data.frequency * squares)])
+        unit = 1 if family.dispersion else min(data.total_weight, 1)  # tiny weights must not end the search sooner
+        return np.array([data.sum(data.frequency * rows) / unit]), np.array([data.sum(data.frequency * squares) / unit])
 
     values, status = estimate_shapes(score, start, family.ranges, settings.tol)
     if status[0] == Status.INVALID:

@@ -5,7 +5,6 @@ already pushed its row to a limit, so the others are equalities, and what is lef
 """
 
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -97,21 +96,21 @@ def _scalar_constraints(
         cost = weights * rowwise(_cost_of_limit, model, data.t, predictor, np.full(len(sides), side))
         near = (abs(cost) < _SPENT) & (side * predictor > 0)
         sides[near], costs[near] = side, cost[near]
-    return Constraints.of_sides(sides)._replace(costs=costs if costs.any() else None)
+    return Constraints.of_sides(sides)._replace(costs=costs if data.devices.any(costs) else None)
 
 
 def corners(model: Model) -> np.ndarray | None:
     """The vertices of a vector family's range of means, if that is a polytope."""
     anchor = np.asarray(model.family.chart_as(float).anchor)
     k = len(anchor)
-    rays = (
-        np.array(list(product((-1.0, 0.1, 1.0), repeat=k))) if k <= 5 else np.vstack([2 * np.eye(k) - 1, -np.ones(k)])
-    )
-    rays = rays * np.linspace(1, 1.5, k) ** np.pi  # no ties, which would land on a face
-    near, far = (rowwise(Model.mean, model, anchor + reach * rays) for reach in (1e5, 1e6))
+    # Random rays never tie, which would land on a face. The others reach every vertex of a simplex.
+    axes = np.vstack([2 * np.eye(k) - 1, -np.ones(k)]) * np.linspace(1, 1.5, k) ** np.pi
+    rays = np.vstack([axes, np.random.default_rng(0).normal(size=(1000 - min(k, 500), k))])
+    near, far = (rowwise(Model.mean, model, anchor + reach * rays) for reach in (1e9, 1e10))
     if not (np.isfinite(far).all() and np.allclose(near, far, rtol=1e-12, atol=1e-12)):
         return None
-    return np.unique(far.round(10), axis=0)
+    vertices, first = np.unique(far.round(10), axis=0, return_index=True)
+    return vertices if first.max() < len(rays) - 300 else None  # still finding new ones: there may be more
 
 
 def corner_constraints(vertices: np.ndarray, t: np.ndarray, eta: np.ndarray | None) -> Constraints:
@@ -160,7 +159,9 @@ def separate(
         way = most_strict(cone, guess[span.aliased])
         strict, guess = moves @ way > 0.5, span.null @ way
         if constraints.costs is not None:
-            strict &= _worth_it(moves, constraints.costs[loose])
+            strict &= _worth_it(cone, devices.stack(constraints.costs[loose]))[devices.before(len(moves)) :][
+                : len(moves)
+            ]
         if devices.any(~strict):
             loose[loose] = strict
             continue
@@ -193,6 +194,12 @@ def _separate_by_columns(data: Data, sides: np.ndarray) -> Separation | None:
     least = data.devices.each(moves[moves > 0].min(initial=np.inf)).min()
     unsettled = runs * np.random.default_rng(0).uniform(1, 2, len(runs))
     return Separation(direction / least, unsettled, np.where(runs, np.copysign(np.inf, direction), 0), runs, moves > 0)
+
+
+def spent_rows(data: Data, model: Model, predictor: np.ndarray) -> np.ndarray:
+    """The rows of a scalar family that a converged fit has pushed to a limit."""
+    constraints = _scalar_constraints(data, model, predictor, True, 1.0) if data.t.ndim == 1 else None
+    return np.zeros(len(predictor), bool) if constraints is None else constraints.loose
 
 
 def find_separation(

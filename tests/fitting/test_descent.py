@@ -183,3 +183,12 @@ def test_a_mean_that_is_only_small_beside_the_others_is_no_boundary():
     fit = gj.fit([0.0, 0, 1, 1], [0, 2, 1e7, 1e7], "poisson", link="identity")
     assert fit.converged
     np.testing.assert_allclose(fit.params, [1, 1e7 - 1], rtol=1e-7)
+
+
+@pytest.mark.parametrize("sentinel", [1e9, 1e12, 1e15])
+def test_one_huge_covariate_value_does_not_end_the_fit_early(sentinel):
+    rng = np.random.default_rng(11)
+    x = rng.normal(size=200)
+    y = rng.random(200) < special.expit(x)
+    fit = gj.fit(np.r_[sentinel, x], np.r_[True, y], "bernoulli")
+    np.testing.assert_allclose(fit.params, gj.fit(x, y, "bernoulli").params, atol=1e-6)

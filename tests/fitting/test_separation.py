@@ -138,3 +138,22 @@ def test_a_vector_family_without_a_structural_test_does_not_claim_a_runaway_opti
     two_counts = gj.family(lambda eta: jnp.exp(eta).sum(), dim=2, domain=(-np.inf, np.inf), stable=True)
     fit = quietly(np.repeat([0.0, 1.0], 2), [[1, 2], [3, 1], [2, 0], [4, 0]], two_counts)
     assert not fit.converged
+
+
+@pytest.mark.parametrize("n", [500, 5000])
+@pytest.mark.parametrize("formula", ["y ~ year + I(year**2) + g", "y ~ stamp + g"])
+def test_a_covariate_far_from_zero_is_not_drawn_into_a_separation(formula, n):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        rows = pd.DataFrame({"year": rng.integers(2015, 2021, n), "stamp": 1.7e9 + rng.uniform(0, 3600, n)})
+        rows = rows.assign(g=rng.choice(list("abc"), n), y=lambda rows, rng=rng: rng.poisson(3, n) * (rows.g != "a"))
+        with pytest.warns(gj.FitWarning):
+            assert gj.glm(formula, rows, "poisson").separated == ["Intercept", "g[T.b]", "g[T.c]"]
+
+
+@pytest.mark.parametrize("separated", [[], ["x1"], ["Intercept", "x0", "x1"]])
+def test_an_unfinished_fit_of_many_rows_gets_the_same_verdict(separated):
+    rng = np.random.default_rng(5)
+    X = np.c_[rng.normal(size=9000), rng.random(9000) < 0.01]
+    y = (X[:, 0] + rng.logistic(size=9000) * (len(separated) < 3) > 0.3) | (X[:, 1] * len(separated) > 0)
+    assert quietly(X, y, "bernoulli", max_iter=1).separated == separated

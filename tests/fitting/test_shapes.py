@@ -81,7 +81,7 @@ def test_two_shapes_are_estimated_together():
 
 
 def test_a_shape_that_cannot_be_estimated_must_be_bound():
-    with pytest.raises(ValueError, match=r"Bind it.*power="):
+    with pytest.raises(ValueError, match=r"tweedie\(power="):
         gj.fit([1.0, 2, 3], [1.0, 2, 4], "tweedie")
 
 
@@ -93,3 +93,9 @@ def test_fractional_counts_give_the_alpha_of_the_gamma_function_likelihood():
         return (special.digamma(y + size) - special.digamma(size) - np.log1p(y.mean() / size)).sum()
 
     assert fit.family_params["alpha"] == pytest.approx(1 / optimize.brentq(score, 0.1, 100), rel=1e-7)
+
+
+def test_alpha_does_not_depend_on_the_unit_of_the_weights():
+    y = np.random.default_rng(5).negative_binomial(2, 0.3, 60)
+    fits = [gj.fit(np.empty((60, 0)), y, "negative_binomial", weights=np.full(60, unit)) for unit in (1, 1e-12)]
+    assert fits[1].family_params == pytest.approx(fits[0].family_params, rel=1e-6)

@@ -188,3 +188,16 @@ def test_a_fit_large_enough_to_leave_its_last_step_unchecked_is_still_at_the_opt
     covariance = np.linalg.inv(X.T * mean @ X)
     assert (abs(covariance @ (X.T @ (y - mean))) < 1e-8 * fit.bse).all()
     np.testing.assert_allclose(fit.bse, np.sqrt(np.diag(covariance)), rtol=1e-6)
+
+
+def test_a_wide_fit_withholds_what_its_rows_do_not_determine():
+    rng, level = np.random.default_rng(8), np.repeat(np.arange(4200), 3)
+    rows = pd.DataFrame({"g": level, "x": rng.normal(size=len(level)), "y": 1 + rng.poisson(3, len(level))})
+    slope = gj.glm("y ~ C(g) + x", rows, "poisson").params["x"]
+    with pytest.warns(gj.FitWarning, match="aliased"):
+        fit = gj.glm("y ~ C(g) + x + w", rows.assign(w=rows.g == 7), "poisson")
+    assert fit.aliased == ["C(g)[T.7]", "w"] and fit.params[fit.aliased].isna().all()
+    assert fit.params["x"] == pytest.approx(slope, abs=1e-8)
+    with pytest.warns(gj.FitWarning, match="separated"):
+        fit = gj.glm("y ~ C(g) + x", rows.assign(y=rows.y * (rows.g > 0)), "poisson")
+    assert fit.status == gj.Status.SEPARATED and np.isfinite(fit.params).sum() == 1

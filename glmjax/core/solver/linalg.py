@@ -1,4 +1,4 @@
-"""Every factorisation that runs in compiled code."""
+"""The solver's factorisations."""
 
 import jax
 import jax.numpy as jnp

@@ -106,13 +106,16 @@ def _first(*cases: tuple[Any, int], otherwise: Any) -> Array:
     return result
 
 
+def _is_unresolved(state: State, sums: Sums) -> Array:
+    """Whether the loss has changed by no more than its rounding error."""
+    return abs(sums.loss - state.loss) <= 64 * jnp.finfo(sums.loss.dtype).eps * sums.loss_size
+
+
 def _is_downhill(state: State, sums: Sums) -> Array:
     """Armijo's rule, or where the loss is too coarse to show the decrease, the same rule read from slopes."""
     decreased = sums.loss <= state.loss - _SUFFICIENT_DECREASE * state.step * state.decrement
-    rounding = 64 * jnp.finfo(sums.loss.dtype).eps * sums.loss_size
     slope_gained = matmul(sums.gradient - state.gradient, state.direction)
-    unresolved = abs(sums.loss - state.loss) <= rounding
-    return jnp.where(unresolved, slope_gained <= 1.8 * state.decrement, decreased)
+    return jnp.where(_is_unresolved(state, sums), slope_gained <= 1.8 * state.decrement, decreased)
 
 
 def _dispersion(objective: Objective, limits: Limits, state: State, sums: Sums) -> Array:
@@ -169,7 +172,8 @@ def advance(
     slow = method.second_order & (decrement < close) & (decrement > 0.05 * state.decrement)
     n_slow = jnp.where(moved, jnp.where(slow, state.n_slow + 1, 0), state.n_slow)
     stalled = moved & fresh & definite & (n_slow >= _SLOW_STEPS)
-    arrived = definite & ((decrement <= target) | (stalled & (decrement >= state.decrement)))
+    stuck = stalled & (decrement >= state.decrement) & _is_unresolved(state, sums)
+    arrived = definite & ((decrement <= target) | stuck)
     params, n_iter = point.params, state.n_iter + moved
     if limits.reach is not None:
         # A Newton step too short to change the Hessian lands on the optimum, with no pass to confirm it.

@@ -4,8 +4,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 
+from glmjax.core.compilation import QUICK
 from glmjax.core.exponential import stable
-from glmjax.core.exponential.safety.prepare import QUICK_COMPILATION
 
 # On both sides of every point at which a function changes its formula.
 SIZES = [2.0**-12, 0.25, 0.6875, 0.75, 0.96875, 1, 1.9375, 2, 3.875, 4, 8.875, 9, 19.75, 20, 40, 300]
@@ -28,7 +28,7 @@ def float64():
 
 
 def run(function, *args):
-    return np.array(jax.jit(function, compiler_options=QUICK_COMPILATION)(*args))
+    return np.array(jax.jit(function, compiler_options=QUICK)(*args))
 
 
 def forward(f):

@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from glmjax.core.exponential.safety.prepare import QUICK_COMPILATION
+from glmjax.core.compilation import QUICK
 
 
 @pytest.fixture
@@ -10,6 +10,6 @@ def run():
 
     def call(function, *args):
         with jax.enable_x64(True):
-            return jax.device_get(jax.jit(function, compiler_options=QUICK_COMPILATION)(*args))
+            return jax.device_get(jax.jit(function, compiler_options=QUICK)(*args))
 
     return call
