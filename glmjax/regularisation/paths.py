@@ -21,6 +21,7 @@ from glmjax.inputs.sources import from_arrays, per_row_options
 from glmjax.inputs.study import Study, formula_study, make_study
 from glmjax.penalties import ElasticNet
 from glmjax.progress import progress_bar
+from glmjax.results.coefficients import withheld
 from glmjax.results.fit import Fit
 from glmjax.results.messages import FitWarning, listing
 from glmjax.single import callers_variables, start_path, verify_family
@@ -83,7 +84,7 @@ class Path:
 def _reported(found: Estimate, free: np.ndarray) -> np.ndarray:
     """The coefficients as a `Fit` shows them: NaN where aliased, and infinite where separated."""
     limits = 0 if found.separation is None else found.separation.limits
-    return np.where(free & ~found.estimable, np.nan, np.where(limits != 0, limits, found.params))
+    return np.where(withheld(found, free), np.nan, np.where(limits != 0, limits, found.params))
 
 
 def response_and_frame(X: Any, y: Any, data: Any) -> tuple[Any, Any]:
@@ -159,7 +160,7 @@ def warn_of_troubles(whole: Path, others: Sequence[Estimate] = ()) -> None:
     messages = [
         f"{counts[status]} of {counts.total()} fits {words}" for status, words in _TROUBLES.items() if counts[status]
     ]
-    lost = np.any([whole._study.data.free & ~each.estimable for each in whole._found], axis=0)
+    lost = np.any([withheld(each, whole._study.data.free) for each in whole._found], axis=0)
     if aliased := [name for name, flags in zip(whole.names, lost, strict=True) if flags.any()]:
         messages.append(
             f"The columns {listing(aliased)} are aliased where they are not penalised, so their estimates are NaN "

@@ -124,8 +124,8 @@ class Coefficients:
 
     @property
     def aliased(self) -> list[str]:
-        """Columns that earlier ones explain. They were dropped, and their estimates are NaN."""
-        return self._columns_where(self._free & ~self._estimate.estimable)
+        """Columns that earlier ones explain, whose estimates are NaN. In a wide fit, those that explain them too."""
+        return self._columns_where(withheld(self._estimate, self._free))
 
     @property
     def separated(self) -> list[str]:
@@ -139,7 +139,7 @@ class Coefficients:
         """The estimates. A column that a component does not use has a zero there."""
         found = self._estimate
         values = np.where(self._limits != 0, self._limits, found.params)
-        return self._by_coefficient(np.where(self._free & ~found.estimable, np.nan, values))
+        return self._by_coefficient(np.where(withheld(found, self._free), np.nan, values))
 
     @property
     def _shrunk(self) -> bool:
@@ -239,6 +239,11 @@ class Coefficients:
         if not self.family.dispersion:
             return 1.0
         return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
+
+
+def withheld(found: Estimate, free: np.ndarray) -> np.ndarray:
+    """The coefficients that aliasing leaves without an estimate."""
+    return free & (~found.estimable if found.confounded is None else ~found.estimable | found.confounded)
 
 
 def _whole(count: float) -> float:

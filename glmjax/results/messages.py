@@ -71,7 +71,13 @@ def troubles(fit: "Fit") -> list[str]:
             f"the optimum, so do not rely on its results. Raise max_iter,{remedy} or check that the family and link "
             f"suit the data.{hint}"
         )
-    if fit.aliased:
+    if found.confounded is not None:
+        messages.append(
+            f"The columns {listing(fit.aliased)} are aliased: they are combinations of one another. Above "
+            f"{MAX_HESSIAN:,} coefficients none can be dropped, so all their estimates are NaN, and `rank` is too "
+            "high. Remove the redundant ones from the model."
+        )
+    elif fit.aliased:
         ones = " If X has a column of ones, pass intercept=False." * (layout.has_intercept and not layout.formula)
         messages.append(
             f"The columns {listing(fit.aliased)} are aliased: each is a combination of earlier ones, so they were "

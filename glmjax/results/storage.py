@@ -102,6 +102,8 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays["covariance_root"] = fit._root
     if found.shape_root is not None:
         arrays["shape_root"] = found.shape_root
+    if found.confounded is not None:
+        arrays["confounded"] = found.confounded
     if found.separation is not None:
         arrays |= {name: getattr(found.separation, name) for name in _SEPARATION}
     # A loaded model keeps its probes where the rows were, so that it can be saved again.
@@ -195,7 +197,7 @@ def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any,
         raise _Refusal(str(error)) from None
     model, params, root = _model(saved, arrays, family, link), arrays["params"], arrays.get("covariance_root")
     shape = (len(layout.names), *([model.family.dim] if model.family.dim else []))
-    shaped = [name for name in ("params", "estimable", "aliasing", *_SEPARATION) if name in arrays]
+    shaped = [name for name in ("params", "estimable", "aliasing", "confounded", *_SEPARATION) if name in arrays]
     if any(arrays[name].shape != shape for name in shaped) or (root is not None and len(root) != params.size):
         raise ValueError("its arrays do not match its columns")
 
@@ -214,6 +216,7 @@ def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any,
         predictor=arrays["probes"],
         status=Status[header["status"]],
         separation=separation,
+        confounded=arrays.get("confounded"),
         shape_root=arrays.get("shape_root"),
         **saved["result"],
     )

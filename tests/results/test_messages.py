@@ -1,5 +1,7 @@
 """Fits that lack some result say why."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -85,6 +87,15 @@ def test_a_missing_deviance_has_two_causes():
     fit = gj.glm("count ~ x", DATA, "poisson")
     vars(fit)["deviance"] = np.nan
     assert "or A cannot be evaluated" in " ".join(fit.summary().notes)
+
+
+def test_confounded_estimates_stay_withheld_in_a_saved_model(tmp_path):
+    fit = gj.glm("count ~ x + z", DATA, "poisson")
+    fit._estimate = replace(fit._estimate, confounded=np.array([False, True, True]))
+    fit.save(tmp_path / "model")
+    loaded = gj.load(tmp_path / "model")
+    assert loaded.aliased == ["x", "z"] and loaded.params.isna().tolist() == [False, True, True]
+    assert "combinations of one another" in loaded.summary().notes[0]
 
 
 def test_the_statuses_of_a_batch_print_as_names():
