@@ -11,8 +11,9 @@ import numpy as np
 from glmjax.core.exponential.family import Family
 from glmjax.core.exponential.model import Model
 from glmjax.fitting.devices import Devices
-from glmjax.fitting.estimate import Estimate, estimate
+from glmjax.fitting.estimate import estimate
 from glmjax.fitting.penalised import PenalisedPath, UnpenalisedSeparation
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.options import Options, given_options
 from glmjax.inputs.sources import from_arrays, per_row_options

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from glmjax import families
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.status import Status
-from glmjax.fitting.estimate import Estimate
 from glmjax.fitting.penalised import PenalisedPath
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.options import given_options
 from glmjax.inputs.sources import from_arrays, per_row_options

@@ -15,7 +15,7 @@ from glmjax.batch.stack import Stack
 from glmjax.core.compilation import quick_jit
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.design import Dense, Shared
-from glmjax.core.solver.linalg import _PLAIN_LIMIT
+from glmjax.core.solver.linalg import PLAIN_LIMIT
 from glmjax.core.solver.status import RUNNING, Status
 from glmjax.fitting.basis import Basis, choose_basis
 from glmjax.fitting.data import Settings
@@ -66,7 +66,7 @@ class Engine:
         devices: Devices,
     ) -> None:
         # A CPU's batched LAPACK waits for XLA's threads while holding one, so calls side by side can deadlock.
-        self.one_at_a_time = devices.on_cpu and free.size * _column_sets(free) > _PLAIN_LIMIT
+        self.one_at_a_time = devices.on_cpu and free.size * _column_sets(free) > PLAIN_LIMIT
         if self.one_at_a_time and devices.mesh is not None:
             devices = Devices(Mesh(np.array(devices.local[:1]), ("models",)))
         self.stack, self.model, self.branch = stack, model, branch

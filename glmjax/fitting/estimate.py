@@ -1,9 +1,6 @@
 """One model, from checked data to estimates: the optimum, or its limit where there is none."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,39 +12,16 @@ from glmjax.core.solver.status import Status
 from glmjax.fitting import first_order
 from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.descent import NoValidStart, default_start, descend, prepare, presses_on_wall, settle
+from glmjax.fitting.descent import default_start, descend, prepare, presses_on_wall, settle
 from glmjax.fitting.problem import Problem, Solution
+from glmjax.fitting.result import Estimate, collect
 from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.separation import Separation, find_separation, spent_rows, tail
-from glmjax.fitting.shapes import DISPERSION, estimate_shapes, rebind, row_score, shape_spread
+from glmjax.fitting.shape_fit import fit_shapes
 from glmjax.fitting.unfactorised import undetermined
 from glmjax.penalties import Firth
 
 PUSH = 40  # a linear predictor this far out is at its limit, to within rounding
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A fitted model, without labels. Coefficient arrays are (p,) or (p, k), in the user's coordinates."""
-
-    model: Model
-    params: np.ndarray  # always finite: zero where aliased, and one solution among many where separated
-    known_root: np.ndarray | Callable[[], np.ndarray] | None  # see `root`; a function forms it on first use
-    estimable: np.ndarray
-    aliasing: np.ndarray
-    predictor: np.ndarray  # infinite in separated rows of a scalar family
-    status: Status
-    n_iter: int
-    pearson: float
-    separation: Separation | None = None
-    shape_at_bound: bool = False
-    confounded: np.ndarray | None = None  # in a wide fit, every coefficient that takes part in an aliasing
-    shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
-
-    @property
-    def root(self) -> np.ndarray | None:
-        """A (coefficients, rank) matrix R with R R' the unscaled covariance, if there is one."""
-        return self.known_root() if callable(self.known_root) else self.known_root
 
 
 def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | None = None) -> Estimate:
@@ -88,10 +62,11 @@ def _judge_wide(problem: Problem, found: Estimate) -> Estimate:
     data = problem.data
     if problem.settings.dtype != np.float64:
         problem = Problem(data, problem.basis, replace(problem.settings, dtype=np.float64))
-    confounded = undetermined(problem, np.ones(data.matrix.n, bool))
-    found = replace(found, confounded=confounded if confounded.any() else None)
+    aliasing = undetermined(problem, np.ones(data.matrix.n, bool))
+    if (confounded := aliasing != 0).any():
+        found = replace(found, confounded=confounded, aliasing=found.aliasing + aliasing)
     spent = spent_rows(data, found.model, found.predictor)
-    if not data.devices.any(spent) or not (runs := undetermined(problem, ~spent) & ~confounded).any():
+    if not data.devices.any(spent) or not (runs := (undetermined(problem, ~spent) != 0) & ~confounded).any():
         return found
     # The fit has already gone as far as makes any difference, so no direction is left to follow.
     none = np.zeros(runs.shape)
@@ -131,15 +106,6 @@ class _DeferredRoot:
                 raise ValueError("X was changed after the fit, and standard errors need it as it was. Fit again.")
             self.root = again.root
         return self.root
-
-
-def collect(problem: Problem, model: Model, solution: Solution, predictor: np.ndarray) -> Estimate:
-    basis, root = problem.basis, None
-    if solution.metric.ndim == 2:
-        inner = solution.metric[:, basis.free.ravel()]
-        root = basis.outer(inner.reshape(*basis.free.shape, inner.shape[1])).reshape(basis.estimable.size, -1)
-    params, (status, n_iter, pearson) = basis.outer(solution.params), solution[2:]
-    return Estimate(model, params, root, basis.estimable, basis.aliasing, predictor, status, n_iter, pearson)
 
 
 def looseness_limit(settings: Settings) -> float:
@@ -223,49 +189,3 @@ def _match_dispersion(problem: Problem, objective: Objective, solution: Solution
         if solution.n_iter == 0 or solution.status != Status.CONVERGED:
             return objective, solution
     return objective, solution._replace(status=Status.MAX_ITER)
-
-
-@cache
-def _score_in(name: str) -> Callable[..., Any]:
-    return lambda shared, *row: partial(row_score, name, *shared)(*row)
-
-
-def fit_shapes(data: Data, first: Estimate, settings: Settings, refit: Callable[[Model], Estimate]) -> Estimate:
-    """Maximise the likelihood over the shape parameters, with `refit` giving the coefficients for each value."""
-    family, latest = first.model.family, first
-    start = {name: np.array([family.bound[name]]) for name in settings.estimated}
-    if family.dispersion:
-        start[DISPERSION] = np.array([first.pearson / data.nobs])
-
-    def fit_at(values: dict[str, np.ndarray]) -> Estimate | None:
-        shape = {name: float(values[name][0]) for name in settings.estimated}
-        if all(latest.model.family.bound[name] == value for name, value in shape.items()):
-            return latest
-        try:
-            return refit(rebind(first.model, shape, data.mean))
-        except NoValidStart:
-            return None
-
-    def score(values: dict[str, np.ndarray], _: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-        nonlocal latest
-        if (found := fit_at(values)) is None:
-            return np.array([np.nan]), np.array([np.nan])
-        latest, shared = found, (found.model, values.get(DISPERSION, np.ones(1))[0])
-        rows = rowwise(_score_in(name), shared, data.y, data.t, found.predictor, data.prior, data.trials)
-        squares = rows**2 if family.dispersion else rows**2 / data.prior
-        unit = 1 if family.dispersion else min(data.total_weight, 1)  # tiny weights must not end the search sooner
-        return np.array([data.sum(data.frequency * rows) / unit]), np.array([data.sum(data.frequency * squares) / unit])
-
-    values, status = estimate_shapes(score, start, family.ranges, settings.tol)
-    if status[0] == Status.INVALID:
-        names = " and ".join(settings.estimated)
-        raise ValueError(
-            f"{names} of family {family.name} cannot be estimated, because the log-likelihood of these "
-            f"responses is not finite. Bind it, as in {family!r}."
-        )
-    found = fit_at(values) or latest  # a bound of the range need not be a valid value
-    if found.model.link is None and found.root is not None and status[0] == Status.CONVERGED:
-        spread = shape_spread(score, lambda _: latest.params.reshape(1, -1), values, np.arange(1))
-        found = replace(found, shape_root=spread[0])
-    worst = Status(max(found.status, status[0]))
-    return replace(found, status=worst, n_iter=first.n_iter + found.n_iter, shape_at_bound=status[0] == Status.BOUNDARY)

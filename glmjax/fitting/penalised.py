@@ -14,9 +14,11 @@ from glmjax.core.solver.status import Status
 from glmjax.fitting.centring import centred, column_scales, rough_centre
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import descend, settle
-from glmjax.fitting.estimate import Estimate, estimate, fit_shapes
+from glmjax.fitting.estimate import estimate
 from glmjax.fitting.problem import Problem
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.screening import WorkingSet, by_column
+from glmjax.fitting.shape_fit import fit_shapes
 from glmjax.matrices.arrays import ArrayMatrix
 from glmjax.penalties import ElasticNet
 

@@ -18,14 +18,14 @@ _WIDE_STEPS = 500
 def unrecovered(
     gram_times: Callable[[np.ndarray], np.ndarray], squares: np.ndarray, rtol: float, steps: int
 ) -> np.ndarray | None:
-    """Which columns take part in a dependence, or None if `steps` do not settle it. `squares` is the diagonal."""
+    """A generic direction in the null space, or None if `steps` do not settle it. `squares` is the diagonal."""
     from scipy.sparse.linalg import LinearOperator, cg
 
     scale = np.where(squares > 0, squares, 1) ** -0.5
     gram = LinearOperator((len(scale),) * 2, lambda v: scale * gram_times(scale * v), dtype=float)
     wanted = np.random.default_rng(0).normal(size=len(scale))
     found, unfinished = cg(gram, gram @ wanted, rtol=rtol, maxiter=steps)
-    return None if unfinished else abs(found - wanted) > 1e-5
+    return None if unfinished else np.where(abs(found - wanted) > 1e-5, scale * (wanted - found), 0)
 
 
 def _gram_times(block: Block, vector: jax.Array) -> jax.Array:
@@ -37,9 +37,9 @@ def _squares(block: Block) -> jax.Array:
 
 
 def undetermined(problem: Problem, rows: np.ndarray) -> np.ndarray:
-    """The coefficients that the chosen rows of a wide problem do not determine, as far as that can be seen."""
+    """A generic direction that the chosen rows of a wide problem cannot see; zero if none is found."""
     free = problem.basis.free
-    used = free.reshape(len(free), -1).all(1)
+    used = np.asarray(free.reshape(len(free), -1).all(1))
     chosen = problem.with_rows(prior=rows / (problem.data.trials * problem.data.frequency))
 
     def total(kernel: Callable[..., jax.Array], *vectors: np.ndarray) -> np.ndarray:
@@ -48,6 +48,6 @@ def undetermined(problem: Problem, rows: np.ndarray) -> np.ndarray:
         return np.asarray(chosen.total(kernel, *padded))[: len(used)][used]
 
     found = unrecovered(lambda vector: total(_gram_times, vector), total(_squares), 1e-12, _WIDE_STEPS)
-    columns = np.zeros(len(used), bool)
-    columns[used] = False if found is None else found
-    return (free.T & columns).T
+    columns = np.zeros(len(used))
+    columns[used] = 0 if found is None else found
+    return (free.T * columns).T

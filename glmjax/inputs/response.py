@@ -11,7 +11,7 @@ import pandas as pd
 from glmjax.core.exponential.conjugate import within_edges
 from glmjax.core.exponential.facts import arguments
 from glmjax.core.exponential.family import Family
-from glmjax.core.solver.observations import _has_density
+from glmjax.core.solver.observations import has_density
 from glmjax.fitting.rowwise import rowwise
 
 MAX_CLASSES = 1000
@@ -256,4 +256,4 @@ def _statistics(family: Family, y: np.ndarray, name: str) -> np.ndarray:
 
 
 def _row_has_density(family: Family, y: jax.Array) -> jax.Array:
-    return _has_density(family, y[None])[0]
+    return has_density(family, y[None])[0]

@@ -103,12 +103,12 @@ class Matrix:
                 result += np.asarray(_gram(*padded))
         return (result + result.T) / 2
 
-    def departure(self, direction: np.ndarray) -> np.ndarray:
-        """`self @ direction`, with what is only rounding set to zero."""
+    def departure(self, direction: np.ndarray, accuracy: float = 1e-10) -> np.ndarray:
+        """`self @ direction`, with what is within the direction's `accuracy` set to zero."""
 
         def cleaned(_: Rows, x: Any) -> np.ndarray:
             product = x @ direction
-            return np.where(abs(product) > 1e-10 * (abs(x) @ abs(direction)), product, 0)
+            return np.where(abs(product) > accuracy * (abs(x) @ abs(direction)), product, 0)
 
         return self.by_rows(cleaned, direction.shape[1:])
 

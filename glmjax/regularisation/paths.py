@@ -14,8 +14,8 @@ import pandas as pd
 from glmjax.core.exponential.family import Family
 from glmjax.core.solver.status import Status
 from glmjax.fitting.devices import Devices
-from glmjax.fitting.estimate import Estimate
 from glmjax.fitting.penalised import PenalisedPath
+from glmjax.fitting.result import Estimate
 from glmjax.inputs.options import Options, given_options
 from glmjax.inputs.sources import from_arrays, per_row_options
 from glmjax.inputs.study import Study, formula_study, make_study

@@ -11,8 +11,8 @@ from jax import Array
 from glmjax.core.exponential.family import Family
 from glmjax.core.exponential.model import Model
 from glmjax.fitting.data import Data
-from glmjax.fitting.estimate import Estimate
 from glmjax.fitting.penalised import UnpenalisedSeparation
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.options import Options
 from glmjax.inputs.row_values import row_values

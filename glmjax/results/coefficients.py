@@ -10,7 +10,7 @@ import pandas as pd
 from glmjax.core.exponential.family import Family
 from glmjax.core.solver.status import Status
 from glmjax.fitting.data import MAX_HESSIAN
-from glmjax.fitting.estimate import Estimate
+from glmjax.fitting.result import Estimate
 from glmjax.inputs.study import Labels
 from glmjax.penalties import ElasticNet, Firth
 from glmjax.results.tails import two_sided

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmjax.fitting.estimate import Estimate
+from glmjax.fitting.result import Estimate
 from glmjax.inputs.options import solver_name
 from glmjax.inputs.study import Study
 from glmjax.results import hypotheses, margins, prediction, profile, simulation, wald

@@ -12,7 +12,7 @@ import pandas as pd
 from jax import Array
 
 from glmjax.core.exponential.model import Model
-from glmjax.fitting.estimate import Estimate
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.response import baseline_position
 from glmjax.inputs.row_values import one_per_row, row_values
@@ -56,7 +56,9 @@ def linear_predictor(found: Estimate, rows: NewRows) -> tuple[np.ndarray, np.nda
         runs = np.zeros(predictor.shape)
         unknown = np.zeros(len(predictor), bool)
         if found.aliasing.any():
-            unknown |= _any_component(rows.matrix.departure(found.aliasing) != 0)
+            unknown |= _any_component(
+                rows.matrix.departure(found.aliasing, 1e-10 if found.confounded is None else 1e-4) != 0
+            )
         if found.separation is not None:
             runs = rows.matrix.departure(found.separation.direction)
             unsettled = rows.matrix.departure(found.separation.unsettled)

@@ -17,7 +17,7 @@ from glmjax.core.exponential.family import Family
 from glmjax.core.exponential.link import LINKS, Link, resolve_link
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.status import Status
-from glmjax.fitting.estimate import Estimate
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.separation import Separation
 from glmjax.inputs.arrays import Layout

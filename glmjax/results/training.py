@@ -13,7 +13,8 @@ from glmjax.core.solver.status import Status
 from glmjax.fitting.basis import choose_basis
 from glmjax.fitting.data import Data
 from glmjax.fitting.descent import NoValidStart
-from glmjax.fitting.estimate import Estimate, estimate
+from glmjax.fitting.estimate import estimate
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.study import Study
 from glmjax.matrices.arrays import ArrayMatrix

@@ -198,6 +198,9 @@ def test_a_wide_fit_withholds_what_its_rows_do_not_determine():
         fit = gj.glm("y ~ C(g) + x + w", rows.assign(w=rows.g == 7), "poisson")
     assert fit.aliased == ["C(g)[T.7]", "w"] and fit.params[fit.aliased].isna().all()
     assert fit.params["x"] == pytest.approx(slope, abs=1e-8)
+    with pytest.warns(gj.FitWarning, match="1 of 2 predictions are NaN"):
+        predicted = fit.predict(rows.iloc[[21, 21]].assign(w=[True, False]))
+    np.testing.assert_allclose(predicted, [fit.fittedvalues[21], np.nan])
     with pytest.warns(gj.FitWarning, match="separated"):
         fit = gj.glm("y ~ C(g) + x", rows.assign(y=rows.y * (rows.g > 0)), "poisson")
     assert fit.status == gj.Status.SEPARATED and np.isfinite(fit.params).sum() == 1

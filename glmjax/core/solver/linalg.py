@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 # Up to this size plain arithmetic beats LAPACK across a batch, and batched LAPACK can deadlock on JAX 0.10.
-_PLAIN_LIMIT = 32
+PLAIN_LIMIT = 32
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -20,7 +20,7 @@ def inverse_root(matrix: Array) -> tuple[Array, Array]:
     """
     if matrix.ndim == 1:
         return lax.rsqrt(matrix), jnp.all((matrix > 0) & jnp.isfinite(matrix))
-    if len(matrix) <= _PLAIN_LIMIT:
+    if len(matrix) <= PLAIN_LIMIT:
         root = _eliminate(matrix)
     else:
         factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
@@ -59,7 +59,7 @@ def unwhiten(root: Array, step: Array) -> Array:
 
 def solve_definite(matrix: Array, right: Array) -> Array:
     """Solve a positive definite system once; NaN if it is not."""
-    if len(matrix) <= _PLAIN_LIMIT:
+    if len(matrix) <= PLAIN_LIMIT:
         root, _ = inverse_root(matrix)
         return matmul(root, matmul(root.T, right))
     return jax.scipy.linalg.cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)

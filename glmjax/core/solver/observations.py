@@ -131,7 +131,7 @@ def without_gaps(X: Array) -> tuple[Dense, Array]:
     return Dense(jnp.where(finite[:, None], X, 0)), gaps
 
 
-def _has_density(family: Family, y: Array) -> Array:
+def has_density(family: Family, y: Array) -> Array:
     """Which rows a vector family's base measure allows. Its chart cannot say, as a scalar family's does."""
     if not family.is_vector or family.facts.categorical or (measure := family.facts.log_base_measure) is None:
         return jnp.bool(True)
@@ -154,7 +154,7 @@ def observe(model: Model, design: Dense, y: Array, rows: Mapping[str, Array], ga
         missing |= (offset == -jnp.inf) & (t == model.limits()[0].astype(t.dtype))
     weights = jnp.where(missing, 0, weights)
 
-    possible = jax.vmap(in_support, (None, 0))(model.family, t) & _has_density(model.family, y)
+    possible = jax.vmap(in_support, (None, 0))(model.family, t) & has_density(model.family, y)
     possible &= ~_any(~jnp.isfinite(offset)) & (True if gaps is None else gaps == 0)
     total = weights.sum()
     valid = ~(negative | (~possible & (weights > 0))).any() & (total > 0) & jnp.isfinite(total)

@@ -1,0 +1,44 @@
+"""What a fit finds, in the user's coordinates and without labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver.status import Status
+from glmjax.fitting.problem import Problem, Solution
+from glmjax.fitting.separation import Separation
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A fitted model, without labels. Coefficient arrays are (p,) or (p, k), in the user's coordinates."""
+
+    model: Model
+    params: np.ndarray  # always finite: zero where aliased, and one solution among many where separated
+    known_root: np.ndarray | Callable[[], np.ndarray] | None  # see `root`; a function forms it on first use
+    estimable: np.ndarray
+    aliasing: np.ndarray
+    predictor: np.ndarray  # infinite in separated rows of a scalar family
+    status: Status
+    n_iter: int
+    pearson: float
+    separation: Separation | None = None
+    shape_at_bound: bool = False
+    confounded: np.ndarray | None = None  # in a wide fit, every coefficient that takes part in an aliasing
+    shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
+
+    @property
+    def root(self) -> np.ndarray | None:
+        """A (coefficients, rank) matrix R with R R' the unscaled covariance, if there is one."""
+        return self.known_root() if callable(self.known_root) else self.known_root
+
+
+def collect(problem: Problem, model: Model, solution: Solution, predictor: np.ndarray) -> Estimate:
+    basis, root = problem.basis, None
+    if solution.metric.ndim == 2:
+        inner = solution.metric[:, basis.free.ravel()]
+        root = basis.outer(inner.reshape(*basis.free.shape, inner.shape[1])).reshape(basis.estimable.size, -1)
+    params, (status, n_iter, pearson) = basis.outer(solution.params), solution[2:]
+    return Estimate(model, params, root, basis.estimable, basis.aliasing, predictor, status, n_iter, pearson)
