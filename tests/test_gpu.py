@@ -46,7 +46,7 @@ def batch_arguments(monkeypatch, *arguments):
 
 @pytest.mark.parametrize(
     "arguments",
-    [(X, Y, "negative_binomial"), (RNG.normal(size=(16, 40, 20)), np.stack([Y, Y, Y], -1), "multinomial")],
+    [(X, Y, "negative_binomial"), (RNG.normal(size=(16, 40, 33)), np.stack([Y, Y, Y], -1), "multinomial")],
     ids=["shared", "own designs and LAPACK's size"],
 )
 def test_batch_programs_lower(monkeypatch, arguments):

@@ -28,7 +28,7 @@ alone = gj.fit_many(np.repeat([0.0, 1.0], 6), Y, "poisson")
 np.testing.assert_allclose(fits.params, alone.params, atol=1e-9)
 np.testing.assert_allclose(fits.bse, alone.bse, atol=1e-9)
 rng = np.random.default_rng(1)
-assert gj.fit_many(rng.normal(size=(90, 35)), rng.poisson(9, (90, 1600)), "poisson", mesh=mesh).converged.all()
+assert gj.fit_many(rng.normal(size=(90, 66)), rng.poisson(9, (90, 600)), "poisson", mesh=mesh).converged.all()
 """
 
 LARGE = """
@@ -36,7 +36,7 @@ import numpy as np, glmjax as gj
 rng = np.random.default_rng(0)
 assert gj.fit_many(rng.normal(size=(60, 15)), rng.poisson(9, (60, 4000)), "poisson").converged.all()
 classes = rng.multinomial(60, [0.25] * 4, (40, 600))
-assert gj.fit_many(rng.normal(size=(40, 11)), classes, "multinomial").converged.all()
+assert gj.fit_many(rng.normal(size=(40, 21)), classes, "multinomial").converged.all()
 """
 
 

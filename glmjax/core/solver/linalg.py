@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-# Up to this size plain arithmetic beats LAPACK across a batch, and batched LAPACK can deadlock on JAX 0.10.
-PLAIN_LIMIT = 32
+# Up to this size plain arithmetic is no slower than LAPACK, whose threads go on spinning after a call, and whose
+# batched form can deadlock on JAX 0.10.
+PLAIN_LIMIT = 64
 
 
 def matmul(left: Array, right: Array) -> Array:

@@ -5,7 +5,7 @@ import pytest
 from glmjax.core.solver.linalg import inverse_root, solve_definite
 
 
-@pytest.mark.parametrize("size", [7, 40])
+@pytest.mark.parametrize("size", [7, 70])
 def test_inverse_root_inverts_and_says_when_it_cannot(size):
     rng = np.random.default_rng(size)
     x = rng.normal(size=(3 * size, size)) * np.logspace(-8, 8, size)
