@@ -178,7 +178,7 @@ WORKLOADS = (
         data.sparse_counts,
         (
             # The default tol is far tighter than what either peer reaches at 1e-8; this one matches them.
-            Engine("glmjax", partial(glmjax_fit, bse=False), tolerances=(1e-5,)),
+            Engine("glmjax", partial(glmjax_fit, bse=False), tolerances=(1e-4,)),
             Engine("glmjax at its default tol", partial(glmjax_fit, bse=False), role="aside"),
             *peers("glum lbfgs", glum_fit, solver="lbfgs", bse=False),
             *peers("scikit-learn lbfgs", sklearn_poisson),

@@ -97,11 +97,14 @@ def fit(recipe: Recipe, shared: Inputs, own: Inputs) -> Fitted:
     if "design" in shared:  # it must stay unbatched, so that its products with all the models are one product
         seen = seen._replace(block=seen.block._replace(design=None))
 
+    has_offset = bool((shared.keys() | own.keys()) & {"offset", "exposure"})
+
     def whole(block: Block) -> Block:
-        return block._replace(design=shared.get("design", block.design))
+        # A constant zero costs nothing, whereas one carried for each model is read on every pass.
+        offset = block.offset if has_offset else jnp.zeros(block.offset.shape, block.offset.dtype)
+        return block._replace(design=shared.get("design", block.design), offset=offset)
 
     def one_start(seen: Observations, objective: Objective, given: Array) -> Array:
-        has_offset = bool((shared.keys() | own.keys()) & {"offset", "exposure"})
         default = seen._replace(block=whole(seen.block)).start(objective.model, has_offset)
         return jnp.where(jnp.isnan(given).any(), default * shared.get("free", 1), given)
 

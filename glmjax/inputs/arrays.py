@@ -160,7 +160,8 @@ def missing_rows(values: Any, names: Sequence[str], used: np.ndarray | None = No
     """Which rows hold a NaN. An infinity in a row that is `used` is an error."""
     with np.errstate(all="ignore"):
         if sparse.issparse(values):
-            sums = values @ np.ones(values.shape[1])
+            clean = values.format in ("csr", "csc", "coo") and np.isfinite(values.data.sum())
+            sums = np.zeros(values.shape[0]) if clean else values @ np.ones(values.shape[1])
         else:
             sums = np.asarray(values.sum(1)) if on_accelerator(values) else _row_sums(values)
     missing = np.zeros(values.shape[0], bool)

@@ -13,6 +13,7 @@ from glmjax.core.exponential.model import Model
 from glmjax.core.solver.row import row_terms
 from glmjax.fitting.data import Data
 from glmjax.fitting.rowwise import rowwise
+from glmjax.matrices.pieces import SMALL_ROWS
 
 
 def _deviance(model: Model, t: Array, predictor: Array) -> Array:
@@ -38,7 +39,8 @@ def deviances(model: Model, t: np.ndarray, predictor: np.ndarray) -> np.ndarray:
 
 
 def deviance(data: Data, model: Model, predictor: np.ndarray) -> float:
-    return data.sum(data.weights * deviances(model, data.t, predictor))
+    terms = _few_rows(data, model, predictor, 1.0)[0] if _are_few(data) else deviances(model, data.t, predictor)
+    return data.sum(data.weights * terms)
 
 
 def _loss_difference(model: Model, t: Array, predictor: Array, reference: Array) -> Array:
@@ -60,7 +62,22 @@ def _log_likelihood(
     return row_log_likelihood(model.family, y, t, model.eta(predictor), weight, trials, dispersion)
 
 
+def _both(shared: tuple[Model, Array], y: Array, t: Array, predictor: Array, *sizes: Array) -> tuple[Array, Array]:
+    return _deviance(shared[0], t, predictor), _log_likelihood(shared, y, t, predictor, *sizes)
+
+
+def _are_few(data: Data) -> bool:
+    return data.t.ndim == 1 and len(data.t) <= SMALL_ROWS
+
+
+def _few_rows(data: Data, model: Model, predictor: np.ndarray, dispersion: float) -> tuple[np.ndarray, np.ndarray]:
+    """Deviances and log-likelihoods from one program: on few rows, compiling a second is what would take time."""
+    return rowwise(_both, (model, np.float64(dispersion)), data.y, data.t, predictor, data.prior, data.trials)
+
+
 def log_likelihood(data: Data, model: Model, predictor: np.ndarray, dispersion: float) -> float:
+    if _are_few(data):
+        return data.sum(data.frequency * _few_rows(data, model, predictor, dispersion)[1])
     shared = (model, np.float64(dispersion))
     terms = rowwise(_log_likelihood, shared, data.y, data.t, predictor, data.prior, data.trials)
     return data.sum(data.frequency * terms)

@@ -43,7 +43,7 @@ class Observations(NamedTuple):
         moves = block.design.predict(step)
         ends = jax.vmap(row_terms, (None, 0, None))(model, level + jnp.stack([moves.min(), moves.max()]), mean)
         mild = (abs(jnp.log(ends.expected / here.expected)) < 3).all() & jnp.isfinite(ends.loss).all()
-        return project(block.design, level - block.offset) + jnp.where(mild, step, 0)
+        return level * project(block.design, jnp.ones(len(block.t), level.dtype)) + jnp.where(mild, step, 0)
 
     def repair(self, model: Model, start: Array) -> Array:
         """Move `start` until it gives every row a valid mean, if the search finds such coefficients.
