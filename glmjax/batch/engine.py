@@ -37,7 +37,7 @@ def unwatched(_: float) -> None:
     """The `Tick` of work that has no bar."""
 
 
-def take(tree: Any, models: np.ndarray) -> Any:
+def take(tree: Any, models: np.ndarray | int) -> Any:
     return jax.tree.map(lambda leaf: leaf[models], tree)
 
 

@@ -73,10 +73,10 @@ def _scalar_groups(limits: np.ndarray, tails: Any, scale: np.ndarray) -> Iterato
 
 
 def _vector_groups(vertices: np.ndarray, tails: Tails) -> Iterator[Group]:
-    for position in np.arange(len(tails.t)):
+    for position in range(len(tails.t)):
         rows = take(tails, position)
         used = np.flatnonzero(rows.weights > 0)
-        yield position[None], used, corner_constraints(vertices, rows.t[used], rows.fitted[used])
+        yield np.array([position]), used, corner_constraints(vertices, rows.t[used], rows.fitted[used])
 
 
 def _decide(engine: Engine, used: np.ndarray, constraints: Constraints, inner: np.ndarray) -> Separation | None:

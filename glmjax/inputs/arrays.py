@@ -64,7 +64,7 @@ def numbers(values: Any, name: str) -> Any:
     if isinstance(values, jax.core.Tracer):
         raise ValueError(f"{name} is being traced. Inside jit, vmap or grad, use gj.solve.")
     if np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     if not (on_accelerator(values) or isinstance(values, np.memmap) or sparse.issparse(values)):
         values = np.asarray(values)
     if values.dtype.kind in "OUS" and values.ndim:
