@@ -79,7 +79,7 @@ def coefficients(
         note = {np.inf: "separated →", -np.inf: "← separated"}.get(value, "separated")
         place, side = (0.99, "right") if value > 0 else (0.01, "left")
         style: Any = {"transform": ax.get_yaxis_transform(), "va": "center", "color": "C3", "backgroundcolor": "w"}
-        ax.text(place, float(row), note if separated[at[row]] else "aliased", ha=side, **style)
+        ax.text(place, int(row), note if separated[at[row]] else "aliased", ha=side, **style)
     labels = [
         shortened(layout.names[j]) + (f" ({shortened(components[k], 16)})" if components else "")
         for j, k in zip(*np.divmod(at, cells.shape[1]), strict=True)
