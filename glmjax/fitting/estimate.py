@@ -22,6 +22,7 @@ from glmjax.fitting.unfactorised import undetermined
 from glmjax.penalties import Firth
 
 PUSH = 40  # a linear predictor this far out is at its limit, to within rounding
+_ON_EDGE = 1e-6  # a fitted mean this near to an edge of its range is on it, even in float32
 
 
 def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | None = None) -> Estimate:
@@ -45,6 +46,8 @@ def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | N
         if objective.firth is not None and model.family.dispersion:
             objective, solution = _match_dispersion(problem, objective, solution)
         problem, solution, predictor = settle(problem, objective, solution)
+        if _all_on_edge(data, model, predictor):
+            solution = solution._replace(status=Status.BOUNDARY)
 
         def refit(model: Model) -> Estimate:
             nonlocal problem, solution
@@ -55,6 +58,20 @@ def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | N
         found = collect(problem, model, solution, predictor)
         found = fit_shapes(data, found, settings, refit) if settings.estimated else found
         return _judge_wide(problem, found) if data.wide and found.status == Status.CONVERGED else found
+
+
+def _all_on_edge(data: Data, model: Model, predictor: np.ndarray) -> bool:
+    """Whether every response is on one edge of the range, and every fitted mean has joined it.
+
+    `settle` cannot tell, as it measures a row's distance from the edge against the other rows'.
+    """
+    if model.linear:
+        return False
+    chart = model.family.chart
+    assert chart is not None
+    if all(data.devices.any(data.t != edge) for edge in (chart.mean_lower, chart.mean_upper)):
+        return False
+    return not data.devices.any(abs(rowwise(Model.mean, model, predictor) - data.t) > _ON_EDGE)
 
 
 def _judge_wide(problem: Problem, found: Estimate) -> Estimate:

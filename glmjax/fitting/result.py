@@ -28,11 +28,22 @@ class Estimate:
     shape_at_bound: bool = False
     confounded: np.ndarray | None = None  # in a wide fit, every coefficient that takes part in an aliasing
     shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
+    mean_on_edge: bool = False  # whether some fitted mean is on the edge of its range, at a finite linear predictor
+
+    def __post_init__(self) -> None:
+        # It is a field so that it outlasts `replace`, when separation or a shape parameter changes the status.
+        if self.status == Status.BOUNDARY and not self.shape_at_bound:
+            object.__setattr__(self, "mean_on_edge", True)
 
     @property
     def root(self) -> np.ndarray | None:
-        """A (coefficients, rank) matrix R with R R' the unscaled covariance, if there is one."""
-        return self.known_root() if callable(self.known_root) else self.known_root
+        """A (coefficients, rank) matrix R with R R' the unscaled covariance, if there is one.
+
+        Every Wald figure comes from it, so it is NaN with a mean on its edge. The estimates are not normal there,
+        and a row without variance makes the information claim that its linear predictor is known exactly.
+        """
+        root = self.known_root() if callable(self.known_root) else self.known_root
+        return np.full_like(root, np.nan) if root is not None and self.mean_on_edge else root
 
 
 def collect(problem: Problem, model: Model, solution: Solution, predictor: np.ndarray) -> Estimate:

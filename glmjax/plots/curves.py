@@ -22,7 +22,6 @@ from glmjax.plots.drawing import (
     add_caption,
     add_legend,
     draw_points,
-    has_errors,
     make_panels,
     mean_names,
     one_of,
@@ -86,7 +85,7 @@ def _predicted(fit: Fit, frame: pd.DataFrame, shifts: Mapping[str, Any], alpha: 
         ]
         new = parts if layout.listed else parts[0]
     given: Any = {key: np.broadcast_to(value, (len(frame), *np.shape(value))) for key, value in shifts.items()}
-    if not has_errors(fit) and alpha == 0.05:
+    if not fit._has_errors and alpha == 0.05:
         return [np.asarray(fit.predict(new, **given)).reshape(len(frame), -1)]
     band = fit.predict_ci(new, alpha, **given)
     return [band[name].to_numpy().reshape(len(frame), -1) for name in ("mean", "lower", "upper")]

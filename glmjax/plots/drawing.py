@@ -90,10 +90,6 @@ def name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: Sequence[Any]) -
             ax.annotate(shortened(label, 20), (a, b), (shift, 0), **style, **LITERAL)
 
 
-def has_errors(fit: Fit) -> bool:
-    return not fit._shrunk and fit._estimate.root is not None
-
-
 def one_of(value: Any, known: Sequence[Any], what: str) -> int:
     if value not in known:
         listed = ", ".join(map(repr, known[:12])) or "none"

@@ -18,7 +18,6 @@ from glmjax.plots.drawing import (
     add_caption,
     add_legend,
     draw_points,
-    has_errors,
     make_panels,
     name_points,
     one_of,
@@ -57,10 +56,10 @@ def coefficients(
         chosen = pd.unique(np.concatenate([known[name] for name in names]))
     cells = np.arange(fit._free.size).reshape(len(layout.names), -1)
     at = cells[chosen][fit._free.reshape(cells.shape)[chosen]]
-    estimates, has_intervals = np.ravel(fit.params), has_errors(fit) or (alpha, method) != (0.05, "wald")
+    estimates, has_intervals = np.ravel(fit.params), fit._has_errors or (alpha, method) != (0.05, "wald")
     limits = fit.conf_int(alpha, method).to_numpy() if has_intervals else np.full((cells.size, 2), np.nan)
     separated, total = fit._limits.ravel() != 0, len(at)
-    sizes = np.where(separated, np.inf, abs(np.ravel(fit.tvalues) if has_intervals else estimates))
+    sizes = np.where(separated, np.inf, abs(np.ravel(fit.tvalues) if fit._has_errors else estimates))
     at = at[np.sort(np.argsort(-sizes[at], kind="stable")[:MOST_NAMES])]
 
     figure, (ax,) = make_panels(1, 6.8, 1.1 + 0.25 * len(at))
@@ -88,7 +87,7 @@ def coefficients(
     interval = f", with its {100 * (1 - alpha):g}% interval" if has_intervals else ""
     ax.set(ylim=(len(at) - 0.4, -0.6), xlabel=("exp(estimate)" if exponentiate else "Estimate") + interval)
     if len(at) < total:
-        unit = " in standard errors" if has_intervals else ""
+        unit = " in standard errors" if fit._has_errors else ""
         add_caption(figure, f"The {len(at)} of {total:,} coefficients furthest from zero{unit}")
     return figure
 

@@ -13,7 +13,6 @@ from glmjax.plots.drawing import (
     add_caption,
     draw_points,
     draw_trend,
-    has_errors,
     make_panels,
     mean_names,
     name_points,
@@ -60,7 +59,7 @@ def diagnostics(fit: Fit, residuals: str | None = None, *, component: Any = None
     if seed is not None and kind != "quantile":
         raise ValueError('Only residuals="quantile" are random, so leave seed out.')
     k = 0 if component is None else one_of(component, components, "component")
-    leverage = np.asarray(fit.leverage) if has_errors(fit) else None
+    leverage = np.asarray(fit.leverage) if fit._has_errors else None
     values, means = _residuals(fit, kind, k, leverage, seed or 0), np.asarray(fit.fittedvalues)
     names = mean_names(fit)
     column = names.index(components[k]) if vector else 0

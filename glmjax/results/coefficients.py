@@ -44,7 +44,8 @@ class Coefficients:
         covariance_root: np.ndarray | None = None,
     ) -> None:
         self._labels, self._record, self._estimate, self._training = labels, record, found, training
-        self._covariance_root = covariance_root  # robust or loaded; otherwise formed on first use
+        # Robust or loaded; otherwise formed on first use. A file may hold one although a mean is on its edge.
+        self._covariance_root = None if found.mean_on_edge else covariance_root
 
     @property
     def _rows(self) -> Training:
@@ -145,6 +146,10 @@ class Coefficients:
     def _shrunk(self) -> bool:
         return isinstance(self._record.penalty, ElasticNet)
 
+    @property
+    def _has_errors(self) -> bool:
+        return self._estimate.root is not None and not self._shrunk and not self._estimate.mean_on_edge
+
     def _information_root(self) -> np.ndarray:
         """A root of the inverse information, or an error that says why the model has none."""
         if self._shrunk:
@@ -183,7 +188,10 @@ class Coefficients:
 
     @property
     def bse(self) -> Any:
-        """Standard errors, from the expected information or the chosen `cov_type`. NaN under an elastic net."""
+        """Standard errors, from the expected information or the chosen `cov_type`.
+
+        They are NaN under an elastic net, and if a fitted mean is on the edge of its range.
+        """
         return self._by_coefficient(np.full(self._free.size, np.nan) if self._shrunk else self._standard_errors())
 
     @property
@@ -193,11 +201,14 @@ class Coefficients:
 
     @property
     def _df_test(self) -> float:
+        """The degrees of freedom of t, and of F's denominator. Infinite for the normal and chi-square."""
+        if self._record.n_clusters is not None:
+            return self._record.n_clusters - 1
         return self.df_resid if self.family.dispersion else np.inf
 
     @property
     def pvalues(self) -> Any:
-        """Two-sided, from the normal distribution, or from Student's t if the dispersion is estimated."""
+        """Two-sided, from the normal distribution, or from Student's t with clusters or an estimated dispersion."""
         return self._by_coefficient(two_sided(self.tvalues.to_numpy(), self._df_test))
 
     def cov_params(self) -> pd.DataFrame:

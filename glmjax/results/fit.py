@@ -207,14 +207,15 @@ class Fit(Coefficients):
     def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
         """Confidence intervals, with columns `lower` and `upper`, by "wald" or by the "profile" likelihood.
 
-        A separated coefficient has no Wald interval, and a profile interval that is unbounded.
+        A separated coefficient has no Wald interval, and a profile interval that is unbounded. With a fitted mean on
+        the edge of its range, there are only profile intervals.
         """
         if method not in ("wald", "profile"):
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
-        se = self._standard_errors()
+        se = self._standard_errors()  # or the reason that there are none, which holds for a profile too
         if method == "profile":
             hypotheses.require_likelihood(self, "A profile interval", holds_shape=True)
-            limits = profile.intervals(self._rows, se, critical_value(alpha, np.inf), self.scale)
+            limits = profile.intervals(self._rows, self._finite, critical_value(alpha, np.inf), self.scale)
         else:
             limits = self._estimate.params.reshape(-1, 1) + np.outer(se, [-1, 1]) * critical_value(alpha, self._df_test)
         return pd.DataFrame(limits, self._flat_names, ["lower", "upper"])
@@ -229,7 +230,9 @@ class Fit(Coefficients):
         return hypotheses.drop1(self, test)
 
     def wald_test(self, hypothesis: str | Sequence[str] | np.ndarray, value: Any = 0.0) -> pd.Series:
-        """Test linear restrictions jointly: `df`, `statistic` (chi-square, or F with a dispersion), `p_value`.
+        """Test linear restrictions jointly: `df`, `statistic` and `p_value`.
+
+        The statistic is chi-square, or F with clusters or an estimated dispersion.
 
         Args:
             hypothesis: Names of columns or terms, equations such as "a = b, c = 1", or a matrix L.

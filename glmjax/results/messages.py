@@ -34,6 +34,19 @@ def _vanished_factors(layout: Any) -> list[str]:
     return [name for name, levels in layout.levels.items() if len(levels) == 1 and name not in used]
 
 
+def _mean_on_edge(fit: "Fit") -> str:
+    cause = f"The optimum is on the boundary: the {fit.link} link puts some fitted means on the edge of their range."
+    remedy = "a link that cannot reach the edge, such as the family's default"
+    if fit._shrunk:
+        return f"{cause} To avoid that, use {remedy}."
+    condition = "" if fit._record.cov_type == "nonrobust" else ", in a fit without cov_type,"
+    return (
+        f"{cause} Standard errors, Wald tests and Wald intervals do not hold there, and are NaN. Estimates and "
+        f'predictions still work, and so do{condition} drop1(), gj.anova and conf_int(method="profile"). '
+        f"For standard errors, use {remedy}."
+    )
+
+
 def troubles(fit: "Fit") -> list[str]:
     """The sentences of a fit's warning, which its summary repeats."""
     found, model, messages = fit._estimate, fit._estimate.model, []
@@ -57,12 +70,8 @@ def troubles(fit: "Fit") -> list[str]:
             f"The likelihood is highest at the edge of a shape parameter's range ({values}), so the fit is that "
             "of the limiting family. Use that family, or bind the parameter."
         )
-    elif fit.status == Status.BOUNDARY:
-        messages.append(
-            f"The optimum is on the boundary: the {fit.link} link puts some fitted means on the edge of their "
-            "range, where standard errors and tests do not hold. Use a link that cannot reach the edge, such as "
-            "the family's default."
-        )
+    if found.mean_on_edge:
+        messages.append(_mean_on_edge(fit))
     if fit.status == Status.MAX_ITER:
         hint = f" {model.family.validity_hint}" if model.family.validity_hint else ""
         remedy = "" if fit.solver == "newton" or found.params.size > MAX_HESSIAN else ' use solver="newton",'

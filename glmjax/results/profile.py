@@ -11,13 +11,15 @@ from glmjax.results.rows import deviance_difference
 from glmjax.results.training import Training
 
 _DOUBLINGS = 12  # of the first step, before a limit is taken to be infinite
+_SHRINKAGE = 0.1  # the share of its way to the mean response by which a response is moved off the edge
 
 
-def intervals(training: Training, se: np.ndarray, critical: float, scale: float) -> np.ndarray:
+def intervals(training: Training, finite: np.ndarray, critical: float, scale: float) -> np.ndarray:
     """For each flat coefficient, the values at which the deviance has risen by scale * critical^2."""
     data, found = training.checked_data, training.found
+    se = _rough_errors(training) * np.sqrt(scale)
     limits = np.full((len(se), 2), np.nan)
-    for j in map(int, np.flatnonzero(se > 0)):
+    for j in map(int, np.flatnonzero(finite & (se > 0))):
         excess, centre = _profile(training, data, j, critical, scale), found.params.ravel()[j]
         limits[j] = [_crossing(excess, centre, -critical, side * 1.2 * critical * se[j]) for side in (-1, 1)]
     runaway = np.zeros(len(se)) if found.separation is None or not scale > 0 else found.separation.limits.ravel()
@@ -27,6 +29,18 @@ def intervals(training: Training, se: np.ndarray, critical: float, scale: float)
         at_zero, towards = excess(0.0), np.sign(runaway[j]) / _largest_entry(data, j)
         limits[j] = sorted([runaway[j], _crossing(excess, 0.0, at_zero, towards if at_zero > 0 else -towards)])
     return limits
+
+
+def _rough_errors(training: Training) -> np.ndarray:
+    """Unscaled standard errors, which set the first step of each search."""
+    found = training.found
+    if found.mean_on_edge:
+        # It has none, so take them from responses that are moved off the edge.
+        data = training.data
+        inside = replace(data, t=data.t + _SHRINKAGE * (data.mean - data.t), free=found.estimable)
+        found = training.refit(inside) or found
+    assert found.root is not None
+    return np.linalg.norm(found.root, axis=1)
 
 
 def _only(data: Data, j: int) -> np.ndarray:
@@ -45,7 +59,7 @@ def _profile(training: Training, data: Data, j: int, critical: float, scale: flo
     def start(value: float) -> np.ndarray | None:
         """To first order the other coefficients follow their regression on this one."""
         assert found.root is not None
-        if found.separation is not None:
+        if found.separation is not None or found.mean_on_edge:
             return None
         covariances = found.root @ found.root[j]
         return (found.params + (value - centre) * covariances.reshape(chosen.shape) / covariances[j]) * ~chosen

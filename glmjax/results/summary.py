@@ -118,6 +118,8 @@ def _notes(fit: "Fit") -> list[str]:
         notes.append("There are no standard errors, because no degrees of freedom are left for the dispersion.")
     elif fit.df_resid <= 0 and fit._record.cov_type != "nonrobust":
         notes.append("Robust standard errors do not hold, because no degrees of freedom are left for the residuals.")
+    elif fit._has_errors and fit._record.n_clusters:
+        notes.append(f"Tests and intervals use Student's t on {fit._df_test:,} df, one fewer than the groups.")
     if np.isnan(fit.deviance):
         notes.append(
             "There is no deviance, because some observation has no finite saturated fit in this family, or A cannot "
@@ -160,8 +162,9 @@ def summarise(fit: "Fit", alpha: float, exponentiate: bool) -> Summary:
 
     params = table(fit.params)
     columns: dict[str, tuple[np.ndarray, Callable[[float], str]]] = {heading: (shown(params), _number)}
-    if fit._estimate.root is not None:
-        se, letter = table(fit.bse), "t" if fit.family.dispersion else "z"
+    if fit._has_errors:
+        se = table(fit.bse)
+        letter = "z" if np.isinf(fit._df_test) else "t"
         if not exponentiate:
             columns["std. error"] = (se, lambda value: _number(value, 4))
         columns[letter] = (table(fit.tvalues), _statistic)

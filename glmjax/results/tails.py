@@ -1,4 +1,4 @@
-"""Tail areas and quantiles of test statistics. `df` is infinite where the dispersion is known."""
+"""Tail areas and quantiles of test statistics. An infinite `df` gives the normal and chi-square."""
 
 from numbers import Real
 from typing import Any

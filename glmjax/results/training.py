@@ -132,6 +132,8 @@ class Training:
 
     def robust_root(self) -> np.ndarray:
         assert self.found.root is not None
+        if self.found.mean_on_edge:
+            return self.found.root
         groups = self.study.source.per_row.get("groups")
         if groups is not None and self.data.devices.spans_processes:
             raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
