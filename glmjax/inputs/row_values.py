@@ -1,6 +1,6 @@
 """Options that hold a value for each row: offset, exposure, weights, trials and groups."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,11 @@ def row_values(name: str, value: Any, n: int, index: pd.Index | None = None, dat
     if not variables:
         raise ValueError(f"{name} has no columns.")
     if len(variables[0].values) != n:
-        raise ValueError(f"{name} has {len(variables[0].values):,} rows, but the data has {n:,}.")
+        raise ValueError(f"{name}{which_column(value)} has {len(variables[0].values):,} rows, but the data has {n:,}.")
     if name == "groups":
         if len(variables) > 1:
             raise ValueError(f"groups must be one label for each row, not {len(variables)} columns.")
+        variables[0].refuse_two_spellings()
         present = slice(None) if variables[0].missing is None else ~variables[0].missing
         codes = np.full(n, np.nan)
         codes[present] = pd.factorize(variables[0].values[present])[0]
@@ -43,12 +44,30 @@ def row_values(name: str, value: Any, n: int, index: pd.Index | None = None, dat
     if name in _NON_NEGATIVE:
         bad = (values < 0) | (values == np.inf)
         if bad.any():
-            source = f" (column {value!r})" if isinstance(value, str) else ""
             raise ValueError(
-                f"{name}{source} must be finite and not negative, but holds {values[bad][0]:g}. "
-                "Correct or drop those rows."
+                f"{name}{which_column(value, np.argwhere(bad)[0])} must be finite and not negative, but holds "
+                f"{values[bad][0]:g}. Correct or drop those rows."
             )
     return values
+
+
+def which_column(value: Any, position: Sequence[int] = ()) -> str:
+    """Words for a message, such as " (column 'time')", or none if the option was not a named column.
+
+    Args:
+        value: The option as given.
+        position: The row and column at fault, if the option may have several columns.
+    """
+    if len(position) == 2:
+        columns = Table(value).names if is_frame(value) else columns_named([value])
+        value = columns[position[1]] if columns else None
+    column = value if isinstance(value, str) else _own_name(value)
+    return f" (column {column!r})" if column else ""
+
+
+def _own_name(value: Any) -> str | None:
+    name = getattr(value, "name", None)
+    return name if isinstance(name, str) else None
 
 
 def columns_named(options: Iterable[Any]) -> list[str]:
@@ -66,8 +85,17 @@ def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def idle_rows(options: Mapping[str, np.ndarray], n: int, responses: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows lack an option, and which have no weight or no trials. Successes in no trials are an error."""
+def idle_rows(
+    options: Mapping[str, np.ndarray], given: Mapping[str, Any], n: int, responses: Mapping[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows lack an option, and which have no weight or no trials. Successes in no trials are an error.
+
+    Args:
+        options: The values of the per-row options.
+        given: The same options as the caller passed them, by which to name a column.
+        n: The number of rows.
+        responses: The response's columns by name.
+    """
     missing, weightless = np.zeros(n, bool), np.zeros(n, bool)
     for name, values in options.items():
         missing |= np.isnan(values) if values.ndim == 1 else np.isnan(values).any(axis=1)
@@ -81,7 +109,7 @@ def idle_rows(options: Mapping[str, np.ndarray], n: int, responses: Mapping[str,
         if counts.any():
             raise ValueError(
                 f"The response {name!r} is {counts[counts != 0].iloc[0]:g} in a row with no trials. "
-                "Correct `trials`, or drop the row."
+                f"Correct `trials`{which_column(given['trials'])}, or drop the row."
             )
     return missing, weightless | untried
 
@@ -100,7 +128,7 @@ def _variables(name: str, value: Any, n: int, data: Any) -> tuple[list[Variable]
         table = Table(value)
         return [table.read(key) for key in table.names], True
     if isinstance(value, pd.Series) or library_of(value) in ("pandas", "polars", "pyarrow"):
-        return [read_variable(name, value)], False
+        return [read_variable(_own_name(value) or name, value)], False
     array = np.asarray(value.astype(object).filled(np.nan) if np.ma.is_masked(value) else value)
     if array.ndim > 2:
         raise ValueError(f"{name} must have a value for each row, but has shape {array.shape}.")

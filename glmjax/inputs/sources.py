@@ -117,6 +117,9 @@ def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray
         raise ValueError(f"y must have a row for each observation, but has shape {y.shape}.")
     missing = np.asarray(pd.isna(y))
     name = "y" if getattr(y, "name", None) is None else str(y.name)
+    if y.ndim == 1 and y.dtype.kind in "OU":
+        labels = read_variable(name, y)
+        labels.refuse_two_spellings(None if labels.declared else "make it categorical")
     return y, name, missing if y.ndim == 1 else np.asarray(missing.any(1))
 
 
@@ -131,7 +134,7 @@ def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> 
     if len(response) != n:
         raise ValueError(f"The response {name!r} has {len(response):,} rows, but X has {n:,}.")
     options = {key: one_per_row(key, row_values(key, value, n, index)) for key, value in per_row.items()}
-    unset, weightless = idle_rows(options, n, {name: response} if response.ndim == 1 else {})
+    unset, weightless = idle_rows(options, per_row, n, {name: response} if response.ndim == 1 else {})
     missing = missing | unset
     missing = missing | missing_rows(values, layout.droppable, ~(missing | weightless))
     n_missing = int(np.count_nonzero(missing & ~weightless))

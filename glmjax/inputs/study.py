@@ -18,7 +18,7 @@ from glmjax.fitting.separation import mean_limits
 from glmjax.inputs.frames import Table
 from glmjax.inputs.options import check_exposure, read_settings
 from glmjax.inputs.response import Response, check_support, encode_response
-from glmjax.inputs.row_values import columns_named, row_values
+from glmjax.inputs.row_values import columns_named, row_values, which_column
 from glmjax.inputs.sources import Source, from_formula, per_row_options
 
 
@@ -86,7 +86,9 @@ def row_offsets(model: Model, shifts: Mapping[str, np.ndarray], n: int) -> np.nd
         return offset + np.log(shifts["exposure"]) if "exposure" in shifts else offset
 
 
-def _rows_that_count(source: Source, response: Response, model: Model, offset: np.ndarray) -> np.ndarray:
+def _rows_that_count(
+    source: Source, response: Response, model: Model, offset: np.ndarray, options: Mapping[str, Any]
+) -> np.ndarray:
     """Rows with no trials, or with no exposure and no events, say nothing. Other infinite offsets are errors."""
     keep = np.ones(len(offset), bool) if response.trials is None else response.trials > 0
     if not source.per_row.keys() & {"offset", "exposure"} or np.isfinite(offset).all():
@@ -95,11 +97,13 @@ def _rows_that_count(source: Source, response: Response, model: Model, offset: n
         silent = (offset == -np.inf) & (response.t == float(mean_limits(model)[0]) if offset.ndim == 1 else False)
     if (wrong := np.argwhere(~np.isfinite(offset) & ~silent)).size:
         row = wrong[0, 0]
-        zero = source.per_row.get("exposure", np.ones(len(offset)))[row] == 0
+        if "exposure" in source.per_row and source.per_row["exposure"][row] == 0:
+            fault, column = "exposure is 0", which_column(options.get("exposure"))
+        else:
+            fault, column = f"offset is {offset[tuple(wrong[0])]}", which_column(options.get("offset"), wrong[0])
         raise ValueError(
-            f"{'exposure is 0' if zero else f'offset is {offset[tuple(wrong[0])]}'} in row {source.kept[row]}, where "
-            f"the response {source.response_name!r} is {response.y[row]}. Only a row with no events can have no "
-            "exposure. Correct or drop such rows."
+            f"{fault} in row {source.kept[row]}{column}, where the response {source.response_name!r} is "
+            f"{response.y[row]}. Only a row with no events can have no exposure. Correct or drop such rows."
         )
     return keep & ~silent
 
@@ -167,7 +171,7 @@ def make_study(source: Source, family: Any, options: Mapping[str, Any]) -> Study
     check_support(family, response, source.response_name)
     model = Model.of(family, options.get("link"))
     offset = row_offsets(model, per_row, n)
-    keep = _rows_that_count(source, response, model, offset)
+    keep = _rows_that_count(source, response, model, offset, options)
     if not keep.any():
         raise ValueError("No rows are left to fit: none has any exposure or trials.")
 

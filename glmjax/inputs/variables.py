@@ -1,18 +1,30 @@
 """One column of a data frame, in the same form whichever library it came from."""
 
 import datetime
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-_DRESSED_NUMBER = re.compile(r"\s*[-+]?[$€£]?\s?[.,]?\d+([.,' \xa0]\d+)*([eE][-+]?\d+)?\s?[%$€£]?\s*")
-_STANDS_FOR_MISSING = {"", "-", "--", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "missing"}
-_LEVELS_INSPECTED = 1000
+from glmjax.inputs import text
+
+NUMBERS = "numbers"
+BOOLEANS = "booleans"
+TEXT = "text"
+MIXED = "values of mixed types"
+
 _OBJECT_NUMBERS = {"floating", "mixed-integer-float", "decimal", "empty"}
+_HELD = {  # by what pandas infers of the labels
+    **dict.fromkeys((*_OBJECT_NUMBERS, "integer"), NUMBERS),
+    **dict.fromkeys(("date", "datetime", "datetime64"), "dates"),
+    **dict.fromkeys(("timedelta", "timedelta64"), "durations"),
+    "boolean": BOOLEANS,
+    "string": TEXT,
+    "time": "times of day",
+    "period": "periods",
+    "interval": "intervals",
+}
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 
 
@@ -50,6 +62,12 @@ class Variable:
         assert self.levels is not None
         return np.flatnonzero(np.bincount(self.values, minlength=len(self.levels)))
 
+    def labels_present(self) -> list:
+        """Returns the labels that have rows."""
+        assert self.levels is not None
+        complete = self if self.missing is None else self.take(~self.missing)
+        return self.levels[complete.levels_present()].tolist()
+
     def in_order(self, positions: np.ndarray) -> np.ndarray:
         """Sorts positions in `levels` by label, unless the order was declared."""
         assert self.levels is not None
@@ -73,12 +91,38 @@ class Variable:
         if self.levels is not None:
             if self.missing is not None and self.missing.all():
                 return np.full(len(self.values), np.nan)
-            self.refuse_numbers_as_text(remedy)
+            self.refuse_misread_text(remedy)
             held = "categories" if self.declared else "dates or times" if self.holds_times() else "text"
             example = f" such as {self.levels.tolist()[0]!r}" if len(self.levels) else ""
             raise ValueError(f"{self.name!r} must hold numbers, but holds {held}{example}. {remedy}".strip())
         values = self.values.astype(np.float64, copy=False)
         return values if self.missing is None else np.where(self.missing, np.nan, values)
+
+    def holds(self) -> str:
+        """Names the type of the values, whatever their width and whether or not they are categorical."""
+        if self.levels is None:
+            return BOOLEANS if self.values.dtype == bool else NUMBERS
+        held = _HELD.get(pd.api.types.infer_dtype(self.levels), MIXED)
+        zone = getattr(self.levels, "tz", None)
+        return held if zone is None else f"{held} in the time zone {zone}"
+
+    def as_trained(self, trained: str) -> "Variable":
+        """Returns new rows in the type that the column had in training, or refuses them. No row may be missing.
+
+        Args:
+            trained: What `holds` said of the training rows.
+        """
+        held = self.holds()
+        if trained in (held, MIXED):
+            return self
+        if self.levels is None and trained == NUMBERS:
+            return replace(self, values=self.values.astype(np.int64))
+        if self.levels is None and trained == BOOLEANS and np.isin(self.values, (0, 1)).all():
+            return replace(self, values=self.values.astype(bool))
+        self.refuse_misread_text(f"It held {trained} when the model was fitted.")
+        raise ValueError(
+            f"Column {self.name!r} holds {held}, but held {trained} when the model was fitted. Convert it."
+        )
 
     def holds_times(self) -> bool:
         """Whether these are dates, times or durations that nobody declared to be categories."""
@@ -86,24 +130,34 @@ class Variable:
             return False
         return isinstance(self.levels[0], _TIMES)
 
-    def refuse_numbers_as_text(self, remedy: str = "") -> None:
-        """Raises if most of the distinct labels are numbers, which a stray value turned into text."""
-        if self.levels is None or self.declared:
+    def refuse_misread_text(self, remedy: str = "", dates: bool = True) -> None:
+        """Raises if most of the distinct labels are numbers, or `dates`, that were read as text."""
+        if self.levels is None or self.declared or self.holds_times():
             return
-        texts = [str(level) for level in self.levels[:_LEVELS_INSPECTED].tolist()]
-        texts = [text for text in texts if text.strip().lower() not in _STANDS_FOR_MISSING]
-        if 2 * sum(bool(_DRESSED_NUMBER.fullmatch(text)) for text in texts) <= len(texts):
+        if cause := text.misread_as_text(self.levels.tolist(), dates):
+            raise ValueError(f"Column {self.name!r} holds {cause} {remedy}".strip())
+
+    def refuse_two_spellings(self, if_meant: str | None = None) -> None:
+        """Raises if two labels look alike, as "north" and "north " do.
+
+        Args:
+            if_meant: If given, labels that differ only by case or inner spaces are refused too, with this
+                advice on how to keep them apart.
+        """
+        simplify = text.as_it_looks if if_meant is None else text.without_case_or_spaces
+        if self.levels is None or not text.two_spellings(self.levels.tolist(), simplify):
             return
-        labels = self.levels.tolist()
-        stray = next((label for label in labels if not _NUMBER.fullmatch(str(label))), None)
-        if stray is None:
-            cause = f"such as {labels[0]!r}. Convert it to numbers"
-        else:
-            cause = (
-                f"because of values such as {stray!r}. Convert it to numbers (CSV readers have options for "
-                "missing-value markers and decimal commas)"
+        labels = self.labels_present()  # a pass over the rows, so it is made only now
+        if pair := text.two_spellings(labels, text.as_it_looks):
+            raise ValueError(
+                f"Column {self.name!r} has the labels {pair[0]!a} and {pair[1]!a}, which differ only by spaces or "
+                "other unseen characters. Spell them alike, as .str.strip() may."
             )
-        raise ValueError(f"Column {self.name!r} holds numbers as text, {cause}. {remedy}".strip())
+        if pair := text.two_spellings(labels, simplify):
+            raise ValueError(
+                f"Column {self.name!r} has the labels {pair[0]!r} and {pair[1]!r}, which differ only by case or "
+                f"spaces. Spell them alike or, if they do differ, {if_meant}."
+            )
 
 
 def library_of(value: Any) -> str:
@@ -200,7 +254,12 @@ def _from_polars(name: str, column: Any) -> Variable:
         return read_variable(name, column.cast(pl.Float64).to_numpy())
     if dtype.is_nested():
         raise ValueError(f"{name!r} holds lists or records. Give each part a column of its own.")
-    series = pd.Series(column.to_numpy())
+    if not isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
+        return read_variable(name, column.to_numpy())
+    # polars 1.0 crashes the process if it makes the datetime64 array itself under NumPy 2.
+    ticks = column.to_physical().cast(pl.Int64).fill_null(np.iinfo(np.int64).min).to_numpy()  # the least is NaT
+    unit = "D" if isinstance(dtype, pl.Date) else dtype.time_unit
+    series = pd.Series(ticks.view(f"timedelta64[{unit}]" if dtype == pl.Duration else f"datetime64[{unit}]"))
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
         series = series.dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)
     return read_variable(name, series)

@@ -226,6 +226,22 @@ def test_booleans_add_up_as_numbers(make):
     assert design("0 + I(a + b) + I(b - a) + I(-b)", data)[:2].tolist() == [[2, 0, -1], [1, -1, 0]]
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.to_datetime(["1960-01-02", None]).date,
+        pd.to_datetime(["2020-01-02 03:04", None]).as_unit("ms"),
+        pd.to_datetime(["2020-01-02 03:04", None]).tz_localize("Europe/Paris"),
+        pd.to_timedelta([90, None], "min"),
+    ],
+)
+def test_polars_dates_and_durations(values):
+    data = pd.DataFrame({"when": values})
+    encoder = read_frame("0 + C(when)", data, {}).encoder
+    columns, valid, _ = encoder.encode(pl.from_pandas(data))
+    assert (columns.dense.tolist(), valid.tolist()) == ([[1], [0]], [True, False])
+
+
 def test_polars_categories_are_sorted():
     data = pl.DataFrame({"other": ["z", "c", "z"], "g": ["c", None, "a"]}).cast(pl.Categorical)
     frame = read_frame("g", data, {})

@@ -15,7 +15,7 @@ MAX_LENGTH = 10_000  # characters in one factor
 MAX_DEGREE = 1000  # of a polynomial or spline, and digits to round to
 MAX_COUNT = 1_000_000  # of a range or of hash buckets
 
-_TRANSFORMS = "C I bs cc center cr cs exp exp10 exp2 hashed log log10 log2 poly scale standardize"
+_TRANSFORMS = "C I bs cc center cr cs exp exp10 exp2 hashed log log10 log2 ns poly scale standardize"
 _BUILTINS = "abs float len list max min range round tuple"
 _NUMPY = """
     abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh array cbrt ceil clip cos cosh
@@ -48,6 +48,7 @@ _SIZES = {
     "bs": ((1, 3), ("df", "degree"), MAX_DEGREE),
     "cc": ((1,), ("df",), MAX_DEGREE),
     "cr": ((1,), ("df",), MAX_DEGREE),
+    "ns": ((1,), ("df",), MAX_DEGREE),
     "poly": ((1,), ("degree",), MAX_DEGREE),
     "round": ((1,), ("ndigits",), MAX_DEGREE),
     "np.round": ((1,), ("decimals",), MAX_DEGREE),

@@ -1,5 +1,8 @@
 """What a formula learnt from its training rows, and the design that it gives for any others."""
 
+import sys
+import traceback
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +13,12 @@ import pandas as pd
 from glmjax.inputs.formulas.blocks import Block, assemble, is_small
 from glmjax.inputs.formulas.expressions import Expression
 from glmjax.inputs.formulas.factors import Numbers, codes_of, evaluate
+from glmjax.inputs.formulas.splines import BeyondRange
 from glmjax.inputs.formulas.transforms import Marked
 from glmjax.inputs.frames import Table
 from glmjax.inputs.variables import Variable
 from glmjax.matrices.columns import Coded, Columns
+from glmjax.results.messages import FitWarning
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,7 @@ class Encoder:
         expressions: The factors of the terms, by their text.
         levels: The levels of the factors that have them.
         blocks: The runs of columns, in order.
+        types: What data columns held in training, in the words of `Variable.holds`. New rows must match.
     """
 
     formula: str | list[str]
@@ -41,6 +47,7 @@ class Encoder:
     expressions: dict[str, Expression]
     levels: dict[str, list]
     blocks: tuple[Block, ...]
+    types: dict[str, str]
 
     @property
     def has_intercept(self) -> bool:
@@ -55,8 +62,8 @@ class Encoder:
             all_dense: Whether to expand every factor. By default, only in a small design.
 
         Returns:
-            The design, an (n,) mask that is False where a predictor is missing and the row is all zeros,
-            and the labels of the rows.
+            The design, an (n,) mask that is False where the row is all zeros, and the labels of the rows.
+            Such a row has a missing predictor or, with a warning, lies beyond the range of a spline.
         """
         table = Table(data)
         variables = {name: table.read(name) for name in self.variables}
@@ -64,20 +71,36 @@ class Encoder:
         for variable in variables.values():
             if variable.missing is not None:
                 valid &= ~variable.missing
-        n = int(valid.sum())
-        if n < table.n:
-            variables = {name: variable.take(valid) for name, variable in variables.items()}
-        values: dict[str, Numbers | Marked] = {}
         for text, expression in self.expressions.items():
             if not expression.rowwise:
                 raise ValueError(
                     f"{text} depends on the other rows that it is computed with, so it would mean something "
                     "else on new data. Compute it as a column before fitting, or use scale or center."
                 )
-            if n:
-                values[text] = evaluate(expression, variables, n, learn=False, numeric=text not in self.levels)
+        values, valid = self._evaluate(variables, valid)
+        n = int(valid.sum())
         columns = self.design(values, n, is_small(self.blocks, table.n) if all_dense is None else all_dense)
         return columns if n == table.n else _spread(columns, valid), valid, table.labels
+
+    def _evaluate(
+        self, variables: Mapping[str, Variable], valid: np.ndarray
+    ) -> tuple[dict[str, Numbers | Marked], np.ndarray]:
+        """Computes the factors on the `valid` rows that are within the range of every spline, and marks those."""
+        n = int(valid.sum())
+        if n == 0:
+            return {}, valid
+        rows = {name: variable if n == len(valid) else variable.take(valid) for name, variable in variables.items()}
+        rows |= {name: rows[name].as_trained(trained) for name, trained in self.types.items()}
+        values = {}
+        for text, expression in self.expressions.items():
+            try:
+                values[text] = evaluate(expression, rows, n, learn=False, numeric=text not in self.levels)
+            except BeyondRange as beyond:
+                _warn(f"{beyond.rows.sum():,} of {len(valid):,} rows give NaN, because in {text} {beyond}")
+                within = valid.copy()
+                within[valid] = ~beyond.rows
+                return self._evaluate(variables, within)
+        return values, valid
 
     def design(self, values: Mapping[str, Numbers | Marked], n: int, all_dense: bool) -> Columns:
         """Builds the design from the values of the factors on `n` rows."""
@@ -90,6 +113,8 @@ class Encoder:
                 arrays[text] = np.empty(0, np.int32) if part.is_labels else [np.empty(0)] * part.size
             elif isinstance(value := values[text], Marked) and part.is_labels:
                 arrays[text] = codes_of(value.data, self.levels[text], value.data.name)
+            elif isinstance(value, Numbers) and value.is_boolean and self.levels.get(text) == [False, True]:
+                arrays[text] = value.columns[0].astype(np.int32)
             elif isinstance(value, Numbers) and part.is_labels and len(value.columns) == 1:
                 labels = Variable(text, value.columns[0]).labelled()  # numeric categories, as plain numbers
                 arrays[text] = codes_of(labels, self.levels[text], text)
@@ -120,6 +145,15 @@ class Encoder:
         from glmjax.inputs.formulas.encoder_json import from_json
 
         return from_json(state, functions or {})
+
+
+def _warn(message: str) -> None:
+    """Warns at the user's own line, which predictions, effects and plots reach at different depths."""
+    packages = (
+        frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    depth = next((depth for depth, package in enumerate(packages, start=1) if package != "glmjax"), 1)
+    warnings.warn(message, FitWarning, stacklevel=depth)
 
 
 def _spread(columns: Columns, valid: np.ndarray) -> Columns:

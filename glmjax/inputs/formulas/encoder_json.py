@@ -30,6 +30,7 @@ def to_json(encoder: Encoder) -> dict[str, Any]:
             "droppable": list(encoder.droppable),
             "free": None if encoder.free is None else encoder.free.tolist(),
             "variables": [[name, to_plain(levels)] for name, levels in encoder.variables.items()],
+            "types": [list(pair) for pair in encoder.types.items()],
             "factors": [_write_factor(e, encoder.levels.get(text)) for text, e in encoder.expressions.items()],
             "blocks": [{"scale": b.scale, "parts": [_write_part(p) for p in b.parts]} for b in encoder.blocks],
         }
@@ -128,6 +129,8 @@ def _read_encoder(state: Any) -> Encoder:
     _require(isinstance(formula, str) if free is None else len(free) == len(names), "components")
     variables = {name: _read_levels(levels) for name, levels in state["variables"]}
     _require(_is_list(list(variables), str), "variables")
+    types = dict(state.get("types", []))  # files of format 1 have none
+    _require(set(types) <= set(variables) and _is_list(list(types.values()), str), "types")
 
     _require(_is_list(state["factors"], dict) and _is_list(state["blocks"], dict), "factors or blocks")
     expressions = {factor["text"]: _read_factor(factor, variables) for factor in state["factors"]}
@@ -138,7 +141,7 @@ def _read_encoder(state: Any) -> Encoder:
         parts = tuple(_read_part(part, expressions, levels) for part in block["parts"])
         blocks.append(Block(parts, float(block["scale"])))
     _require(sum(block.width for block in blocks) == len(names), "number of columns")
-    return Encoder(formula, names, terms, droppable, free, variables, expressions, levels, tuple(blocks))
+    return Encoder(formula, names, terms, droppable, free, variables, expressions, levels, tuple(blocks), types)
 
 
 def _read_factor(factor: Any, variables: Mapping[str, Any]) -> Expression:

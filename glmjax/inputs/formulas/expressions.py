@@ -14,6 +14,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from glmjax.inputs.formulas import syntax
+from glmjax.inputs.formulas.pitfalls import refuse_pitfalls
 from glmjax.inputs.formulas.transforms import STANDARD
 from glmjax.inputs.frames import is_frame, no_such_column
 from glmjax.inputs.variables import Variable
@@ -22,9 +23,7 @@ _MAKES_LABELS = ("C", "hashed", "astype", "map")
 _READS_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"}
 _INSTEAD_OF = {
     "offset": "Pass it as an option instead: offset='column', or exposure='column' for its logarithm.",
-    "cbind": "Write 'y1 + y2 ~ x' for several responses, or pass trials= for successes out of trials.",
-    "factor": "Write C(column) for a factor.",
-    "as.factor": "Write C(column) for a factor.",
+    "exp10": "Write I(10**x).",  # formulaic's computes x**10
     "lag": "Rows are dropped before terms are computed, so add the lagged column to the data.",
 }
 
@@ -139,9 +138,10 @@ def bind(text: str, is_column: bool, names: Collection[str], context: Mapping[st
         if "cat" in path[1:] and root in names and name not in names:
             raise ValueError(f"{text} depends on the order of the categories. Compute it as a column of the data.")
         is_module = syntax.in_module(path)
+        is_function = reference.called and len(path) == 1
         if column := syntax.longest_prefix(path, reference.called, names):
             expression.columns[column] = column
-        elif not reference.in_keyword and _has_rows(context.get(root), n):
+        elif not (reference.in_keyword or is_function) and _has_rows(context.get(root), n):
             expression.columns[root] = root
         elif root in context and not _shadows_standard(reference, context):
             value = _follow(path, context)
@@ -150,13 +150,14 @@ def bind(text: str, is_column: bool, names: Collection[str], context: Mapping[st
                 expression.context[name] = copy.deepcopy(value) if is_mutable else value
         elif root in STANDARD and (reference.called or is_module or isinstance(STANDARD[root], type)):
             _follow(path, STANDARD)
-        elif spelt := [other for other in names if unicodedata.normalize("NFKC", other) == root]:
-            expression.columns[root] = spelt[0]  # Python normalises identifiers, such as the micro sign
-        elif reference.called and len(path) == 1:
+        elif is_function:
             hint = f" Write np.{name}." if hasattr(np, name) else ""
             raise ValueError(f"{text} calls {name!r}, which is not a known function.{hint}")
+        elif spelt := [other for other in names if unicodedata.normalize("NFKC", other) == root]:
+            expression.columns[root] = spelt[0]  # Python normalises identifiers, such as the micro sign
         else:
             raise ValueError(f"In {text}: {no_such_column(root, names)}")
+    refuse_pitfalls(text, expression.outside())
     return expression
 
 

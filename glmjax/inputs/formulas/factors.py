@@ -3,7 +3,7 @@
 import ast
 import datetime
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,26 @@ from formulaic.utils.cast import as_columns
 
 from glmjax.inputs.formulas import syntax
 from glmjax.inputs.formulas.expressions import Expression
+from glmjax.inputs.formulas.spellings import advice_on_spelling
+from glmjax.inputs.formulas.splines import BeyondRange
+from glmjax.inputs.formulas.text_checks import refuse_futile_comparisons, refuse_misread_text
 from glmjax.inputs.formulas.transforms import STANDARD, Marked
 from glmjax.inputs.variables import Variable, read_variable
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """Finite float64 columns. If together they span the intercept, `redundant` is the one to leave out."""
+    """Finite float64 columns.
+
+    Attributes:
+        redundant: If together they span the intercept, the one to leave out.
+        is_boolean: Whether the one column is False and True, which a design codes as a factor.
+    """
 
     columns: list[np.ndarray]
     names: list[str]
     redundant: int | None = None
+    is_boolean: bool = False
 
 
 def evaluate(
@@ -45,18 +54,17 @@ def evaluate(
         inspect_text: False if these rows are too few to judge whether text is really numbers.
     """
     text = expression.text
-    if learn and inspect_text:
-        refuse_numbers_as_text(expression, variables)
-    try:
-        result = expression.run(variables, learn)
-    except Exception as error:  # a formula may call any function
-        refuse_numbers_as_text(expression, variables, failed=True)
-        hint = "\nWrite ** for a power." if "^" in text else ""
-        raise ValueError(f"Cannot compute {text}: {error}{hint}") from error
+    inspect_text = learn and inspect_text
+    if inspect_text:
+        refuse_misread_text(expression, variables)
+        refuse_futile_comparisons(expression, variables)
+    result = _run(expression, variables, n, learn)
 
     if isinstance(result, Marked):
         variable = _variable(text, result.data, n).labelled()
-        return Marked(variable, result.contrasts, result.levels, result.spans_intercept, result.keeps_empty_levels)
+        if inspect_text and result.levels is None:
+            variable.refuse_two_spellings()
+        return replace(result, data=variable)
     metadata = getattr(result, "__formulaic_metadata__", None)
     if metadata is not None and metadata.encoder is not None:
         raise ValueError(f"{text} brings its own encoder, which is not supported. Use C(...) in the formula.")
@@ -64,12 +72,16 @@ def evaluate(
     if not isinstance(parts, dict):
         variable = _variable(text, parts, n)
         if numeric or (variable.levels is None and (metadata is None or metadata.kind.value != "categorical")):
-            return Numbers([_finite(text, variable.numbers("It held numbers when the model was fitted."))], [text])
+            column = _finite(text, variable.numbers("It held numbers when the model was fitted."))
+            return Numbers([column], [text], is_boolean=variable.values.dtype == bool)
         if learn and variable.holds_times():
             raise ValueError(
                 f"{text!r} holds dates or times. Turn it into a number, such as days since a start or "
-                f"I({_quoted(text)}.dt.year), or write C({_quoted(text)}) for a level for each value."
+                f"I({syntax.quoted(text)}.dt.year), or write C({syntax.quoted(text)}) for a level for each value."
             )
+        if inspect_text:
+            is_plain = expression.is_column and not variable.declared
+            variable.refuse_two_spellings(f"write C({syntax.quoted(text)})" if is_plain else None)
         return Marked(variable.labelled())
     fields = [key for key in parts if not str(key).startswith("__")]
     columns = [_finite(text, _variable(text, parts[key], n).numbers()) for key in fields]
@@ -77,6 +89,20 @@ def evaluate(
     spans_intercept = metadata is not None and metadata.spans_intercept
     redundant = fields.index(metadata.drop_field) if metadata is not None and spans_intercept else None
     return Numbers(columns, [pattern.format(name=text, field=key) for key in fields], redundant)
+
+
+def _run(expression: Expression, variables: Mapping[str, Variable], n: int, learn: bool) -> Any:
+    """Runs a factor, and words whatever goes wrong. In new rows, `BeyondRange` is left for the caller."""
+    try:
+        return expression.run(variables, learn)
+    except Exception as error:  # a formula may call any function
+        if isinstance(error, BeyondRange) and not learn and error.rows.shape == (n,):
+            raise
+        refuse_misread_text(expression, variables, failed=True)
+        advice = advice_on_spelling(expression.text, expression.context, expression.columns)
+        if "^" in expression.text:
+            advice += "\nWrite ** for a power."
+        raise ValueError(f"Cannot compute {expression.text}: {error}{advice}") from error
 
 
 def codes_of(variable: Variable, levels: list, name: str) -> np.ndarray:
@@ -138,30 +164,8 @@ def _key(label: Any) -> Any:
     return pd.Timestamp(label) if isinstance(label, datetime.date) else label
 
 
-def _quoted(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
-
-
 def _unwrapped(value: Any) -> Any:
     return value.__wrapped__ if isinstance(value, FactorValues) else value
-
-
-def _mentions_text(expression: Expression) -> bool:
-    """Whether it treats a column as text on purpose, as `code == '12'` and `code.str.len()` do."""
-    nodes = () if expression.is_column else ast.walk(syntax.parse(expression.text))
-    return any(
-        (isinstance(node, ast.Constant) and isinstance(node.value, str))
-        or (isinstance(node, ast.Attribute) and node.attr in ("str", "astype"))
-        for node in nodes
-    )
-
-
-def refuse_numbers_as_text(expression: Expression, variables: Mapping[str, Variable], failed: bool = False) -> None:
-    """Raises if a factor reads numbers held as text, unless it wants labels and has not `failed`."""
-    if not failed and (expression.makes_labels or _mentions_text(expression)):
-        return
-    for column in expression.columns.values():
-        variables[column].refuse_numbers_as_text(f"If these are labels, write C({_quoted(column)}).")
 
 
 def _variable(text: str, value: Any, n: int) -> Variable:

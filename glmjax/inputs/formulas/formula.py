@@ -9,9 +9,10 @@ import pandas as pd
 
 from glmjax.inputs.formulas.blocks import is_small
 from glmjax.inputs.formulas.encoder import Encoder
+from glmjax.inputs.formulas.expressions import Expression
 from glmjax.inputs.formulas.factors import Numbers, codes_of, evaluate, is_rowwise
 from glmjax.inputs.formulas.learning import learn_encoder
-from glmjax.inputs.formulas.terms import Model, read_model
+from glmjax.inputs.formulas.terms import Model, read_model, refuse_reading_response
 from glmjax.inputs.frames import Table, aligned
 from glmjax.inputs.row_values import columns_named, idle_rows, one_per_row, row_values
 from glmjax.inputs.variables import Variable, read_variable
@@ -75,10 +76,13 @@ def read_frame(
     """
     table = Table(data)
     context = {} if context is None else context
-    model = read_model(formula, table.names, [*reserved, *columns_named(per_row.values())], context, table.n)
+    option_columns = columns_named(per_row.values())
+    model = read_model(formula, table.names, [*reserved, *option_columns], context, table.n)
     rows = select_rows(model, table, per_row, context)
     if rows.n == 0:
-        raise ValueError(no_rows_left(table.n, rows.n_missing, _empty_columns(model, table)))
+        raise ValueError(
+            no_rows_left(table.n, rows.n_missing, _empty_columns([*model.columns, *option_columns], table))
+        )
     kept = np.flatnonzero(rows.keep)
     index = table.labels if rows.n == table.n else table.labels[kept]
     response, response_name = read_response(model, rows.variables, index)
@@ -87,6 +91,8 @@ def read_frame(
     for text, expression in model.predictors.items():
         values[text] = evaluate(expression, rows.variables, rows.n, learn=True)
         expression.rowwise = is_rowwise(expression, rows.variables, rows.n, values[text])
+        if not expression.rowwise:
+            _refuse_reading_other_responses(model, expression)
     encoder = learn_encoder(model, values, rows.variables, rows.n, held=rows.n)
     columns = encoder.design(values, rows.n, is_small(encoder.blocks, rows.n))
     if "groups" in rows.per_row:
@@ -105,7 +111,7 @@ def select_rows(model: Model, table: Table, per_row: Mapping[str, Any], context:
     }
     plain = (variables[each.columns[each.text]] for each in model.responses if each.is_column)
     counts = {each.name: each.numbers() for each in plain if each.levels is None} if "trials" in options else {}
-    missing, weightless = idle_rows(options, table.n, counts)
+    missing, weightless = idle_rows(options, per_row, table.n, counts)
     for variable in variables.values():
         if variable.missing is not None:
             missing |= variable.missing
@@ -152,8 +158,15 @@ def no_rows_left(n: int, n_missing: int, empty: list[str]) -> str:
     )
 
 
-def _empty_columns(model: Model, table: Table) -> list[str]:
-    masks = {name: table.read(name).missing for name in model.columns if name in table.names}
+def _refuse_reading_other_responses(model: Model, predictor: Expression) -> None:
+    """A term that mixes rows may not read even a part of the response: held-out rows would leak into training."""
+    for response in model.responses:
+        shared = [column for column in response.columns.values() if column in predictor.columns.values()]
+        refuse_reading_response(response.text, shared, [predictor])
+
+
+def _empty_columns(columns: list[str], table: Table) -> list[str]:
+    masks = {name: table.read(name).missing for name in columns if name in table.names}
     return [name for name, missing in masks.items() if missing is not None and missing.all()]
 
 

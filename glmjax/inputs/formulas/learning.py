@@ -35,11 +35,8 @@ def learn_encoder(
         held: How many rows of the design will be in memory at once.
     """
     levels = {text: _levels(text, value, n) for text, value in values.items() if isinstance(value, Marked)}
-    spanning = {
-        text
-        for text, value in values.items()
-        if (value.spans_intercept if isinstance(value, Marked) else value.redundant is not None)
-    }
+    levels |= {text: [False, True] for text, value in values.items() if isinstance(value, Numbers) and value.is_boolean}
+    spanning = {text for text, value in values.items() if _spans_intercept(value)}
     found = []
     for component, terms in enumerate(model.components):
         for term, products in zip(terms, full_rank_products(terms, spanning), strict=True):
@@ -82,7 +79,16 @@ def learn_encoder(
     ]
     described = _describe_variables(model, variables, levels)
     ordered = tuple(block for block, _ in placed.values())
-    return Encoder(model.formula, names, positions, droppable, free, described, model.predictors, levels, ordered)
+    types = _types(model, variables, levels)
+    return Encoder(
+        model.formula, names, positions, droppable, free, described, model.predictors, levels, ordered, types
+    )
+
+
+def _spans_intercept(value: Numbers | Marked) -> bool:
+    if isinstance(value, Marked):
+        return value.spans_intercept
+    return value.is_boolean or value.redundant is not None
 
 
 def _levels(text: str, value: Marked, n: int) -> list:
@@ -112,6 +118,9 @@ def refuse_too_many_levels(text: str, count: int, n: int) -> None:
 
 def _part(text: str, value: Numbers | Marked, levels: Any, reduced: bool) -> tuple[Part, list[str]]:
     """Codes one factor, and names its columns."""
+    if isinstance(value, Numbers) and value.is_boolean:
+        names = [text] if reduced else [f"{text}[False]", f"{text}[True]"]
+        return Part(text, 2, True, without=0 if reduced else None), names
     if isinstance(value, Numbers):
         part = Part(text, len(value.columns), False, value.redundant if reduced else None)
         return part, [name for j, name in enumerate(value.names) if j != part.without]
@@ -159,6 +168,12 @@ def _refuse_too_large(found: list[tuple[str, Block]], held: int) -> None:
             f"is {blocks.MAX_BYTES / 1e9:,.1f} GB, half of this machine's memory. Use treatment coding "
             "or fewer columns, or pass a pyarrow dataset."
         )
+
+
+def _types(model: Model, variables: Mapping[str, Variable], levels: Mapping[str, list]) -> dict[str, str]:
+    """What each column holds. One that is only matched with levels needs no entry, as a stranger is refused there."""
+    computed = (e for text, e in model.predictors.items() if text not in levels or e.sole_column is None)
+    return {column: variables[column].holds() for expression in computed for column in expression.columns.values()}
 
 
 def _describe_variables(

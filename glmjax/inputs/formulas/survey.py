@@ -7,9 +7,10 @@ import numpy as np
 
 from glmjax.inputs.formulas import learning
 from glmjax.inputs.formulas.expressions import Expression
-from glmjax.inputs.formulas.factors import Numbers, evaluate, is_rowwise, refuse_numbers_as_text, same_values
+from glmjax.inputs.formulas.factors import Numbers, evaluate, is_rowwise, same_values
 from glmjax.inputs.formulas.formula import Rows
 from glmjax.inputs.formulas.terms import Model
+from glmjax.inputs.formulas.text_checks import refuse_misread_text
 from glmjax.inputs.formulas.transforms import Marked
 from glmjax.inputs.frames import Table
 from glmjax.inputs.variables import Variable
@@ -38,7 +39,7 @@ class Survey:
                 seen = self._seen.setdefault(("factor", text), set())
                 picks.append(_rows_of_new_levels(value.data, seen))
                 if len(seen) > learning.ID_LEVELS:  # enough to judge the text by, before it piles up
-                    refuse_numbers_as_text(self._predictors[text], rows.variables)
+                    refuse_misread_text(self._predictors[text], rows.variables)
                 learning.refuse_too_many_levels(text, len(seen), self._total)
         for name in self._columns:
             seen = self._seen.setdefault(("column", name), set())

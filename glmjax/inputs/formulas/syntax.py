@@ -33,17 +33,17 @@ class Reference:
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> ast.expr:
     """Parses a factor. A name in backticks, or in `Q("...")`, becomes a plain name that may hold anything."""
-    quoted: dict[str, str] = {}
+    names: dict[str, str] = {}
 
     def placeholder(match: re.Match) -> str:
         if match[1]:
             return match[1]
-        quoted[name := f"_quoted_{len(quoted)}_"] = match[2]
+        names[name := f"_quoted_{len(names)}_"] = match[2]
         return f" {name} "
 
     class Unquote(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.AST:
-            return ast.Name(quoted.get(node.id, node.id), node.ctx)
+            return ast.Name(names.get(node.id, node.id), node.ctx)
 
         def visit_Call(self, node: ast.Call) -> ast.AST:
             match node:
@@ -52,6 +52,11 @@ def parse(text: str) -> ast.expr:
             return self.generic_visit(node)
 
     return Unquote().visit(ast.parse(STRING_OR_BACKTICKS.sub(placeholder, text).strip(), mode="eval").body)
+
+
+def quoted(name: str) -> str:
+    """Writes a column's name as a formula must."""
+    return name if name.isidentifier() else f"`{name}`"
 
 
 def path_of(node: ast.AST) -> tuple[str, ...] | None:

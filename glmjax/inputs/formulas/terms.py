@@ -1,5 +1,7 @@
 """The terms of a formula, as formulaic parses them and reduces them to full rank."""
 
+import ast
+import contextlib
 import functools
 import keyword
 import re
@@ -14,7 +16,9 @@ from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Factor, Term, Token
 
 from glmjax.inputs.formulas.expressions import Expression, bind
-from glmjax.inputs.formulas.syntax import STRING_OR_BACKTICKS
+from glmjax.inputs.formulas.operators import refuse_arithmetic
+from glmjax.inputs.formulas.spellings import advice_on_spelling
+from glmjax.inputs.formulas.syntax import STRING_OR_BACKTICKS, parse
 from glmjax.inputs.frames import no_such_column
 
 _ANY_COLUMN = "\0"  # stands in for the columns behind "." until the response is known
@@ -49,12 +53,19 @@ def read_model(
     try:
         return _read_model(formula if isinstance(formula, str) else list(texts), texts, names, reserved, context, n)
     except ValueError as error:
-        bare = re.sub("`[^`]*`", "", " ".join(texts))
-        forgotten = [name for name in names if name in bare and re.search(r"[^\w.]", name)]
-        if forgotten := [name for name in forgotten if re.search(r"[^\W\d]", name)]:
-            hint = f"A name with spaces or punctuation needs backticks: `{max(forgotten, key=len)}`."
-            raise ValueError(f"{error}\n{hint}") from error
+        whole = " ".join(texts)
+        functions = (name for name, value in context.items() if callable(value))
+        if advice := _advice_on_backticks(whole, names) + advice_on_spelling(whole, {*functions}, names):
+            raise ValueError(f"{error}{advice}") from error
         raise
+
+
+def _advice_on_backticks(text: str, names: Sequence[str]) -> str:
+    bare = re.sub("`[^`]*`", "", text)
+    forgotten = [name for name in names if name in bare and re.search(r"[^\w.]", name) and re.search(r"[^\W\d]", name)]
+    if not forgotten:
+        return ""
+    return f"\nA name with spaces or punctuation needs backticks: `{max(forgotten, key=len)}`."
 
 
 def _read_model(
@@ -70,9 +81,9 @@ def _read_model(
     def bound(factor: Factor) -> Expression:
         return bind(factor.expr, factor.eval_method is Factor.EvalMethod.LOOKUP, known, context, n)
 
+    for text in texts:
+        _refuse_unknown_removals(text, known, context)
     left = _parse(texts[0], (_ANY_COLUMN,))[0]
-    if any(len(term.factors) > 1 or not factors_of(term) for term in left):
-        raise ValueError(f"The response of {texts[0]!r} must be columns joined by +. Put arithmetic in I(...).")
     responses = [bound(term.factors[0]) for term in left]
     taken = {*reserved, *(column for response in responses for column in response.columns.values())}
 
@@ -83,19 +94,47 @@ def _read_model(
         own_left, right = _parse(text, (_ANY_COLUMN,))
         if own_left and own_left != left:
             raise ValueError(f"{text!r} must repeat the response of the first formula, or leave it out.")
-        for token in tokenize(text) if "-" in text else ():  # or a misspelt removal would remove nothing
-            is_name = token.kind is Token.Kind.NAME and token.token not in (".", "in")
-            if is_name and token.token not in known and token.token not in context:
-                raise ValueError(no_such_column(token.token, known))
         if any(_ANY_COLUMN in factors_of(term) for term in right):
             right = _parse(text, tuple(name for name in known if name not in taken))[1]
         components.append(tuple(spelling.setdefault(term, term) for term in right))
         for factor in (factor for term in right for factor in term.factors):
             if factor.eval_method is not Factor.EvalMethod.LITERAL and factor.expr not in predictors:
                 predictors[factor.expr] = bound(factor)
-    if twice := [response.text for response in responses if response.text in predictors]:
-        raise ValueError(f"The response {twice[0]!r} is among its own predictors. Take it off the right of the ~.")
+    for response in responses:
+        if not _is_threshold_of_a_term(response, predictors):
+            refuse_reading_response(response.text, response.columns.values(), predictors.values())
     return Model(formula, responses, components, predictors)
+
+
+def _is_threshold_of_a_term(response: Expression, predictors: Mapping[str, Expression]) -> bool:
+    """Whether the formula is like `I(x > 0) ~ x`, whose fit reports that it is separated."""
+    match None if response.is_column else parse(response.text):
+        case ast.Call(ast.Name("I"), [ast.Compare(ast.Name(column), _, [ast.Constant()])]):
+            return column in predictors
+    return False
+
+
+def _refuse_unknown_removals(text: str, names: Collection[str], context: Mapping[str, Any]) -> None:
+    """A misspelt name after a minus sign is in no term, so nothing else would look it up."""
+    with contextlib.suppress(FormulaicError):  # the parser will say what is wrong
+        for token in tokenize(text) if "-" in text else ():
+            is_name = token.kind is Token.Kind.NAME and token.token not in (".", "in")
+            if is_name and token.token not in names and token.token not in context:
+                raise ValueError(no_such_column(token.token, names))
+
+
+def refuse_reading_response(name: str, columns: Collection[str], predictors: Collection[Expression]) -> None:
+    """Raises if the predictors read all the `columns` of a response.
+
+    They may read some: `I(post - pre) ~ pre` adjusts a change for its baseline.
+    """
+    readers = {column: predictor.text for predictor in predictors for column in predictor.columns.values()}
+    if columns and all(column in readers for column in columns):
+        terms = " and ".join(dict.fromkeys(readers[column] for column in columns))
+        raise ValueError(
+            f"The response {name!r} is among its own predictors, through {terms}. Take that off the right of the ~. "
+            "If it is known before the response is, as a lag is, make it a column of the data."
+        )
 
 
 @functools.lru_cache(maxsize=256)
@@ -115,12 +154,15 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
         return tuple(Term(Factor(restored(f.expr), eval_method=f.eval_method) for f in t.factors) for t in side)
 
     try:
-        columns = [stand_in.get(name, name) for name in available]
-        parsed: Any = Formula(safe, _context={"__formulaic_variables_available__": columns})
-    except (FormulaicError, SyntaxError) as error:
+        context = {"__formulaic_variables_available__": [stand_in.get(name, name) for name in available]}
+        refuse_arithmetic(safe, context)
+        parsed: Any = Formula(safe, _context=context)
+    except (FormulaicError, SyntaxError, ValueError) as error:
         reason = restored(re.sub(r"\x1b\[[\d;]*m", "", str(error)))
         if re.search(r"\([^()]*\|[^()]*\)", text) and "|" in reason.partition("\n")[0]:
             reason = 'there are no random effects. Add the group as a factor, or use cov_type="cluster".'
+        elif isinstance(error, FormulaicError) and re.search(r"[<>=^*/]|[-+]\s*\d", text):
+            reason += "\nArithmetic and comparisons go inside I(...), as in I(x / 1000) or I(x > 0)."
         raise ValueError(f"Cannot read the formula {text!r}: {reason}") from error
     return (terms(parsed.lhs), terms(parsed.rhs)) if hasattr(parsed, "lhs") else ((), terms(parsed))
 

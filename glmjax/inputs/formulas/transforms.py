@@ -1,4 +1,4 @@
-"""The functions that every formula may call: formulaic's, with factors left as labels."""
+"""The functions that every formula may call: formulaic's, with factors left as labels, and `ns`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS, stateful_transform
+
+from glmjax.inputs.formulas.splines import ns, with_range_check
 
 
 @dataclass(frozen=True)
@@ -40,4 +42,11 @@ def poly(x: Any, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
 
 
 _BUILTINS = (abs, bool, dict, float, int, len, list, max, min, pow, range, round, set, sorted, str, sum, tuple)
-STANDARD: dict[str, Any] = {f.__name__: f for f in _BUILTINS} | TRANSFORMS | {"C": C, "hashed": hashed, "poly": poly}
+_SPLINES = {
+    "bs": with_range_check(TRANSFORMS["bs"], default="na"),
+    **{name: with_range_check(TRANSFORMS[name], default="extend") for name in ("cc", "cr", "cs")},
+    "ns": ns,
+}
+STANDARD: dict[str, Any] = (
+    {f.__name__: f for f in _BUILTINS} | TRANSFORMS | _SPLINES | {"C": C, "hashed": hashed, "poly": poly}
+)

@@ -32,7 +32,7 @@ FORMULAS = [
     "g:x:z + h",
     "(g + h + x) ** 3",
     "g:h:C(k)",
-    "flag + flag:g",
+    "flag * g",
     "C(flag) + C(k) + C(half) + C(day)",
     "C(k // 2) + C(x > 0.5)",
     "ordered + ordered:x",
