@@ -62,7 +62,8 @@ def as_it_looks(label: str) -> str:
 
 
 def without_case_or_spaces(label: str) -> str:
-    return as_it_looks(label).replace(" ", "").casefold()
+    """Also turns full-width letters into ordinary ones."""
+    return unicodedata.normalize("NFKC", as_it_looks(label)).replace(" ", "").casefold()
 
 
 def two_spellings(labels: Iterable[Any], simplify: Callable[[str], str]) -> tuple[str, str] | None:

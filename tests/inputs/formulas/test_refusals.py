@@ -176,6 +176,7 @@ def test_a_baseline_or_a_total_may_be_a_predictor(formula):
         (["1/31/20", "2/1/20 3:15 PM"], "dates as text"),
         (["31-Jan-20", "1 February 2020", "Feb 2, 2020"], "dates as text"),
         (["north", "North", "south"], "'[nN]orth' and '[nN]orth'"),
+        (["NY", "\uff2e\uff39"], "case or spaces"),
         (["New York", "NewYork"], "case or spaces"),
     ],
 )
