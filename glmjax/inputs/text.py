@@ -5,23 +5,20 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-LABELS_INSPECTED = 1000
+_LABELS_INSPECTED = 1000
 
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+# Patterns are compiled on first use, so that a fit without text does not wait for them.
+_NUMBER = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*"
 _SIGN = "[-+\N{MINUS SIGN}\N{EN DASH}]"
 _SEPARATOR = "[.,'\N{RIGHT SINGLE QUOTATION MARK}\N{ARABIC DECIMAL SEPARATOR}\N{ARABIC THOUSANDS SEPARATOR}\\s]"
 _CURRENCY = "(?:[A-Z]{0,2}[$]|[£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|kr[.]?)"  # the range is Unicode's currency symbols
-_FORMATTED_NUMBER = re.compile(
-    rf"""
+_FORMATTED_NUMBER = rf"""(?x)
     ['(]? {_SIGN}? (?:{_CURRENCY}\s?)? [(]? {_SIGN}?    # a spreadsheet's text mark; (12) is an accountant's -12
     [.,]? \d+ (?:{_SEPARATOR}\d+)* [.]? (?:[eE]{_SIGN}?\d+)?
     (?:\s?(?:%|{_CURRENCY}))? [-)]?
-    """,
-    re.VERBOSE,
-)
+"""
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[.]?"
-_DATE = re.compile(
-    rf"""
+_DATE = rf"""(?xi)
     (?: \d{{4}} [-/.] \d\d? [-/.] \d\d?                         # 2020-01-31
       | \d\d? [-/.] \d\d? [-/.] \d{{4}}                         # 31.01.2020
       | \d\d? / \d\d? / \d\d | \d\d - \d\d - \d\d               # 1/31/20
@@ -29,24 +26,22 @@ _DATE = re.compile(
       | {_MONTH} \s \d\d? (?:st|nd|rd|th)? ,? \s \d{{4}}        # January 31, 2020
     ) (?: (?:T|,?\s+) \d\d? : \d\d .* )?
     | \d\d? : \d\d : \d\d (?:[.]\d+)?                           # a time alone
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-_STANDS_FOR_MISSING = re.compile(r"|-+|[.?\N{EN DASH}\N{EM DASH}]|n[./]?a[.]?|<na>|nan|nat|null|missing|#.+[!?]|#n/a")
+"""
+_STANDS_FOR_MISSING = r"|-+|[.?\N{EN DASH}\N{EM DASH}]|n[./]?a[.]?|<na>|nan|nat|null|missing|#.+[!?]|#n/a"
 _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"))
 
 
 def misread_as_text(labels: Sequence[Any], dates: bool = True) -> str | None:
     """Says what most of these distinct labels really are, if they are numbers or `dates`, and what to do."""
-    texts = [str(label).strip() for label in labels[:LABELS_INSPECTED]]
-    texts = [text for text in texts if not _STANDS_FOR_MISSING.fullmatch(text.lower())]
-    found_dates = [text for text in texts if _DATE.fullmatch(text)]
+    texts = [str(label).strip() for label in labels[:_LABELS_INSPECTED]]
+    texts = [text for text in texts if not re.fullmatch(_STANDS_FOR_MISSING, text.lower())]
+    found_dates = [text for text in texts if re.fullmatch(_DATE, text)]
     if 2 * len(found_dates) > len(texts):
         advice = f"dates as text, such as {found_dates[0]!r}. Parse them, and use a number such as days since a start."
         return advice if dates else None
-    if 2 * sum(bool(_FORMATTED_NUMBER.fullmatch(text)) for text in texts) <= len(texts):
+    if 2 * sum(bool(re.fullmatch(_FORMATTED_NUMBER, text)) for text in texts) <= len(texts):
         return None
-    stray = next((label for label in labels if not _NUMBER.fullmatch(str(label))), None)
+    stray = next((label for label in labels if not re.fullmatch(_NUMBER, str(label))), None)
     if stray is None:
         return f"numbers as text, such as {labels[0]!r}. Convert it to numbers."
     return (
