@@ -147,6 +147,10 @@ class Coefficients:
         return isinstance(self._record.penalty, ElasticNet)
 
     @property
+    def _is_firth(self) -> bool:
+        return isinstance(self._record.penalty, Firth)
+
+    @property
     def _has_errors(self) -> bool:
         return self._estimate.root is not None and not self._shrunk and not self._estimate.mean_on_edge
 

@@ -215,7 +215,10 @@ class Fit(Coefficients):
         se = self._standard_errors()  # or the reason that there are none, which holds for a profile too
         if method == "profile":
             hypotheses.require_likelihood(self, "A profile interval", holds_shape=True)
-            limits = profile.intervals(self._rows, self._finite, critical_value(alpha, np.inf), self.scale)
+            if self._is_firth:
+                limits = profile.penalised_intervals(self._rows, critical_value(alpha, self._df_test), self.scale)
+            else:
+                limits = profile.intervals(self._rows, self._finite, critical_value(alpha, np.inf), self.scale)
         else:
             limits = self._estimate.params.reshape(-1, 1) + np.outer(se, [-1, 1]) * critical_value(alpha, self._df_test)
         return pd.DataFrame(limits, self._flat_names, ["lower", "upper"])
@@ -225,7 +228,7 @@ class Fit(Coefficients):
 
         Args:
             test: "chisq", the deviance gained over the dispersion, as in R; "F"; or "wald". The default is
-                "chisq", or "wald" with a robust covariance or Firth's penalty.
+                "chisq", or "wald" with a robust covariance. A Firth fit's deviance is the penalised one.
         """
         return hypotheses.drop1(self, test)
 

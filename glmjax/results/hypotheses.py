@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.core.solver.status import Status
+from glmjax.results import firth
 from glmjax.results.coefficients import Coefficients
 from glmjax.results.messages import FitWarning, listing
 from glmjax.results.rows import deviance_difference
@@ -22,9 +23,8 @@ if TYPE_CHECKING:
 
 def require_likelihood(fit: "Fit", what: str, holds_shape: bool = False) -> None:
     """Refuse likelihood-ratio inference where it would ignore how the model was fitted."""
-    if fit._record.penalty is not None:
-        remedy = "Refit without it" if fit._shrunk else "Use Wald tests and intervals"
-        raise ValueError(f"{what} needs maximum-likelihood estimates, but this fit has a penalty. {remedy}.")
+    if fit._shrunk:
+        raise ValueError(f"{what} needs maximum-likelihood estimates, but this fit has a penalty. Refit without it.")
     if fit._record.cov_type != "nonrobust":
         raise ValueError(
             f"{what} trusts the likelihood and would ignore cov_type={fit._record.cov_type!r}. "
@@ -63,28 +63,44 @@ def _wald_table(fit: "Fit") -> dict[str, dict]:
     return table
 
 
+def _deviance_table(fit: "Fit", df: float) -> dict[str, dict]:
+    layout = fit._labels.layout
+    found = fit._estimate
+    data = fit._rows.checked_data
+    table = {}
+    for term in layout.droppable:
+        free = data.free.copy()
+        free[layout.terms[term]] = False
+        smaller = fit._rows.refit(replace(data, free=free))
+        if smaller is None:
+            table[term] = outcome(np.nan, int(found.estimable[layout.terms[term]].sum()), df)
+            continue
+        rise = max(deviance_difference(data, found.model, smaller.predictor, found.predictor), 0)
+        with np.errstate(all="ignore"):
+            table[term] = outcome(np.float64(rise) / fit.scale, fit.rank - int(smaller.estimable.sum()), df)
+    return table
+
+
+def _penalised_table(fit: "Fit", df: float) -> dict[str, dict]:
+    layout = fit._labels.layout
+    terms = [layout.terms[term] for term in layout.droppable]
+    tests = firth.tests(fit._rows, fit.scale, terms)
+    return {term: outcome(*test, df) for term, test in zip(layout.droppable, tests, strict=True)}
+
+
 def drop1(fit: "Fit", test: str | None) -> pd.DataFrame:
     """Refit without each term, at the same shape parameters, or test it by Wald."""
-    plain = fit._record.penalty is None and fit._record.cov_type == "nonrobust" and fit._estimate.shape_root is None
+    plain = not fit._shrunk and fit._record.cov_type == "nonrobust" and fit._estimate.shape_root is None
+    if fit._is_firth and fit._training is None:
+        plain = False
     test = test or ("chisq" if plain else "wald")
     if test not in ("chisq", "F", "wald"):
         raise ValueError(f'test must be "chisq", "F" or "wald", not {test!r}.')
-    layout, found, table = fit._labels.layout, fit._estimate, {}
     if test == "wald":
         table = _wald_table(fit)
     else:
         require_likelihood(fit, "A likelihood-ratio test", holds_shape=True)
-        data, df = fit._rows.checked_data, _denominator_df(fit, test)
-        for term in layout.droppable:
-            free = data.free.copy()
-            free[layout.terms[term]] = False
-            smaller = fit._rows.refit(replace(data, free=free))
-            if smaller is None:
-                table[term] = outcome(np.nan, int(found.estimable[layout.terms[term]].sum()), df)
-                continue
-            rise = max(deviance_difference(data, found.model, smaller.predictor, found.predictor), 0)
-            with np.errstate(all="ignore"):
-                table[term] = outcome(np.float64(rise) / fit.scale, fit.rank - int(smaller.estimable.sum()), df)
+        table = (_penalised_table if fit._is_firth else _deviance_table)(fit, _denominator_df(fit, test))
     return pd.DataFrame(list(table.values()), list(table), ["df", "statistic", "p_value"]).astype({"df": int})
 
 
@@ -123,10 +139,20 @@ def _check_nested(smaller: "Fit", larger: "Fit") -> None:
         )
     if not _of_same_model(smaller, larger):
         raise ValueError("The fits have different families, links or shape parameters. Compare them by `aic`.")
+    if smaller._is_firth != larger._is_firth:
+        raise ValueError("Only some of the fits have Firth's penalty. Give it to all of them, or to none.")
     if smaller.rank > larger.rank:
         raise ValueError("Give the fits in order, from the smallest model to the largest.")
     if not large.data.wide and not _reproduces(large, small):
         raise ValueError("The models are not nested: the larger cannot reproduce the smaller. Compare them by `aic`.")
+
+
+def _penalised_ratio(smaller: "Fit", larger: "Fit", scale: float) -> np.float64:
+    """The penalty is multiplied by the larger fit's own dispersion, and the statistic is divided by `scale`."""
+    if not (larger.scale > 0 and scale > 0):
+        return np.float64(np.nan)
+    likelihood = firth.PenalisedLikelihood(larger._rows, larger.scale)
+    return np.float64(likelihood.nested_ratio(smaller._rows) * larger.scale / scale)
 
 
 def anova(*fits: "Fit", test: str | None = None) -> pd.DataFrame:
@@ -138,7 +164,8 @@ def anova(*fits: "Fit", test: str | None = None) -> pd.DataFrame:
 
     Returns:
         A row for each fit, with `df_resid`, `deviance`, `df`, `statistic` and `p_value`. If shape parameters
-        are estimated, each model has its own, and the statistic is the likelihood ratio.
+        are estimated, each model has its own, and the statistic is the likelihood ratio. For Firth fits it is the
+        penalised likelihood ratio, with the larger fit's penalty in both.
     """
     if len(fits) < 2 or not all(isinstance(fit, Coefficients) for fit in fits):
         raise ValueError("anova compares two or more fits. For the terms of one, use fit.drop1().")
@@ -153,6 +180,8 @@ def anova(*fits: "Fit", test: str | None = None) -> pd.DataFrame:
         _check_nested(smaller, larger)
         if larger._record.estimated:
             gained = np.float64(2 * (larger.llf - smaller.llf))
+        elif larger._is_firth:
+            gained = _penalised_ratio(smaller, larger, largest.scale)
         else:
             found = larger._estimate
             rise = deviance_difference(larger._rows.data, found.model, smaller._estimate.predictor, found.predictor)

@@ -1,15 +1,20 @@
 """Profile-likelihood confidence intervals."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from glmjax.fitting.data import Data
+from glmjax.results.firth import PenalisedLikelihood
 from glmjax.results.rows import deviance_difference
 from glmjax.results.training import Training
 
+_FIRST_STEP = 1.2  # times the Wald interval's reach
+_SAME_MAXIMUM = 1e-5  # two maxima whose root statistics differ by less are one
+_MOST_MAXIMA = 10  # that are followed towards one limit
 _DOUBLINGS = 12  # of the first step, before a limit is taken to be infinite
 _SHRINKAGE = 0.1  # the share of its way to the mean response by which a response is moved off the edge
 
@@ -21,7 +26,8 @@ def intervals(training: Training, finite: np.ndarray, critical: float, scale: fl
     limits = np.full((len(se), 2), np.nan)
     for j in map(int, np.flatnonzero(finite & (se > 0))):
         excess, centre = _profile(training, data, j, critical, scale), found.params.ravel()[j]
-        limits[j] = [_crossing(excess, centre, -critical, side * 1.2 * critical * se[j]) for side in (-1, 1)]
+        step = _FIRST_STEP * critical * se[j]
+        limits[j] = [_crossing(excess, centre, -critical, side * step) for side in (-1, 1)]
     runaway = np.zeros(len(se)) if found.separation is None or not scale > 0 else found.separation.limits.ravel()
     limits[np.isnan(runaway)] = -np.inf, np.inf  # the others make up for any value of such a coefficient
     for j in map(int, np.flatnonzero(np.isinf(runaway))):
@@ -29,6 +35,43 @@ def intervals(training: Training, finite: np.ndarray, critical: float, scale: fl
         at_zero, towards = excess(0.0), np.sign(runaway[j]) / _largest_entry(data, j)
         limits[j] = sorted([runaway[j], _crossing(excess, 0.0, at_zero, towards if at_zero > 0 else -towards)])
     return limits
+
+
+def penalised_intervals(training: Training, critical: float, scale: float) -> np.ndarray:
+    """For each coefficient of a Firth fit, the values at which the likelihood-ratio statistic is critical^2."""
+    found = training.found
+    se = _rough_errors(training) * np.sqrt(scale)
+    limits = np.full((len(se), 2), np.nan)
+    if scale > 0:
+        likelihood = PenalisedLikelihood(training, scale)
+        for j in map(int, np.flatnonzero(found.estimable)):
+            step = _FIRST_STEP * critical * se[j]
+            limits[j] = [_penalised_limit(likelihood, j, found.params[j], critical, side * step) for side in (-1, 1)]
+    return limits
+
+
+class _NoMaximum(Exception):
+    """The search for a restricted maximum failed."""
+
+
+def _penalised_limit(likelihood: PenalisedLikelihood, j: int, centre: float, critical: float, step: float) -> float:
+    """Follow one local maximum to the limit. If another is higher there, go on from that one."""
+
+    def excess(value: float, restarts: bool = False) -> float:
+        if np.isnan(statistic := likelihood.ratio([j], value, restarts)):
+            raise _NoMaximum
+        return critical if np.isinf(statistic) else np.sqrt(statistic) - critical
+
+    limit = centre
+    at_limit = -critical
+    with suppress(_NoMaximum):
+        for _ in range(_MOST_MAXIMA):
+            limit = _crossing(excess, limit, at_limit, step)
+            at_limit = excess(limit, restarts=True) if np.isfinite(limit) else 0
+            likelihood.forget()
+            if at_limit > -_SAME_MAXIMUM:
+                return limit
+    return np.nan
 
 
 def _rough_errors(training: Training) -> np.ndarray:

@@ -50,13 +50,17 @@ class Training:
             raise ValueError("X was changed after the fit, and this needs it as it was. Fit again, on a copy.")
         return data
 
-    def refit(self, data: Data, start: np.ndarray | None = None) -> Estimate | None:
-        """Another model for these rows, by maximum likelihood at the same shape. None if it has no optimum."""
+    def estimate(self, data: Data, start: np.ndarray | None = None) -> Estimate:
+        """Another model for these rows, by maximum likelihood at the same shape."""
         method, steps = (lbfgs(), 2_000) if data.wide else (Newton(), 100)
         settings = replace(self.study.settings, method=method, penalty=None, estimated=(), progress=False)
         settings = replace(settings, max_iter=max(settings.max_iter, steps))
+        return estimate(data, self.model, settings, start)
+
+    def refit(self, data: Data, start: np.ndarray | None = None) -> Estimate | None:
+        """As `estimate`, but None if the model has no optimum."""
         try:
-            found = estimate(data, self.model, settings, start)
+            found = self.estimate(data, start)
         except NoValidStart:
             return None
         return None if found.status == Status.MAX_ITER else found
