@@ -1,4 +1,4 @@
-"""Two questions about the cone of directions u with A u >= 0."""
+"""A direction u with A u >= 0 that makes as many rows of A positive as any can."""
 
 import numpy as np
 from scipy import linalg, sparse
@@ -64,22 +64,3 @@ def _by_programme(moving: np.ndarray) -> np.ndarray:
     way = scale * (basis @ answer.x[:size])
     strict = _unit_rows((moving * scale) @ basis) @ answer.x[:size] > 0.5
     return way / (moving[strict] @ way).min()
-
-
-def holds_throughout(cone: np.ndarray, form: np.ndarray, inside: np.ndarray) -> bool:
-    """Whether form . u >= 0 all over the cone: by Farkas' lemma, whether `form` is a positive sum of rows."""
-    from scipy.optimize import nnls
-
-    scale = _column_scale(cone)
-    rows, form = _unit_rows(cone * scale), _unit_rows(form[None] * scale)[0]
-    working = np.argsort(rows @ (inside / scale))[:_WORKING_ROWS]
-    while True:
-        shares, distance = nnls(rows[working].T, form, maxiter=50 * len(working))
-        if distance < 1e-10:
-            return True
-        # The residual is a direction against `form` that the working rows allow; the others may not.
-        slack = rows @ (shares @ rows[working] - form) / distance
-        slack[working] = 0
-        if slack.min() > -1e-10:
-            return False
-        working = np.r_[working, np.argsort(slack)[: min(_WORKING_ROWS, int((slack < 0).sum()))]]

@@ -4,7 +4,7 @@ Each row puts linear constraints on such a direction. A constraint can hold stri
 already pushed its row to a limit, so the others are equalities, and what is left is a small linear programme.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -13,17 +13,18 @@ import numpy as np
 from glmjax.core.compilation import quick_jit
 from glmjax.core.exponential.conjugate import loss_difference
 from glmjax.core.exponential.model import Model
-from glmjax.core.solver.design import Dense
 from glmjax.core.solver.row import derivatives
 from glmjax.fitting.basis import choose_basis
-from glmjax.fitting.cones import holds_throughout, most_strict
+from glmjax.fitting.cones import most_strict
 from glmjax.fitting.data import Data
 from glmjax.fitting.devices import Devices
+from glmjax.fitting.dual_cone import DualCone
 from glmjax.fitting.rowwise import rowwise
-from glmjax.matrices.matrix import Mapped, Matrix
-from glmjax.matrices.pieces import Rows, dense
+from glmjax.fitting.runaway import Runaway, flat_rows
+from glmjax.matrices.matrix import Matrix
 
 _SPENT = 1e-3  # a row with less than this left to gain has been pushed to its limit
+_MOST_JOINT_ENTRIES = 2**22  # the size of the largest matrix kept for a wide fit's columns that run off together
 
 
 class Constraints(NamedTuple):
@@ -49,6 +50,7 @@ class Separation:
     pivots: np.ndarray  # coefficients that may be held fixed without changing the remaining rows' fit
     lost: np.ndarray  # rows that reach their limit, and say nothing more of the other coefficients
     null: np.ndarray | None = None  # (coefficients, pivots), the identity in the pivots' rows
+    runaway: Runaway | None = None  # every separating direction; without it, new rows follow `direction`
 
 
 mean_limits = quick_jit(Model.limits)
@@ -126,14 +128,13 @@ def corner_constraints(vertices: np.ndarray, t: np.ndarray, eta: np.ndarray | No
 def _rows_of(matrix: Matrix, constraints: Constraints, chosen: np.ndarray) -> Matrix:
     """The chosen constraints as rows that act on flat coefficients; for a scalar family, up to their signs."""
     matrix, vectors = matrix.subset(constraints.rows[chosen]), constraints.vectors[chosen]
-    if vectors.ndim == 1:
-        return matrix
-    width = matrix.width * vectors.shape[1]
+    return matrix if vectors.ndim == 1 else flat_rows(matrix, vectors)
 
-    def outer(rows: Rows, design: Dense) -> Dense:
-        return Dense((dense(design)[:, :, None] * vectors[rows][:, None]).reshape(-1, width))
 
-    return Mapped(matrix, outer, width, 0)
+def _moves(matrix: Matrix, constraints: Constraints, chosen: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """How far each of the directions, which are columns, takes each chosen constraint."""
+    moves = _rows_of(matrix, constraints, chosen).departure(directions)
+    return moves * constraints.vectors[chosen, None] if constraints.vectors.ndim == 1 else moves
 
 
 def _worth_it(moves: np.ndarray, costs: np.ndarray) -> np.ndarray:
@@ -152,9 +153,7 @@ def separate(
         ((_, span),) = choose_basis(equalities, np.ones(equalities.n), estimable.ravel(), devices, np.inf).groups
         if not len(span.aliased):
             return None
-        moves = _rows_of(matrix, constraints, loose).departure(span.null)
-        if constraints.vectors.ndim == 1:
-            moves *= constraints.vectors[loose, None]
+        moves = _moves(matrix, constraints, loose, span.null)
         cone = devices.stack(moves)
         way = most_strict(cone, guess[span.aliased])
         strict, guess = moves @ way > 0.5, span.null @ way
@@ -165,17 +164,16 @@ def separate(
         if devices.any(~strict):
             loose[loose] = strict
             continue
-        limits = np.zeros(len(guess))
         direction = np.where(abs(guess) > 1e-10 * (abs(span.null) @ abs(way)), guess, 0)
-        for j in np.flatnonzero(span.null.any(1)):
-            sign = np.sign(direction[j])
-            limits[j] = sign * np.inf if sign and holds_throughout(cone, sign * span.null[j], way) else np.nan
+        runaway = Runaway(span.null, DualCone(cone, way))
+        signs = runaway.cone.signs(span.null)
+        limits = signs * np.where(signs == 0, 1, np.inf)
         pivots, lost = np.zeros(len(guess), bool), np.ones(matrix.n, bool)
         pivots[span.aliased], lost[constraints.rows[~loose]] = True, False
         shape = params.shape
         unsettled = span.generic_null().reshape(shape)
         return Separation(
-            direction.reshape(shape), unsettled, limits.reshape(shape), pivots.reshape(shape), lost, span.null
+            direction.reshape(shape), unsettled, limits.reshape(shape), pivots.reshape(shape), lost, span.null, runaway
         )
     return None
 
@@ -193,7 +191,54 @@ def _separate_by_columns(data: Data, sides: np.ndarray) -> Separation | None:
     moves = abs(data.matrix.times(direction))
     least = data.devices.each(moves[moves > 0].min(initial=np.inf)).min()
     unsettled = runs * np.random.default_rng(0).uniform(1, 2, len(runs))
-    return Separation(direction / least, unsettled, np.where(runs, np.copysign(np.inf, direction), 0), runs, moves > 0)
+    limits = np.where(runs, np.copysign(np.inf, direction), 0)
+    runaway = _runaway_of_columns(data, sides, direction)
+    return Separation(direction / least, unsettled, limits, runs, moves > 0, runaway=runaway)
+
+
+def _runaway_of_columns(data: Data, sides: np.ndarray, direction: np.ndarray) -> Runaway:
+    """The separating directions among columns that each separate, with the signs `direction`.
+
+    A column must run off if some row has no other of them. The rest are bound only together with others.
+    """
+    matrix, runs = data.matrix, 1.0 * (direction != 0)
+
+    def columns_in(chosen: np.ndarray) -> np.ndarray:
+        return runs * data.devices.sum(matrix.total(lambda rows, x: (x != 0).T @ (1.0 * chosen[rows]))) > 0
+
+    alone = columns_in(matrix.by_rows(lambda _, x: (x != 0) @ runs) == 1)
+    shared = matrix.by_rows(lambda _, x: (x != 0) @ (runs * ~alone)) > 0
+    joint = columns_in(shared)
+    size = joint.sum()
+    if not size or size * max(matrix.width, data.devices.sum(shared.sum())) > _MOST_JOINT_ENTRIES:
+        nothing = DualCone(np.zeros((0, 0)), np.zeros(0))
+        return Runaway(np.zeros((matrix.width, 0)), nothing, np.where(joint & ~alone, np.nan, direction))
+    basis = 1.0 * (np.arange(matrix.width)[:, None] == np.flatnonzero(joint))
+    together = data.devices.stack(matrix.subset(np.flatnonzero(shared)).times(basis) * sides[shared, None])
+    cone = DualCone(np.vstack([together, np.diag(direction[joint])[alone[joint]]]), direction[joint])
+    return Runaway(basis, cone, direction * ~joint)
+
+
+def joined(first: Separation, second: Separation, data: Data, model: Model) -> Separation:
+    """Join a separation of the data with one that showed only among the rows that it left."""
+    lost = first.lost.copy()
+    lost[~first.lost] = second.lost
+    weight = max(1e3 * abs(second.direction).max(), 1)
+    direction = weight * first.direction + second.direction
+    limits = np.where(first.limits == 0, second.limits, first.limits)
+    both = Separation(direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, lost)
+    if first.runaway is None or second.runaway is None or data.wide:
+        return replace(both, runaway=first.runaway)
+    if data.t.ndim == 1:
+        constraints = Constraints.of_sides(data.matrix.times(direction) * lost)
+    else:
+        vertices = corners(model)
+        assert vertices is not None
+        constraints = corner_constraints(vertices, data.t, None)
+    basis = np.hstack([first.runaway.basis, second.runaway.basis])
+    interior = np.r_[weight * first.runaway.cone.interior, second.runaway.cone.interior]
+    moves = data.devices.stack(_moves(data.matrix, constraints, constraints.loose, basis))
+    return replace(both, runaway=Runaway(basis, DualCone(moves[moves @ interior > 0.5], interior)))
 
 
 def spent_rows(data: Data, model: Model, predictor: np.ndarray) -> np.ndarray:

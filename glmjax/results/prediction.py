@@ -19,10 +19,9 @@ from glmjax.inputs.row_values import one_per_row, row_values
 from glmjax.inputs.sources import new_rows
 from glmjax.inputs.study import Labels, row_offsets
 from glmjax.matrices.matrix import Matrix
+from glmjax.results.limits import any_component, at_limit
 from glmjax.results.messages import FitWarning
 from glmjax.results.sandwich import predictor_covariance
-
-_FAR = 1e4  # how far a vector family's separating direction is followed
 
 
 @dataclass(frozen=True)
@@ -45,59 +44,53 @@ def read_new_rows(labels: Labels, model: Model, new: Any, given: Mapping[str, An
     return NewRows(matrix, np.where(valid, row_offsets(model, values, matrix.n).T, np.nan).T, index)
 
 
-def _any_component(flags: np.ndarray) -> np.ndarray:
-    return flags if flags.ndim == 1 else np.asarray(flags.any(1))
+def _warn_of_nan(rows: np.ndarray, reason: str) -> None:
+    if rows.any():
+        warnings.warn(
+            f"{rows.sum():,} of {len(rows):,} predictions are NaN, because {reason}", FitWarning, stacklevel=5
+        )
 
 
-def linear_predictor(found: Estimate, rows: NewRows) -> tuple[np.ndarray, np.ndarray]:
-    """The linear predictor, NaN where the data do not determine it; and the way that it runs off, if it does."""
+def linear_predictor(found: Estimate, rows: NewRows, for_mean: bool) -> np.ndarray:
+    """The linear predictor, at its limit where the fit is separated, and NaN where the data do not determine it."""
     with np.errstate(invalid="ignore"):
         predictor = rows.matrix.times(found.params) + rows.offset
-        runs = np.zeros(predictor.shape)
-        unknown = np.zeros(len(predictor), bool)
         if found.aliasing.any():
-            unknown |= _any_component(
-                rows.matrix.departure(found.aliasing, 1e-10 if found.confounded is None else 1e-4) != 0
+            accuracy = 1e-10 if found.confounded is None else 1e-4
+            aliased = any_component(rows.matrix.departure(found.aliasing, accuracy) != 0)
+            _warn_of_nan(
+                aliased & ~any_component(np.isnan(predictor)),
+                "they depend on coefficients that are aliased: the training data have no such rows. "
+                "Refit without those columns.",
             )
-        if found.separation is not None:
-            runs = rows.matrix.departure(found.separation.direction)
-            unsettled = rows.matrix.departure(found.separation.unsettled)
-            unknown |= _any_component(unsettled != 0) & ~_any_component(runs != 0)
-    unknown &= ~_any_component(np.isnan(predictor))
-    if unknown.any():
-        warnings.warn(
-            f"{unknown.sum():,} of {len(unknown):,} predictions are NaN, because they depend on coefficients that "
-            "are aliased or separated: the training data have no such rows. Refit without those columns.",
-            FitWarning,
-            stacklevel=4,
-        )
-    predictor[unknown] = np.nan
-    return predictor, np.where(np.isnan(predictor), 0, runs)
-
-
-def limiting(predictor: np.ndarray, runs: np.ndarray, finite: bool = False) -> np.ndarray:
-    """Follow the rows that run off. A vector family's mean depends on their rates, so it needs `finite`."""
-    return predictor + _FAR * runs if finite else np.where(runs != 0, np.copysign(np.inf, runs), predictor)
+            predictor[aliased] = np.nan
+        if found.separation is None:
+            return predictor
+        limit = at_limit(found.separation, found.model, rows.matrix, predictor, for_mean)
+    _warn_of_nan(
+        any_component(np.isnan(limit)) & ~any_component(np.isnan(predictor)),
+        "the data are separated and do not determine them, as for a row in the gap between the groups. "
+        "Refit with a penalty to predict such rows.",
+    )
+    return limit
 
 
 def predict(found: Estimate, labels: Labels, rows: NewRows, which: str) -> np.ndarray:
-    """The "mean" or the "linear" predictor of each row, at its limit where the fit is separated."""
-    predictor, runs = linear_predictor(found, rows)
+    """The "mean" or the "linear" predictor of each row."""
+    predictor = linear_predictor(found, rows, for_mean=which == "mean")
     if which == "linear":
-        return limiting(predictor, runs)
-    predicted = means(found.model, labels, limiting(predictor, runs, finite=predictor.ndim == 2))
+        return predictor
+    predicted = means(found.model, labels, predictor)
     _warn_of_invalid_means(found.model, predicted, predictor)
     return predicted
 
 
 def _warn_of_invalid_means(model: Model, predicted: np.ndarray, predictor: np.ndarray) -> None:
-    if (invalid := _any_component(np.isnan(predicted)) & ~_any_component(np.isnan(predictor))).any():
-        warnings.warn(
-            f"{invalid.sum():,} of {len(invalid):,} predictions are NaN, because their linear predictors give no "
-            f'valid mean under the {model.link_name} link. Pass which="linear" to predict to see those.',
-            FitWarning,
-            stacklevel=4,
-        )
+    _warn_of_nan(
+        any_component(np.isnan(predicted)) & ~any_component(np.isnan(predictor)),
+        f"their linear predictors give no valid mean under the {model.link_name} link. "
+        'Pass which="linear" to predict to see those.',
+    )
 
 
 def means(model: Model, labels: Labels, predictor: np.ndarray) -> np.ndarray:
@@ -132,8 +125,8 @@ class _WithJacobian:
 
 def band(found: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, critical: float) -> dict[str, np.ndarray]:
     """The mean with its delta-method standard error, and limits that respect the range of the mean."""
-    model, (predictor, runs) = found.model, linear_predictor(found, rows)
-    predictor = limiting(predictor, runs, finite=predictor.ndim == 2)
+    model = found.model
+    predictor = linear_predictor(found, rows, for_mean=True)
     mean, rate = rowwise(_WithJacobian(shown_mean(model, labels)), model, predictor)
     with np.errstate(all="ignore"):
         spread = predictor_covariance(rows.matrix, root)
@@ -143,10 +136,11 @@ def band(found: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, criti
                 # A class that survives in a row that runs off keeps its band, if the other rows settle it.
                 drift = np.einsum("nca,na->nc", rate, rows.matrix.departure(found.separation.unsettled))
                 settled = (se > 1e-10) & (abs(drift) < 1e-8 * se)
-                se[_any_component(runs != 0)[:, None] & ~settled] = np.nan
+                runs_off = any_component(rows.matrix.departure(found.separation.direction) != 0)
+                se[runs_off[:, None] & ~settled] = np.nan
             lower, upper = _vector_limits(model, mean, critical * se)
         else:
-            width = np.where(runs != 0, np.nan, np.sqrt(spread[:, 0, 0]))
+            width = np.where(np.isinf(predictor), np.nan, np.sqrt(spread[:, 0, 0]))
             se = np.where(np.isinf(predictor), 0, abs(rate)) * width
             lower, upper = _scalar_limits(model, predictor, mean, critical * np.copysign(width, rate))
     _warn_of_invalid_means(model, mean, predictor)

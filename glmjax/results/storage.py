@@ -4,6 +4,7 @@ import io
 import json
 import os
 import uuid
+import warnings
 import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -17,8 +18,10 @@ from glmjax.core.exponential.family import Family
 from glmjax.core.exponential.link import LINKS, Link, resolve_link
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.status import Status
+from glmjax.fitting.dual_cone import DualCone
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.rowwise import rowwise
+from glmjax.fitting.runaway import Runaway
 from glmjax.fitting.separation import Separation
 from glmjax.inputs.arrays import Layout
 from glmjax.inputs.formulas.encoder import Encoder
@@ -27,8 +30,9 @@ from glmjax.inputs.study import Labels
 from glmjax.penalties import ElasticNet, Firth
 from glmjax.results.coefficients import Record
 from glmjax.results.fit import Fit
+from glmjax.results.messages import FitWarning, listing
 
-FORMAT, VERSION = "glmjax-model", 1
+FORMAT, VERSION = "glmjax-model", 2
 _FIGURES = ("deviance", "null_deviance", "llf", "llnull", "_pearson")
 _SEPARATION = ("direction", "unsettled", "limits")
 _PROBES = 9
@@ -66,6 +70,48 @@ def _probes(found: Estimate) -> np.ndarray:
     shares = np.cos(np.arange(_PROBES * centre.size)).reshape(_PROBES, *centre.shape)
     shares[0] = 0  # `load` prepares the family at the first probe's mean
     return centre + shares * reach
+
+
+def _runaway_arrays(runaway: Runaway) -> dict[str, np.ndarray]:
+    """The separating directions, from only the constraints that bound them, with no trace of the rows' order."""
+    rows = runaway.cone.extreme_rows() if runaway.cone.rows.size else runaway.cone.rows
+    arrays = {"cone_basis": runaway.basis, "cone_rows": rows, "cone_interior": runaway.cone.interior}
+    return arrays if runaway.lone is None else arrays | {"cone_lone": runaway.lone}
+
+
+def _read_runaway(arrays: dict[str, np.ndarray]) -> Runaway | None:
+    if "cone_basis" not in arrays:
+        return None
+    basis, rows, interior = (arrays[f"cone_{name}"] for name in ("basis", "rows", "interior"))
+    lone = arrays.get("cone_lone")
+    size = arrays["params"].size
+    if (
+        basis.shape != (size, len(interior))
+        or not len(interior) <= min(size, len(rows))
+        or not all(np.isfinite(array).all() for array in (basis, rows, interior))
+        or not (rows @ interior > 0).all()
+        or (lone is not None and lone.shape != (size,))
+    ):
+        raise ValueError("its separating directions do not match its columns")
+    return Runaway(basis, DualCone(rows, interior), lone)
+
+
+def _warn_of_revealed_rows(fit: Fit, arrays: dict[str, np.ndarray]) -> None:
+    """A constraint is a training row as the separating directions see it."""
+    sizes = abs(arrays["cone_rows"])
+    # Empty cells of a table give indicators, one for each direction, which say no more than the estimates do.
+    if len(sizes) == sizes.shape[1]:
+        sizes = sizes[~np.isclose(sizes, sizes.round()).all(1)]
+    involved = arrays["cone_basis"][:, sizes.any(0)].any(1).reshape(fit._free.shape)
+    involved[: int(fit._labels.layout.has_intercept)] = False
+    if len(columns := fit._columns_where(involved)) > 1:
+        warnings.warn(
+            f"The file reveals the values of {listing(columns)} in the training rows that border the gap between "
+            "the separated groups, since those decide which new rows can be predicted. If the rows are "
+            "confidential, save a fit with a penalty instead.",
+            FitWarning,
+            stacklevel=4,
+        )
 
 
 def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -106,6 +152,8 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays["confounded"] = found.confounded
     if found.separation is not None:
         arrays |= {name: getattr(found.separation, name) for name in _SEPARATION}
+        if found.separation.runaway is not None:
+            arrays |= _runaway_arrays(found.separation.runaway)
     # A loaded model keeps its probes where the rows were, so that it can be saved again.
     probes = found.predictor if fit._training is None else _probes(found)
     arrays |= {"probes": probes, "fingerprint": _fingerprint(model, probes)}
@@ -115,6 +163,8 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 def save(fit: Fit, path: str | os.PathLike) -> None:
     """Write beside `path`, then rename, so that a failure leaves an earlier file whole."""
     header, arrays = _contents(fit)
+    if "cone_rows" in arrays:
+        _warn_of_revealed_rows(fit, arrays)
     target = Path(path).expanduser().resolve()
     scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -204,7 +254,9 @@ def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any,
     separation = None
     if "limits" in arrays:
         direction, unsettled, limits = (arrays[name] for name in _SEPARATION)
-        separation = Separation(direction, unsettled, limits, limits != 0, np.zeros(0, bool))
+        separation = Separation(
+            direction, unsettled, limits, limits != 0, np.zeros(0, bool), None, _read_runaway(arrays)
+        )
     penalty = saved["record"]["penalty"]
     penalty = Firth() if penalty == "firth" else penalty and ElasticNet(**penalty)
     found = Estimate(

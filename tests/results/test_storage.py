@@ -130,7 +130,7 @@ def test_cut_damaged_and_foreign_files(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     KINDS["arrays"]().save(path)
-    rewrite(path, '"version": 1', '"version": 2')
+    rewrite(path, '"version": 2', '"version": 3')
     with pytest.raises(ValueError, match="newer glmjax"):
         gj.load(path)
 
