@@ -29,6 +29,7 @@ from glmjax.inputs.plain_values import from_plain, to_plain
 from glmjax.inputs.study import Labels
 from glmjax.penalties import ElasticNet, Firth
 from glmjax.results.coefficients import Record
+from glmjax.results.effects import ZERO_ONE, zero_one_variables
 from glmjax.results.fit import Fit
 from glmjax.results.messages import FitWarning, listing
 
@@ -135,6 +136,7 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "record": vars(record) | {"penalty": penalty},
         "result": {"n_iter": found.n_iter, "pearson": found.pearson, "shape_at_bound": found.shape_at_bound},
         "figures": {name: getattr(fit, name) for name in _FIGURES},
+        "zero_one": zero_one_variables(fit),
     }
     header = {"format": FORMAT, "version": VERSION, "status": found.status.name}
     try:
@@ -275,6 +277,8 @@ def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any,
     record = Record(**saved["record"] | {"penalty": penalty})
     fit = Fit(Labels(layout, **saved["labels"]), record, found, training=None, covariance_root=root)
     vars(fit).update({name: saved["figures"][name] for name in _FIGURES})  # where cached_property keeps them
+    zero_one = from_plain(header.get("zero_one"))
+    vars(fit)[ZERO_ONE] = None if zero_one is None else [str(name) for name in zero_one]
     return fit
 
 
