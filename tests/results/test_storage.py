@@ -13,6 +13,7 @@ import glmjax as gj
 from tests.results.samples import counts, frame, separated_frame, warned
 
 DATA, NEW = frame(), frame()[::7]
+FORMAT_1 = Path(__file__).with_name("format1")
 DOUBLED = gj.Link(lambda predictor: jnp.exp(2 * predictor))
 
 
@@ -90,6 +91,25 @@ def test_no_training_rows_are_saved(path):
             ask()
 
 
+def test_an_empty_cell_reveals_nothing_of_its_rows(path):
+    KINDS["separated"]().save(path)
+    assert np.load(path)["cone_rows"].tolist() == [[-1]]
+
+
+def test_a_gap_in_one_column_reveals_only_its_ends(path):
+    KINDS["all separated"]().save(path)
+    rows = np.load(path)["cone_rows"]
+    assert_allclose(sorted(rows[:, 1] / rows[:, 0]), [DATA.x[DATA.x < 0].max(), DATA.x[DATA.x > 0].min()])
+
+
+def test_saving_warns_if_a_gap_reveals_rows(path):
+    fit = warned("separated", "I(x > z - 2) ~ x + z", DATA, "bernoulli")
+    with pytest.warns(gj.FitWarning, match="reveals the values of 'x', 'z'") as caught:
+        fit.save(path)
+    assert caught[0].filename == __file__
+    assert len(np.load(path)["cone_rows"]) < 10
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -160,9 +180,26 @@ def test_a_formula_off_the_allow_list_runs_nothing(path, monkeypatch, term):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.parametrize("name", ["gap", "classes", "terms"])
+def test_a_version_1_file_predicts_what_it_did_even_when_saved_again(name, path):
+    released = json.loads((FORMAT_1 / "predictions.json").read_text())
+    loaded = gj.load(FORMAT_1 / f"{name}.glm")
+    loaded.save(path)
+    for model in (loaded, gj.load(path)):
+        assert_allclose(model.predict(pd.DataFrame(released["rows"])), released["means"][name], rtol=1e-12)
+
+
+def test_a_version_1_file_judges_zero_one_columns_by_the_rows_given():
+    loaded, rows = gj.load(FORMAT_1 / "terms.glm"), pd.DataFrame({"x": [2.0, 11.0], "t": [0, 1]})
+    with pytest.warns(gj.FitWarning, match="effects of 'x' are NaN"):
+        effects = loaded.marginal_effects(rows)["effect"]
+    difference = loaded.predict(rows.assign(t=1)) - loaded.predict(rows.assign(t=0))
+    assert effects["t"] == pytest.approx(difference.mean())
+
+
 def test_a_version_1_file_still_opens():
     """It holds `los ~ hmo + np.log(age80 + 1) + C(type)`, a negative binomial on the first 1,000 stays of medpar."""
-    loaded, stays = gj.load(Path(__file__).with_name("version1.glm")), gj.datasets.medpar()[:1000]
+    loaded, stays = gj.load(FORMAT_1 / "negative_binomial.glm"), gj.datasets.medpar()[:1000]
     fit = gj.glm("los ~ hmo + np.log(age80 + 1) + C(type)", stays, "negative_binomial")
     pd.testing.assert_frame_equal(loaded.predict_ci(stays), fit.predict_ci(stays), rtol=1e-6)
     assert_allclose([loaded.aic, loaded.family_params["alpha"]], [fit.aic, fit.family_params["alpha"]], rtol=1e-6)
