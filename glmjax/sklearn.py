@@ -13,16 +13,18 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from glmjax import families
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.status import Status
-from glmjax.fitting.penalised import PenalisedPath
+from glmjax.fitting.centring import column_scales, rough_centre
+from glmjax.fitting.penalised import PenalisedPath, UnpenalisedSeparation
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.rowwise import rowwise
+from glmjax.fitting.ties import lasso_ties, shortest
 from glmjax.inputs.options import given_options
 from glmjax.inputs.sources import from_arrays, per_row_options
 from glmjax.inputs.study import Study, make_study, with_starting_shapes
 from glmjax.penalties import ElasticNet
-from glmjax.results import prediction
+from glmjax.results import prediction, rows
 from glmjax.results.fit import Fit
-from glmjax.results.messages import FitWarning, troubles
+from glmjax.results.messages import FitWarning, listing, troubles
 from glmjax.single import estimate_study
 
 _ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
@@ -30,9 +32,29 @@ _FAINT = 1e-8
 
 
 def _faint_ridge(study: Study) -> Estimate:
-    """Finite estimates for separated data. The intercept is held too, since a class may have no rows."""
+    """Finite estimates for separated data. Between two groups, the boundary is near the one of widest margin."""
     settings = replace(study.settings, penalty=ElasticNet(_FAINT, 0, standardize=True), tol=1e-12)
-    return PenalisedPath(study.data, study.model, settings, np.ones(len(study.data.free))).fit(_FAINT)
+    factors = np.ones(len(study.data.free))
+    factors[: int(study.data.intercept)] = 0  # or the boundary would depend on where the columns have their zero
+    try:
+        path = PenalisedPath(study.data, study.model, settings, factors)
+    except UnpenalisedSeparation:  # a class has no rows, so the intercept runs off too
+        path = PenalisedPath(study.data, study.model, settings, np.ones(len(factors)))
+    return path.fit(_FAINT)
+
+
+def _untied_params(study: Study, found: Estimate, is_dependent: bool) -> np.ndarray:
+    """Coefficients that do not depend on the order of the columns. `is_dependent` if the fit found some aliased."""
+    data, layout, penalty = study.data, study.labels.layout, study.settings.penalty
+    movable, signs = data.free, np.zeros(data.free.shape)
+    if isinstance(penalty, ElasticNet) and penalty.strength > 0:
+        l1 = penalty.strength * penalty.column_factors(layout.names, layout.has_intercept, layout.terms)
+        if penalty.l1_ratio == 1:
+            scales = column_scales(data, rough_centre(data)) if penalty.standardize else 1
+            slopes = rows.influence(found.model, data.t, found.predictor).slope
+            return shortest(data, found.params, *lasso_ties(data, found.params, slopes, l1 * scales))
+        movable = (data.free.T & (l1 == 0)).T  # a ridge has settled the others
+    return shortest(data, found.params, movable, signs) if is_dependent else found.params
 
 
 class _GLM(BaseEstimator):
@@ -96,17 +118,22 @@ class _GLM(BaseEstimator):
             source = replace(source, layout=replace(source.layout, parts=(tuple(self.feature_names_in_),)))
         study = make_study(source, family, options)
         found = estimate_study(study)
-        self.status_, messages = found.status, troubles(Fit.of(study, found))
-        # Pipelines need numbers.
+        fit = Fit.of(study, found)
+        self.status_ = found.status
+        # Pipelines need numbers, so here nothing is NaN or infinite.
+        messages = [message for message in troubles(fit) if " are aliased: " not in message]
+        if fit.aliased:
+            messages.append(
+                f"The columns {listing(fit.aliased)} are combinations of others, so the data do not determine coef_. "
+                "This estimator shares the effect among collinear columns, as a vanishing ridge would."
+            )
         if found.separation is not None:
             found = _faint_ridge(study)
             messages.append(f"To keep coef_ finite, this estimator used a ridge of strength {_FAINT:g}.")
-        elif not found.estimable.all():
-            messages.append("In coef_ they are zero.")
         if messages:
             warnings.warn(" ".join(messages), ConvergenceWarning if self.status_ == Status.MAX_ITER else FitWarning, 3)
 
-        params = found.params
+        params = _untied_params(study, found, bool(fit.aliased))
         self.coef_ = params[int(self.fit_intercept) :].T
         self.intercept_ = params[0] if self.fit_intercept else np.zeros(params.shape[1:])[()]
         self.family_params_ = {name: float(value) for name, value in found.model.family.params.items()}

@@ -7,10 +7,10 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import glmjax as gj
@@ -63,6 +63,56 @@ def test_separable_classes_get_finite_predictions(edges):
     assert model.status_ == gj.Status.SEPARATED and np.isfinite(model.coef_).all()
     np.testing.assert_allclose(model.predict_proba(100 * X).sum(1), 1)
     assert (model.predict(X) == classes).all()
+
+
+def test_the_boundary_between_separable_classes_is_in_the_middle_of_the_gap():
+    x = np.array([[1.0], [2], [3], [4], [10], [11], [12], [40]])
+    with pytest.warns(gj.FitWarning, match="separated"):
+        model = GLMClassifier().fit(x, x[:, 0] > 5)
+    assert -model.intercept_[0] / model.coef_[0, 0] == pytest.approx(7, abs=0.01)
+
+
+GROUP = np.arange(90) % 4
+COLLINEAR = np.column_stack([np.eye(4)[GROUP], np.eye(2)[1 * (X[:, 1] > 0)], X[:, 0], X[:, 0], np.full(90, 3.0)])
+
+
+@pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+@pytest.mark.parametrize(
+    ("model", "response"),
+    [
+        (GLMRegressor("poisson"), y),
+        (GLMRegressor("poisson", fit_intercept=False), y),
+        (GLMRegressor("poisson"), y * (GROUP != 1)),
+        (GLMRegressor("poisson", penalty=gj.ElasticNet(0.01)), y),
+        (GLMRegressor("poisson", penalty=gj.ElasticNet(0.01, standardize=True)), y),
+        (GLMClassifier(), X[:, 0] > 0),
+        (GLMClassifier(), labels),
+    ],
+    ids=["plain", "no intercept", "empty level", "lasso", "standardised lasso", "separable", "multinomial"],
+)
+def test_the_order_of_collinear_columns_does_not_matter(model, response):
+    forward = clone(model).fit(COLLINEAR, response)
+    backward = clone(model).fit(COLLINEAR[:, ::-1], response)
+    np.testing.assert_allclose(backward.coef_[..., ::-1], forward.coef_, atol=1e-6)
+    np.testing.assert_allclose(backward.intercept_, forward.intercept_, atol=1e-6)
+
+
+def test_a_lasso_on_collinear_columns_is_still_optimal():
+    penalty = gj.ElasticNet(0.01)
+    model = GLMRegressor("poisson", penalty=penalty).fit(COLLINEAR, y)
+    fit = gj.fit(COLLINEAR, y, "poisson", penalty=penalty)
+    np.testing.assert_allclose(model.predict(COLLINEAR), fit.fittedvalues, rtol=1e-9)
+    assert abs(model.coef_).sum() == pytest.approx(fit.params.iloc[1:].abs().sum(), rel=1e-9)
+
+
+def test_an_unknown_level_gets_what_a_vanishing_ridge_gives():
+    levels = np.array(list("aaabbc"))[np.arange(90) % 6, None]
+    new = [["a"], ["c"], ["unseen"]]
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    with pytest.warns(gj.FitWarning, match="shares the effect"):
+        ours = make_pipeline(encoder, GLMRegressor()).fit(levels, y)
+    ridge = make_pipeline(clone(encoder), StandardScaler(with_mean=False), Ridge(1e-7, tol=1e-12)).fit(levels, y)
+    np.testing.assert_allclose(ours.predict(new), ridge.predict(new), rtol=1e-6)
 
 
 def test_a_class_of_no_weight_is_never_predicted():
@@ -126,9 +176,9 @@ def test_feature_names_reach_factors_and_warnings():
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
     model = GLMRegressor("poisson", penalty=gj.ElasticNet(100, factors={"b": 0})).fit(frame, y)
     assert model.feature_names_in_[model.coef_ != 0].tolist() == ["b"]
-    with pytest.warns(gj.FitWarning, match="'twice'.*zero"):
+    with pytest.warns(gj.FitWarning, match="^The columns 'twice' are combinations"):
         model = GLMRegressor("poisson").fit(frame.assign(twice=2 * frame.a), y)
-    assert model.coef_[-1] == 0
+    assert model.coef_[0] == pytest.approx(2 * model.coef_[-1])
 
 
 def test_stopping_early_is_a_convergence_warning():
