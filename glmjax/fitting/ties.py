@@ -28,7 +28,7 @@ def lasso_ties(data: Data, params: np.ndarray, slopes: np.ndarray, l1: np.ndarra
         slopes = slopes - data.average(slopes)
     gradient = data.matrix.pull((slopes.T * data.weights).T) / data.total_weight
     thresholds = _AT_THRESHOLD * l1
-    tied = data.free & ((params != 0) | (abs(gradient).T >= thresholds).T)
+    tied = data.free & ((params != 0) | (thresholds <= abs(gradient).T).T)
     return tied, tied * (np.sign(np.where(params != 0, params, -gradient)).T * (l1 > 0)).T
 
 

@@ -96,7 +96,7 @@ def test_slopes_through_transforms_on_any_scale(term, values, derivative):
     assert fit.marginal_effects().loc["v", "effect"] == pytest.approx(expected, rel=1e-8, abs=0)
 
 
-@pytest.mark.parametrize(("term", "knots"), [("poly(x, 3)", []), ("bs(x, knots=[0])", [0])])
+@pytest.mark.parametrize(("term", "knots"), [("poly(x, 3)", []), ("bs(x, knots=[0])", [0]), ("ns(x, knots=[0])", [0])])
 def test_slopes_through_bases_and_their_interactions(term, knots):
     fit = gj.glm(f"size ~ {term} * z", DATA, "gaussian")
     grid = np.linspace(DATA.x.min(), DATA.x.max(), 30)
@@ -115,6 +115,18 @@ def test_a_factor_of_two_variables_has_a_slope_in_each():
     fit = gj.glm("size ~ np.log(z - t + 2)", DATA, "gaussian")
     slope = np.mean(fit.params.iloc[1] / (DATA.z - DATA.t + 2))
     assert_allclose(fit.marginal_effects()["effect"][["z", "t"]], [slope, -slope], rtol=1e-8)
+
+
+def test_rows_beyond_a_spline_are_left_out_with_one_warning():
+    fit = gj.glm("size ~ bs(z - t, df=4)", DATA, "gaussian")
+    rows = pd.concat([DATA, DATA[:1].assign(z=50)], ignore_index=True)
+    answers = []
+    for ask in (fit.predict, fit.predict_ci, fit.marginal_effects):
+        with pytest.warns(gj.FitWarning, match="^1 of 81 rows.*extrapolation=") as caught:
+            answers.append(ask(rows))
+        assert [warning.filename for warning in caught] == [__file__]
+    assert answers[0].isna().tolist() == answers[1]["upper"].isna().tolist() == [False] * 80 + [True]
+    assert_allclose(answers[2], fit.marginal_effects(), equal_nan=False)
 
 
 def test_a_zero_one_column_gives_a_difference():
@@ -141,7 +153,7 @@ def test_the_training_rows_say_which_columns_are_zero_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("term", "values"), [("pd.cut(z, [0, 1.5, 2, 3])", [1, 1.7, 2.5]), ("C(np.floor(z))", [1, 2]), ("C(z > 2)", [1, 3])]
+    ("term", "values"), [("pd.cut(z, [0, 1.5, 2, 3])", [1, 1.7, 2.5]), ("C(np.floor(z))", [1, 2]), ("I(z > 2)", [1, 3])]
 )
 def test_a_binned_variable_gives_the_differences_between_its_bins(term, values):
     fit = gj.glm(f"count ~ {term} + x", DATA, "poisson")

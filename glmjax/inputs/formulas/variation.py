@@ -12,6 +12,7 @@ from formulaic.utils.cast import as_columns
 from glmjax.inputs.formulas import derivatives
 from glmjax.inputs.formulas.encoder import Encoder
 from glmjax.inputs.formulas.expressions import Expression
+from glmjax.inputs.formulas.splines import BeyondRange
 from glmjax.inputs.variables import Variable, read_variable
 
 
@@ -69,6 +70,7 @@ def _factor_slopes(encoder: Encoder, text: str, frame: pd.DataFrame, name: str) 
     if expression.is_column:
         return np.ones((len(frame), 1))
     variables = {column: read_variable(column, frame[column]) for column in expression.columns.values()}
+    variables |= {key: variables[key].as_trained(held) for key, held in encoder.types.items() if key in variables}
     width = next(part.size for block in encoder.blocks for part in block.parts if part.factor == text)
     function = partial(_factor_values, expression, variables, name, width)
     x = frame[name].to_numpy(float)
@@ -86,10 +88,15 @@ def _factor_values(
 ) -> np.ndarray:
     """The factor's columns in some rows, with `x` for the variable. They are NaN where it is not defined."""
     moved = {column: variable.take(rows) for column, variable in variables.items()} | {name: Variable(name, x)}
+    values = np.full((len(rows), width), np.nan)
     try:
         result = as_columns(expression.run(moved, learn=False))
+    except BeyondRange as beyond:
+        if (within := ~beyond.rows).any():
+            values[within] = _factor_values(expression, variables, name, width, rows[within], x[within])
+        return values
     except Exception:  # a formula may call any function, which may refuse values that the data never had
-        return np.full((len(rows), width), np.nan)
+        return values
     result = getattr(result, "__wrapped__", result)
     columns = [result[key] for key in result if not str(key).startswith("__")] if isinstance(result, dict) else [result]
     return np.column_stack([np.asarray(column, float) for column in columns])
