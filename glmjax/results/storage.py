@@ -103,8 +103,8 @@ def _warn_of_revealed_rows(fit: Fit, arrays: dict[str, np.ndarray]) -> None:
     # Empty cells of a table give indicators, one for each direction, which say no more than the estimates do.
     if len(sizes) == sizes.shape[1]:
         sizes = sizes[~np.isclose(sizes, sizes.round()).all(1)]
-    involved = arrays["cone_basis"][:, sizes.any(0)].any(1).reshape(fit._free.shape)
-    involved[: int(fit._labels.layout.has_intercept)] = False
+    involved = np.count_nonzero(arrays["cone_basis"][:, sizes.any(0)], axis=1).reshape(fit._free.shape)
+    involved[: int(fit._labels.layout.has_intercept)] = 0
     if len(columns := fit._columns_where(involved)) > 1:
         warnings.warn(
             f"The file reveals the values of {listing(columns)} in the training rows that border the gap between "

@@ -27,7 +27,7 @@ KINDS = {
     "multinomial": lambda: gj.glm("label ~ x", DATA, gj.families.multinomial(baseline="v")),
     "components": lambda: gj.glm(["size ~ x", "~ 1"], DATA, "heteroscedastic_gaussian"),
     "separated": lambda: warned("separated", "event ~ x + g", separated_frame(), "bernoulli"),
-    "all separated": lambda: warned("separated", "I(x > 0) ~ x", DATA, "bernoulli"),
+    "all separated": lambda: warned("separated", "event ~ x", DATA.assign(event=DATA.x > 0), "bernoulli"),
     "separated classes": lambda: warned("separated", "label ~ g", separated_frame(), "multinomial"),
     "aliased": lambda: warned("aliased", "count ~ x + I(2 * x)", DATA, "poisson"),
     "robust": lambda: gj.glm("size ~ x", DATA, "gaussian", cov_type="cluster", groups="count"),
