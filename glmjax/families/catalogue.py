@@ -15,6 +15,7 @@ from glmjax.core.exponential.family import family
 from glmjax.core.exponential.stable import log1mexp, log_cosh, log_exprel, softplus
 from glmjax.families import laws
 from glmjax.families.combinatorics import on_counts
+from glmjax.families.incomplete import Tails, beta_tails, from_one_tail
 from glmjax.families.standard import NEGATIVE, REAL_LINE, SCALE_FAMILY, gamma_log_partition
 
 # Exponential: waiting times. Reference: scipy.stats.expon.
@@ -29,7 +30,7 @@ exponential = family(
     name="exponential",
     log_base_measure=_exponential_measure,
     sampler=laws.draw_gamma,
-    cdf=laws.gamma_cdf,
+    log_tails=laws.scaled_gamma_tails,
     **SCALE_FAMILY,
 )
 
@@ -52,8 +53,8 @@ def _draw_geometric(rng: Generator, eta: ndarray) -> Any:
     return rng.geometric(-np.expm1(eta)) - 1
 
 
-def _geometric_cdf(y: ndarray, eta: ndarray) -> ndarray:
-    return np.where(y < 0, 0, -np.expm1((np.floor(np.maximum(y, 0)) + 1) * eta))
+def _geometric_tails(y: ndarray, eta: ndarray) -> Tails:
+    return laws.on_support(from_one_tail((np.floor(y) + 1) * eta, is_upper=True), y < 0)
 
 
 geometric = family(
@@ -65,7 +66,7 @@ geometric = family(
     shortcuts={"log": _geometric_log_link},
     pivot="log",
     sampler=_draw_geometric,
-    cdf=_geometric_cdf,
+    log_tails=_geometric_tails,
 )
 
 # Zero-truncated Poisson: eta is the log of the rate before truncation. Reference: VGAM's pospoisson.
@@ -85,11 +86,13 @@ def _draw_zero_truncated_poisson(rng: Generator, eta: ndarray) -> Any:
     return 1 + rng.poisson(np.maximum(rate + np.log1p(rng.random(eta.shape) * np.expm1(-rate)), 0))
 
 
-def _zero_truncated_poisson_cdf(y: ndarray, eta: ndarray) -> ndarray:
-    rate, count = np.exp(np.maximum(eta, -700)), np.floor(np.maximum(y, 0))
-    from_above = 1 + scipy.special.gammainc(count + 1, rate) / np.expm1(-rate)
-    from_below = (laws.poisson_cdf(count, rate) - np.exp(-rate)) / -np.expm1(-rate)
-    return np.where(y < 1, 0, np.where(rate < 1, from_above, from_below))
+def _zero_truncated_poisson_tails(y: ndarray, eta: ndarray) -> Tails:
+    rate = np.exp(np.maximum(eta, -700))
+    lower, upper = laws.poisson_tails(y, rate)
+    without_zero = lower + np.log(-np.expm1(-rate - lower))
+    is_upper = y + 1 > rate
+    tail = np.where(is_upper, upper, without_zero) - np.log(-np.expm1(-rate))
+    return laws.on_support(from_one_tail(tail, is_upper), y < 1)
 
 
 zero_truncated_poisson = family(
@@ -99,7 +102,7 @@ zero_truncated_poisson = family(
     domain=REAL_LINE,
     stable=True,
     sampler=_draw_zero_truncated_poisson,
-    cdf=_zero_truncated_poisson_cdf,
+    log_tails=_zero_truncated_poisson_tails,
 )
 
 # Continuous Bernoulli: fractions. Reference: torch.distributions.ContinuousBernoulli, with eta its logits.
@@ -119,9 +122,11 @@ def _draw_continuous_bernoulli(rng: Generator, eta: ndarray) -> ndarray:
     return np.where(eta > 0, 1 - distance, distance)
 
 
-def _continuous_bernoulli_cdf(y: ndarray, eta: ndarray) -> ndarray:
-    y, decay = np.clip(y, 0, 1), -np.abs(eta)
-    return y * scipy.special.exprel(decay * y) / scipy.special.exprel(decay) * np.exp(np.maximum(eta, 0) * (y - 1))
+def _continuous_bernoulli_tails(y: ndarray, eta: ndarray) -> Tails:
+    y = np.clip(y, 0, 1)
+    decay = -np.abs(eta)
+    lower, upper = (np.log(x * scipy.special.exprel(decay * x) / scipy.special.exprel(decay)) for x in (y, 1 - y))
+    return lower + np.maximum(eta, 0) * (y - 1), upper + np.minimum(eta, 0) * y
 
 
 continuous_bernoulli = family(
@@ -131,7 +136,7 @@ continuous_bernoulli = family(
     domain=REAL_LINE,
     stable=True,
     sampler=_draw_continuous_bernoulli,
-    cdf=_continuous_bernoulli_cdf,
+    log_tails=_continuous_bernoulli_tails,
 )
 
 # Hyperbolic secant: pi y is the logit of a beta variable. Reference: VGAM's hypersecant.
@@ -156,12 +161,8 @@ def _draw_hyperbolic_secant(rng: Generator, eta: ndarray) -> ndarray:
     return (first - second) / math.pi
 
 
-def _hyperbolic_secant_cdf(y: ndarray, eta: ndarray) -> ndarray:
-    shape, log_odds = 0.5 + np.where(y > 0, -eta, eta) / math.pi, -math.pi * np.abs(y)
-    # Past the point where the odds would underflow, the tail is exactly exponential.
-    near = np.maximum(log_odds, -600)
-    tail = scipy.special.betainc(shape, 1 - shape, scipy.special.expit(near)) * np.exp(shape * (log_odds - near))
-    return np.where(y > 0, 1 - tail, tail)
+def _hyperbolic_secant_tails(y: ndarray, eta: ndarray) -> Tails:
+    return beta_tails(0.5 + eta / math.pi, 0.5 - eta / math.pi, math.pi * y)
 
 
 hyperbolic_secant = family(
@@ -173,7 +174,7 @@ hyperbolic_secant = family(
     shortcuts={"identity": _hyperbolic_secant_identity_link},
     pivot="identity",
     sampler=_draw_hyperbolic_secant,
-    cdf=_hyperbolic_secant_cdf,
+    log_tails=_hyperbolic_secant_tails,
 )
 
 # Laplace with known location: the mean of T is the scale. Reference: scipy.stats.laplace.
@@ -191,9 +192,8 @@ def _draw_laplace(rng: Generator, mean: ndarray, location: ndarray) -> Any:
     return rng.laplace(location, mean)
 
 
-def _laplace_cdf(y: ndarray, mean: ndarray, location: ndarray) -> ndarray:
-    tail = np.exp(-np.abs(y - location) / mean) / 2
-    return np.where(y > location, 1 - tail, tail)
+def _laplace_tails(y: ndarray, mean: ndarray, location: ndarray) -> Tails:
+    return from_one_tail(-np.abs(y - location) / mean - math.log(2), y > location)
 
 
 laplace = family(
@@ -202,6 +202,6 @@ laplace = family(
     statistic=_distance,
     log_base_measure=_laplace_measure,
     sampler=_draw_laplace,
-    cdf=_laplace_cdf,
+    log_tails=_laplace_tails,
     **SCALE_FAMILY,
 )

@@ -1,9 +1,10 @@
-"""The `sampler` and `cdf` facts of the standard families, from NumPy and SciPy.
+"""The `sampler` and `log_tails` facts of the standard families, from NumPy and SciPy.
 
 NumPy's samplers are used because they need no compilation, and the Poisson sampler of JAX 0.10 works
 in float32 whatever its input.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,64 +12,73 @@ import scipy  # Loads each submodule on first use.
 from numpy import ndarray
 from numpy.random import Generator
 
+from glmjax.families.incomplete import Tails, beta_tails, from_one_tail, gamma_tails
+
 # Below this alpha, a negative binomial is computed as if alpha had this value: its Poisson limit.
 _LEAST_ALPHA = 1e-30
+
+
+def on_support(tails: Tails, below: ndarray, above: ndarray | bool = False) -> Tails:
+    """Return `tails`, but where y is below the support, or has none of it above."""
+    lower, upper = tails
+    return np.select([below, above], [-np.inf, 0], lower), np.select([below, above], [0, -np.inf], upper)
 
 
 def draw_gaussian(rng: Generator, mean: ndarray, dispersion: ndarray) -> Any:
     return rng.normal(mean, np.sqrt(dispersion))
 
 
-def gaussian_cdf(y: ndarray, mean: ndarray, dispersion: ndarray) -> ndarray:
-    return scipy.special.ndtr((y - mean) / np.sqrt(dispersion))
+def gaussian_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> Tails:
+    z = (y - mean) / np.sqrt(dispersion)
+    return scipy.special.log_ndtr(z), scipy.special.log_ndtr(-z)
 
 
 def draw_binomial(rng: Generator, mean: ndarray, trials: ndarray) -> Any:
     return rng.binomial(trials.astype(np.int64), mean)
 
 
-def binomial_cdf(y: ndarray, mean: ndarray, trials: ndarray) -> ndarray:
+def binomial_tails(y: ndarray, eta: ndarray, trials: ndarray) -> Tails:
     count = np.floor(y)
-    inside = scipy.special.betaincc(np.maximum(count + 1, 1), np.maximum(trials - count, 1), mean)
-    return np.where(count < 0, 0, np.where(count >= trials, 1, inside))
+    upper, lower = beta_tails(np.maximum(count + 1, 1), np.maximum(trials - count, 1), eta)
+    return on_support((lower, upper), count < 0, count >= trials)
 
 
 def draw_poisson(rng: Generator, mean: ndarray) -> Any:
     return rng.poisson(mean)
 
 
-def poisson_cdf(y: ndarray, mean: ndarray) -> ndarray:
-    return np.where(y < 0, 0, scipy.special.gammaincc(np.floor(np.maximum(y, 0)) + 1, mean))
+def poisson_tails(y: ndarray, mean: ndarray) -> Tails:
+    upper, lower = gamma_tails(np.floor(np.maximum(y, 0)) + 1, mean)
+    return on_support((lower, upper), y < 0)
 
 
 def draw_gamma(rng: Generator, mean: ndarray, dispersion: ndarray) -> Any:
     return rng.gamma(1 / dispersion, mean * dispersion)
 
 
-def gamma_cdf(y: ndarray, mean: ndarray, dispersion: ndarray) -> ndarray:
-    return scipy.special.gammainc(1 / dispersion, np.maximum(y, 0) / (mean * dispersion))
+def scaled_gamma_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> Tails:
+    return gamma_tails(1 / dispersion, np.maximum(y, 0) / (mean * dispersion))
 
 
 def draw_inverse_gaussian(rng: Generator, mean: ndarray, dispersion: ndarray) -> Any:
     return rng.wald(mean, 1 / dispersion)
 
 
-def inverse_gaussian_cdf(y: ndarray, mean: ndarray, dispersion: ndarray) -> ndarray:
-    return scipy.stats.invgauss.cdf(y, mean * dispersion, scale=1 / dispersion)
+def inverse_gaussian_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> Tails:
+    # The cdf is Phi(a) + exp(2 / (mean dispersion)) Phi(-b). With erfcx, both terms have the factor exp(-a^2 / 2).
+    a, b = ((y / mean + shift) / np.sqrt(y * dispersion) for shift in (-1, 1))
+    terms = scipy.special.erfcx(abs(a) / math.sqrt(2)) - np.copysign(scipy.special.erfcx(b / math.sqrt(2)), a)
+    return on_support(from_one_tail(np.log(terms / 2) - a**2 / 2, a >= 0), y <= 0)
 
 
 def draw_negative_binomial(rng: Generator, mean: ndarray, alpha: ndarray) -> Any:
     return rng.poisson(draw_gamma(rng, mean, np.maximum(alpha, _LEAST_ALPHA)))
 
 
-def negative_binomial_cdf(y: ndarray, eta: ndarray, alpha: ndarray) -> ndarray:
-    size, count = 1 / np.maximum(alpha, _LEAST_ALPHA), np.floor(np.maximum(y, 0)) + 1
-    # Whichever of exp(eta) and its complement is smaller keeps its digits.
-    small, large = (
-        scipy.special.betaincc(count, size, np.exp(eta)),
-        scipy.special.betainc(size, count, -np.expm1(eta)),
-    )
-    return np.where(y < 0, 0, np.where(eta < -1, small, large))
+def negative_binomial_tails(y: ndarray, eta: ndarray, alpha: ndarray) -> Tails:
+    size = 1 / np.maximum(alpha, _LEAST_ALPHA)
+    upper, lower = beta_tails(np.floor(np.maximum(y, 0)) + 1, size, eta - np.log(-np.expm1(eta)))
+    return on_support((lower, upper), y < 0)
 
 
 def draw_multinomial(rng: Generator, mean: ndarray, trials: ndarray) -> Any:
@@ -87,14 +97,14 @@ def draw_tweedie(rng: Generator, mean: ndarray, dispersion: ndarray, power: ndar
     return draws
 
 
-def tweedie_cdf(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) -> ndarray:
-    result = np.empty(mean.shape)
+def tweedie_tails(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) -> Tails:
+    tails = np.empty((2, *mean.shape))
     lattice, compound, gamma, wald = _tweedie_cases(power)
-    result[lattice] = poisson_cdf(y[lattice] / dispersion[lattice], mean[lattice] / dispersion[lattice])
-    result[compound] = _compound_cdf(y[compound], *_jumps(mean[compound], dispersion[compound], power[compound]))
-    result[gamma] = gamma_cdf(y[gamma], mean[gamma], dispersion[gamma])
-    result[wald] = inverse_gaussian_cdf(y[wald], mean[wald], dispersion[wald])
-    return result
+    tails[:, lattice] = poisson_tails(y[lattice] / dispersion[lattice], mean[lattice] / dispersion[lattice])
+    tails[:, compound] = _compound_tails(y[compound], mean[compound], dispersion[compound], power[compound])
+    tails[:, gamma] = scaled_gamma_tails(y[gamma], mean[gamma], dispersion[gamma])
+    tails[:, wald] = inverse_gaussian_tails(y[wald], mean[wald], dispersion[wald])
+    return tails[0], tails[1]
 
 
 def _tweedie_cases(power: ndarray) -> tuple[ndarray, ...]:
@@ -109,15 +119,24 @@ def _jumps(mean: ndarray, dispersion: ndarray, power: ndarray) -> tuple[ndarray,
     return rate, (2 - power) / (power - 1), dispersion * (power - 1) * mean ** (power - 1)
 
 
-def _compound_cdf(y: ndarray, rate: ndarray, shape: ndarray, scale: ndarray) -> ndarray:
-    """Sum over the number of jumps. Many jumps make the terms smooth, so a stride loses nothing."""
-    stride = np.maximum(np.floor(np.sqrt(rate / (1 + shape)) / 3), 1)
-    first = np.maximum(np.floor(rate - 9 * np.sqrt(rate)), 0)
-    terms = int(np.max((rate + 9 * np.sqrt(rate) + 12 - first) / stride, initial=0)) + 1
-    reach = np.maximum(y, 0) / np.where(scale > 0, scale, 1)
-    total, mass = np.zeros(y.shape), np.zeros(y.shape)
-    for jumps in (first + term * stride for term in range(terms)):
-        weight = np.exp(scipy.special.xlogy(jumps, rate) - rate - scipy.special.gammaln(jumps + 1))
-        total += weight * np.where(jumps == 0, 1, scipy.special.gammainc(np.maximum(jumps, 1) * shape, reach))
-        mass += weight
-    return np.where(y < 0, 0, total / mass)
+def _compound_tails(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) -> Tails:
+    """Sum the tail away from the mean over the number of jumps.
+
+    The numbers that matter are those that would be likely if y were the mean. Many jumps make the terms smooth,
+    so a stride loses nothing.
+    """
+    rate, shape, scale = _jumps(mean, dispersion, power)
+    reach = np.where(y > 0, y / scale, 0)
+    likely = _jumps(np.maximum(y, 0), dispersion, power)[0]
+    stride = np.maximum(np.floor(np.sqrt(likely / (1 + shape)) / 3), 1)
+    first = np.maximum(np.floor(likely - 9 * np.sqrt(likely)), 1)
+    terms = np.ceil((likely + 9 * np.sqrt(likely) + 12 - first) / stride)
+    is_upper = y > mean
+    total = np.where(is_upper, -np.inf, -rate)  # With no jump, Y is zero.
+    for term in range(int(terms.max(initial=0)) + 1):
+        on = (term <= terms) & (y > 0)
+        jumps = first[on] + term * stride[on]
+        weight = np.log(stride[on]) + jumps * np.log(rate[on]) - rate[on] - scipy.special.gammaln(jumps + 1)
+        lower, upper = gamma_tails(jumps * shape[on], reach[on])
+        total[on] = np.logaddexp(total[on], weight + np.where(is_upper[on], upper, lower))
+    return on_support(from_one_tail(total, is_upper), y < 0)

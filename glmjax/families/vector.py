@@ -1,6 +1,7 @@
 """Families with two natural parameters for one number."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +14,9 @@ from numpy.random import Generator
 
 from glmjax.core.exponential.family import family
 from glmjax.core.exponential.stable import log_i0_norm, logsumexp
+from glmjax.families import laws
 from glmjax.families.combinatorics import on_counts
+from glmjax.families.incomplete import Tails, beta_tails
 from glmjax.families.standard import REAL_LINE
 
 # Heteroscedastic Gaussian: eta = (mean / variance, -1 / (2 variance)). Reference: scipy.stats.norm.
@@ -35,8 +38,8 @@ def _draw_gaussian(rng: Generator, eta: ndarray, mean: ndarray) -> Any:
     return rng.normal(mean[..., 0], (-2 * eta[..., 1]) ** -0.5)
 
 
-def _gaussian_cdf(y: ndarray, eta: ndarray, mean: ndarray) -> ndarray:
-    return scipy.special.ndtr((y - mean[..., 0]) * np.sqrt(-2 * eta[..., 1]))
+def _gaussian_tails(y: ndarray, eta: ndarray, mean: ndarray) -> Tails:
+    return laws.gaussian_tails(y, mean[..., 0], -0.5 / eta[..., 1])
 
 
 heteroscedastic_gaussian = family(
@@ -48,7 +51,7 @@ heteroscedastic_gaussian = family(
     domain=(-math.inf, (math.inf, 0.0)),
     stable=True,
     sampler=_draw_gaussian,
-    cdf=_gaussian_cdf,
+    log_tails=_gaussian_tails,
 )
 
 # Beta: eta holds the two shapes. Reference: scipy.stats.beta.
@@ -70,8 +73,8 @@ def _draw_beta(rng: Generator, eta: ndarray) -> Any:
     return rng.beta(eta[..., 0], eta[..., 1])
 
 
-def _beta_cdf(y: ndarray, eta: ndarray) -> ndarray:
-    return scipy.special.betainc(eta[..., 0], eta[..., 1], np.clip(y, 0, 1))
+def _beta_tails(y: ndarray, eta: ndarray) -> Tails:
+    return beta_tails(eta[..., 0], eta[..., 1], scipy.special.logit(np.clip(y, 0, 1)))
 
 
 beta = family(
@@ -83,11 +86,14 @@ beta = family(
     domain=(0.0, math.inf),
     stable=True,
     sampler=_draw_beta,
-    cdf=_beta_cdf,
+    log_tails=_beta_tails,
 )
 
 # Von Mises: eta points in the mean direction, and its length is the concentration. Angles are in radians,
 # and are read as lying in (-pi, pi]. Reference: scipy.stats.vonmises.
+
+_NODES = 24  # Of the quadrature for its tails.
+_NEGLIGIBLE = 36  # A fall in the log density.
 
 
 def _von_mises(eta: Array) -> Array:
@@ -110,11 +116,31 @@ def _draw_von_mises(rng: Generator, eta: ndarray) -> Any:
     return rng.vonmises(*_polar(eta))
 
 
-def _von_mises_cdf(y: ndarray, eta: ndarray) -> ndarray:
+def _von_mises_tails(y: ndarray, eta: ndarray) -> Tails:
     direction, concentration = _polar(eta)
-    ends = np.stack([math.pi - (math.pi - y) % math.tau, np.full(y.shape, -math.pi)])
-    upper, lower = scipy.stats.vonmises.cdf(ends - direction, np.maximum(concentration, 1e-100))
-    return np.clip(upper - lower, 0, 1)
+    angle = math.pi - (math.pi - y) % math.tau
+    lower = _log_arc(-math.pi - direction, angle - direction, concentration)
+    upper = _log_arc(angle - direction, math.pi - direction, concentration)
+    total = np.logaddexp(lower, upper)
+    return lower - total, upper - total
+
+
+def _log_arc(start: ndarray, end: ndarray, concentration: ndarray) -> ndarray:
+    """Return the log of the integral of exp(concentration (cos x - 1)), over an arc within a turn of zero."""
+    nodes, weights = scipy.special.roots_sh_legendre(_NODES)
+    total = np.full(start.shape, -np.inf)
+    # On each half turn the integrand falls with the distance from a mode, and is cut where it is negligible.
+    for mode, side in ((-math.tau, 1), (0, -1), (0, 1), (math.tau, -1)):
+        near, far = np.sort(np.clip([side * (start - mode), side * (end - mode)], 0, math.pi), axis=0)
+        height = np.sin(near / 2) ** 2
+        cut = 2 * np.arcsin(np.sqrt(np.minimum(height + _NEGLIGIBLE / (2 * concentration), 1)))
+        length = np.maximum(np.minimum(far, cut) - near, 0)
+        average = sum(
+            weight * np.exp(2 * concentration * (height - np.sin((near + node * length) / 2) ** 2))
+            for node, weight in zip(nodes, weights, strict=True)
+        )
+        total = np.logaddexp(total, np.log(length * average) - 2 * concentration * height)
+    return total
 
 
 von_mises = family(
@@ -126,7 +152,7 @@ von_mises = family(
     domain=REAL_LINE,
     stable=True,
     sampler=_draw_von_mises,
-    cdf=_von_mises_cdf,
+    log_tails=_von_mises_tails,
 )
 
 # Conway-Maxwell-Poisson: eta = (log lambda, nu). Reference: com.compute.z in R's compoisson.
@@ -134,8 +160,8 @@ von_mises = family(
 _TERMS = 500
 
 
-def _log_terms(eta: Any) -> Any:
-    counts = np.arange(_TERMS, dtype=eta.dtype)
+def _log_terms(eta: Any, first: Any = 0) -> Any:
+    counts = first + np.arange(_TERMS, dtype=eta.dtype)
     return eta[..., :1] * counts - eta[..., 1:] * scipy.special.gammaln(counts + 1)
 
 
@@ -156,20 +182,28 @@ def _com_poisson_measure(y: Array) -> Array:
     return on_counts(0.0, y)
 
 
-def _com_poisson_rows(read: Any, at: ndarray, eta: ndarray) -> ndarray:
-    """Apply `read` to a value and the cumulative masses of each row, a block of rows at a time."""
+def _com_poisson_rows(read: Callable[[ndarray, ndarray], ndarray], at: ndarray, eta: ndarray) -> ndarray:
+    """Apply `read` to a column of values and their rows of eta, a block of rows at a time."""
     result, flat, etas = np.empty(at.size), at.reshape(-1, 1), eta.reshape(-1, 2)
     for block in (slice(start, start + 4096) for start in range(0, at.size, 4096)):
-        result[block] = read(flat[block], scipy.special.softmax(_log_terms(etas[block]), axis=1)).sum(axis=1)
+        result[block] = read(flat[block], etas[block])
     return result.reshape(at.shape)
 
 
 def _draw_com_poisson(rng: Generator, eta: ndarray) -> ndarray:
-    return _com_poisson_rows(lambda u, masses: masses.cumsum(axis=1) <= u, rng.random(eta.shape[:-1]), eta)
+    def quantile(level: ndarray, eta: ndarray) -> ndarray:
+        return (scipy.special.softmax(_log_terms(eta), axis=1).cumsum(axis=1) <= level).sum(axis=1)
+
+    return _com_poisson_rows(quantile, rng.random(eta.shape[:-1]), eta)
 
 
-def _com_poisson_cdf(y: ndarray, eta: ndarray) -> ndarray:
-    return np.minimum(_com_poisson_rows(lambda y, masses: masses * (np.arange(_TERMS) <= y), y, eta), 1)
+def _com_poisson_tails(y: ndarray, eta: ndarray) -> Tails:
+    def log_odds(count: ndarray, eta: ndarray) -> ndarray:
+        lower = scipy.special.logsumexp(np.where(np.arange(_TERMS) <= count, _log_terms(eta), -np.inf), axis=1)
+        return lower - scipy.special.logsumexp(_log_terms(eta, first=count + 1), axis=1)
+
+    odds = _com_poisson_rows(log_odds, np.maximum(np.floor(y), -1), eta)
+    return scipy.special.log_expit(odds), scipy.special.log_expit(-odds)
 
 
 conway_maxwell_poisson = family(
@@ -181,7 +215,7 @@ conway_maxwell_poisson = family(
     domain=((-math.inf, 0.0), math.inf),
     stable=True,
     sampler=_draw_com_poisson,
-    cdf=_com_poisson_cdf,
+    log_tails=_com_poisson_tails,
     validity_hint=(
         f"Its series is cut at {_TERMS} terms, and A is NaN wherever counts that large have any probability. "
         "For large or very overdispersed counts, use negative_binomial or quasipoisson."

@@ -91,5 +91,6 @@ def diagnostics(fit: Fit, residuals: str | None = None, *, component: Any = None
         labels: Any = source.kept if source.index is None else source.index
         name_points(axes[3], leverage[worst], values[worst], labels[worst])
     if not shown.all():
-        add_caption(figure, f"{(~shown).sum():,} of {len(shown):,} rows are fitted exactly, and are left out.")
+        reason = "have no finite residual" if np.isinf(values).any() else "are fitted exactly"
+        add_caption(figure, f"{(~shown).sum():,} of {len(shown):,} rows {reason}, and are left out.")
     return figure

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from glmjax.core.exponential.model import Model
+from glmjax.core.exponential.tilting import log_tail_bounds
 from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.response import baseline_position
 from glmjax.results.training import Training
@@ -78,7 +79,11 @@ def quantile_residuals(training: Training, scale: float, seed: int) -> np.ndarra
         raise ValueError(f"Quantile residuals need one number for each row, unlike {family.name}'s. Use resid_pearson.")
     eta, sizes = _distributions(training, scale)
     y = (data.y * data.prior).round(6) if sizes.get("trials") is data.prior else data.y
-    below, upto = family.cdf_bounds(y, eta, **sizes)
+    lower, upper = log_tail_bounds(family, y, eta, sizes)
     # The spawn key keeps these draws apart from data that the caller made with the same seed.
     shares = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))).random(len(y))
-    return special.ndtri(np.clip(below + shares * (upto - below), np.finfo(float).tiny, 1 - np.finfo(float).epsneg))
+    log_shares = np.log([1 - shares, shares])
+    log_level = np.logaddexp(*(lower + log_shares))
+    log_complement = np.logaddexp(*(upper + log_shares))
+    # The smaller of the two has the digits.
+    return np.where(log_level < log_complement, 1, -1) * special.ndtri_exp(np.minimum(log_level, log_complement))

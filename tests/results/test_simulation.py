@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import glmjax as gj
 from tests.results.samples import counts, frame
@@ -79,3 +79,19 @@ def test_a_fit_without_a_distribution_is_refused(family, options, message):
     for ask in (fit.simulate, fit.resid_quantile):
         with pytest.raises(ValueError, match=message):
             ask(0)
+
+
+@pytest.mark.parametrize("family", ["poisson", counts])
+def test_quantile_residuals_of_counts_have_no_cap(family):
+    y = np.r_[0, 20_000, np.full(78, 2000)]
+    log_masses = stats.poisson.logpmf(np.arange(21_000), y.mean())
+    residuals = gj.fit(np.empty((80, 0)), y, family).resid_quantile()
+    assert residuals[0] == pytest.approx(special.ndtri_exp(log_masses[0]), abs=0.1)
+    low, high = (-special.ndtri_exp(special.logsumexp(log_masses[first:])) for first in (20_000, 20_001))
+    assert 200 < low < residuals[1] < high
+
+
+def test_gaussian_quantile_residuals_are_standardised_errors_however_large():
+    y = np.r_[-1e3, 1e3, np.resize([-1.0, 1], 3998)]
+    fit = gj.fit(np.empty((4000, 0)), y, "gaussian")
+    assert_allclose(fit.resid_quantile(), y / y.std(ddof=1), rtol=1e-9)

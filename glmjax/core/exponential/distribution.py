@@ -46,11 +46,22 @@ def cdf(family: "Family", y: Any, eta: Any, dispersion: Any, trials: Any, strict
         with on_host():
             rows, valid = _rows(family, eta, dispersion, trials, np, np.shape(y))
             return _blank(probability(np.broadcast_to(np.array(y, float), valid.shape), rows), valid, np)
-    if family.facts.cdf is None:
+    if family.facts.cdf is None and family.facts.log_tails is None:
         raise ValueError(f"Family {family.name} has no `cdf`, so it cannot be evaluated under jit or vmap.")
     rows, valid = _rows(family, eta, dispersion, trials, jnp, np.shape(y))
     y = jnp.broadcast_to(jnp.asarray(y, float), valid.shape)
     return _blank(_from_trace(probability, valid.shape, rows["mean"].dtype, y, rows), valid, jnp)
+
+
+def log_tails(family: "Family", y: np.ndarray, eta: Any, dispersion: Any, trials: Any, strict: bool) -> np.ndarray:
+    """Return the logs of `cdf` and of its complement, stacked. Only a `log_tails` fact resolves tiny tails."""
+    if family.facts.log_tails is None:
+        probability = np.clip(cdf(family, y, eta, dispersion, trials, strict), 0, 1)
+        with np.errstate(divide="ignore"):
+            return np.array([np.log(probability), np.log1p(-probability)])
+    with on_host():
+        rows, valid = _rows(family, eta, dispersion, trials, np, y.shape)
+    return np.array([_blank(tail, valid, np) for tail in _given_tails(family, _just_below(y) if strict else y, rows)])
 
 
 def _draw(family: "Family", key: Any, seed: Any, rows: Rows) -> np.ndarray:
@@ -61,12 +72,30 @@ def _draw(family: "Family", key: Any, seed: Any, rows: Rows) -> np.ndarray:
     return np.asarray(call(family.facts.sampler, key=key, rng=rng, **rows), np.float64)
 
 
+def _just_below(y: np.ndarray) -> np.ndarray:
+    """A step of one rounding error skips an atom at y and changes nothing else."""
+    return np.where(y == 0, -np.finfo(float).tiny, np.nextafter(y, -np.inf))
+
+
 def _probability(family: "Family", strict: bool, y: np.ndarray, rows: Rows) -> np.ndarray:
-    if strict:  # A step of one rounding error skips an atom at y and changes nothing else.
-        y = np.where(y == 0, -np.finfo(float).tiny, np.nextafter(y, -np.inf))
-    if family.facts.cdf is None:
-        return fourier.cdf(family, y, rows)
-    return np.where(np.isnan(y), np.nan, call(family.facts.cdf, y, **rows))
+    y = _just_below(y) if strict else y
+    if family.facts.cdf is not None:
+        return np.where(np.isnan(y), np.nan, call(family.facts.cdf, y, **rows))
+    if family.facts.log_tails is not None:
+        return np.exp(_given_tails(family, y, rows)[0])
+    return fourier.cdf(family, y, rows)
+
+
+def _given_tails(family: "Family", y: np.ndarray, rows: Rows) -> list[np.ndarray]:
+    """Call the `log_tails` fact. It sees only finite y, and may take the log of zero."""
+    assert family.facts.log_tails is not None
+    finite = abs(y) < np.finfo(float).max
+    with np.errstate(all="ignore"):
+        tails = call(family.facts.log_tails, np.where(finite, y, 0), **rows)
+        if not (isinstance(tails, tuple | list) and len(tails) == 2):
+            raise ValueError(f"`log_tails` of family {family.name} must return a pair: log P(Y <= y), log P(Y > y).")
+        limits = np.log(np.heaviside([y, -y], 0))
+    return [np.where(finite, tail, limit) for tail, limit in zip(tails, limits, strict=True)]
 
 
 def _rows(family: "Family", eta: Any, dispersion: Any, trials: Any, xp: Any, shape: tuple = ()) -> tuple[Rows, Any]:
@@ -98,7 +127,9 @@ def _rows(family: "Family", eta: Any, dispersion: Any, trials: Any, xp: Any, sha
 
 def _blank(values: Any, valid: Any, xp: Any) -> Any:
     if values.shape[: valid.ndim] != valid.shape:
-        raise ValueError(f"A `sampler` or `cdf` must give one value a row, {valid.shape}, not {values.shape}.")
+        raise ValueError(
+            f"A `sampler`, `cdf` or `log_tails` must give one value a row, {valid.shape}, not {values.shape}."
+        )
     return xp.where(valid.reshape(valid.shape + (1,) * (values.ndim - valid.ndim)), values, np.nan)[()]
 
 

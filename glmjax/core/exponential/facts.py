@@ -39,6 +39,7 @@ class Facts:
     overdispersion: str | None = None
     sampler: Function | None = None
     cdf: Function | None = None
+    log_tails: Function | None = None
     validity_hint: str | None = None
 
     def __hash__(self) -> int:
@@ -99,7 +100,7 @@ def collect_facts(log_partition: Function, given: Mapping[str, Any]) -> Facts:
     for fact in given:
         if fact not in known:
             raise ValueError(f"Unknown fact {fact!r}. A family takes: {', '.join(known)}.")
-    for fact in ("statistic", "log_base_measure", "saturated_log_density", "sampler", "cdf"):
+    for fact in ("statistic", "log_base_measure", "saturated_log_density", "sampler", "cdf", "log_tails"):
         if given.get(fact) is not None and not callable(given[fact]):
             raise ValueError(f"`{fact}` must be a function, not {given[fact]!r}.")
     frozen = {fact: _freeze(value) for fact, value in given.items() if value is not None}

@@ -26,12 +26,16 @@ _BLOCK = 2**14  # A is evaluated on blocks of this size, so that it compiles onc
 Rows = dict[str, np.ndarray]
 
 
+class NotDerivable(ValueError):
+    """The family lacks a fact, and A cannot stand in for it."""
+
+
 def cdf(family: "Family", y: np.ndarray, rows: Rows) -> np.ndarray:
     """Return P(Y <= y) for each row."""
 
-    def read(y: np.ndarray, first: np.ndarray, cumulative: np.ndarray) -> np.ndarray:
+    def read(y: np.ndarray, first: np.ndarray, cumulative: np.ndarray, table: np.ndarray) -> np.ndarray:
         at = np.clip(np.nan_to_num(np.floor(y) - first), -1, cumulative.shape[1] - 1).astype(int)
-        return np.where(np.isnan(y), np.nan, np.where(at < 0, 0, cumulative[np.arange(len(y)), at]))
+        return np.where(np.isnan(y), np.nan, np.where(at < 0, 0, cumulative[table, at]))
 
     return _look_up(family, "cdf", read, y, rows)
 
@@ -39,8 +43,9 @@ def cdf(family: "Family", y: np.ndarray, rows: Rows) -> np.ndarray:
 def quantile(family: "Family", level: np.ndarray, rows: Rows) -> np.ndarray:
     """Return the least count whose cumulative probability exceeds `level`, for each row."""
 
-    def read(level: np.ndarray, first: np.ndarray, cumulative: np.ndarray) -> np.ndarray:
-        return first + np.sum(cumulative <= level[:, None], axis=1)
+    def read(level: np.ndarray, first: np.ndarray, cumulative: np.ndarray, table: np.ndarray) -> np.ndarray:
+        parts = _chunks(np.arange(len(level)), cumulative.shape[1])
+        return first + np.concatenate([np.sum(cumulative[table[part]] <= level[part, None], axis=1) for part in parts])
 
     return _look_up(family, "sampler", read, level, rows)
 
@@ -58,10 +63,9 @@ def _look_up(family: "Family", fact: str, read: Callable[..., np.ndarray], at: n
         for done, first, cumulative in _tables(family, dict(zip(names, distinct.T, strict=True))):
             users = np.concatenate([order[bounds[j] : bounds[j + 1]] for j in done])
             table = np.repeat(np.arange(len(done)), np.diff(bounds)[done])
-            for part in _chunks(np.arange(len(users)), cumulative.shape[1]):
-                result[users[part]] = read(flat[users[part]], first[table[part]], cumulative[table[part]])
+            result[users] = read(flat[users], first[table], cumulative, table)
     except _UnderivableError as error:
-        raise ValueError(
+        raise NotDerivable(
             f"Family {family.name} has no `{fact}`, and one cannot be derived from A: {error}. "
             f"Supply it, as in family(A, {fact}=...)."
         ) from None
