@@ -20,9 +20,10 @@ _TRIAL_FORMS = 64  # a proof is applied to all the forms only if it decides one 
 _FEW_ROWS = 1024  # up to this many, every form is multiplied by every row
 _ENTRIES_AT_ONCE = 2**20
 _PLAINLY_BELOW_ONE = 0.99
+_MOST_CONDITION = 1e13  # a direction that the rows see less than this is only rounding error
 
 
-def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows, and each row's position among them. Sorting bytes is far quicker than sorting fields."""
     rows = np.ascontiguousarray(rows + 0.0)  # the sum turns -0.0 into 0.0
     keys = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
@@ -37,7 +38,7 @@ def _unit(rows: np.ndarray) -> np.ndarray:
 class _Whitened(NamedTuple):
     """The cone in coordinates in which it is about as wide one way as another."""
 
-    original: np.ndarray  # the distinct rows of A, with the nearest to the boundary first
+    original: np.ndarray  # the rows of A, with the nearest to the boundary first
     rows: np.ndarray  # the same in these coordinates, each scaled to give one along the interior direction
     transform: np.ndarray  # takes a form to these coordinates
     interior: np.ndarray
@@ -51,28 +52,32 @@ class DualCone:
     rows: np.ndarray
     interior: np.ndarray
 
+    @staticmethod
+    def of_distinct(rows: np.ndarray, interior: np.ndarray) -> "DualCone":
+        """Keep each row once. All the rows in one level of a factor are often the same."""
+        return DualCone(_distinct_rows(rows)[0], interior)
+
     @cached_property
     def _whitened(self) -> _Whitened:
-        original = distinct_rows(self.rows)[0]
         # At this scale a greedy choice of rows picks extreme ones, whose combinations cover most of the cone.
-        rows = original / (original @ self.interior)[:, None]
+        rows = self.rows / (self.rows @ self.interior)[:, None]
         largest = abs(rows).max(0)
         scale = 1 / np.where(largest > 0, largest, 1)
         _, lengths, axes = np.linalg.svd(np.linalg.qr(rows * scale, mode="r"))
-        lengths = np.maximum(np.pad(lengths, (0, len(scale) - len(lengths))), 1e3 * _EPS * lengths[0])
+        lengths = np.maximum(np.pad(lengths, (0, len(scale) - len(lengths))), lengths[0] / _MOST_CONDITION)
         transform = scale[:, None] * axes.T / lengths
         rows = rows @ transform
         order = np.argsort(-np.linalg.norm(rows, axis=1), kind="stable")
         tolerance = _TOLERANCE + 10 * _EPS * lengths[0] / lengths[-1]
         interior = lengths * (axes @ (self.interior / scale))
-        return _Whitened(original[order], rows[order], transform, interior, tolerance)
+        return _Whitened(self.rows[order], rows[order], transform, interior, tolerance)
 
     def signs(self, forms: np.ndarray) -> np.ndarray:
         """The sign that each form has all over the interior of A u >= 0: 1, -1 or 0, and NaN if it has both."""
         signs = np.zeros(len(forms))
         moving = forms.any(1)
         if moving.any():
-            distinct, positions = distinct_rows(forms[moving])
+            distinct, positions = _distinct_rows(forms[moving])
             candidates = np.where(distinct @ self.interior < 0, -1.0, 1.0)
             holds = _Search(self._whitened).contains(candidates[:, None] * distinct)
             signs[moving] = np.where(holds, candidates, np.nan)[positions]
@@ -90,7 +95,7 @@ class DualCone:
                 residual = _least_squares(cone.rows[others], _unit(cone.rows[row]))[1]
                 kept = others if np.linalg.norm(residual) <= cone.tolerance else kept
         rows = cone.original[kept]
-        return distinct_rows(rows / abs(rows).max(1, keepdims=True))[0]
+        return _distinct_rows(rows / abs(rows).max(1, keepdims=True))[0]
 
 
 def _least_squares(rows: np.ndarray, form: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,6 +134,7 @@ class _Search:
     def _plainly_outside(self, forms: np.ndarray) -> np.ndarray:
         """Try on each form f the direction max(A f) * interior - f, which every row allows.
 
+        The form is negative along it if max(A f) * (f . interior) < 1.
         With many columns and few rows most forms are outside, and each needs a direction of its own.
         """
         rows = self.cone.rows

@@ -165,7 +165,7 @@ def separate(
             loose[loose] = strict
             continue
         direction = np.where(abs(guess) > 1e-10 * (abs(span.null) @ abs(way)), guess, 0)
-        runaway = Runaway(span.null, DualCone(cone, way))
+        runaway = Runaway(span.null, DualCone.of_distinct(cone, way))
         signs = runaway.cone.signs(span.null)
         limits = signs * np.where(signs == 0, 1, np.inf)
         pivots, lost = np.zeros(len(guess), bool), np.ones(matrix.n, bool)
@@ -215,7 +215,7 @@ def _runaway_of_columns(data: Data, sides: np.ndarray, direction: np.ndarray) ->
         return Runaway(np.zeros((matrix.width, 0)), nothing, np.where(joint & ~alone, np.nan, direction))
     basis = 1.0 * (np.arange(matrix.width)[:, None] == np.flatnonzero(joint))
     together = data.devices.stack(matrix.subset(np.flatnonzero(shared)).times(basis) * sides[shared, None])
-    cone = DualCone(np.vstack([together, np.diag(direction[joint])[alone[joint]]]), direction[joint])
+    cone = DualCone.of_distinct(np.vstack([together, np.diag(direction[joint])[alone[joint]]]), direction[joint])
     return Runaway(basis, cone, direction * ~joint)
 
 
@@ -238,7 +238,7 @@ def joined(first: Separation, second: Separation, data: Data, model: Model) -> S
     basis = np.hstack([first.runaway.basis, second.runaway.basis])
     interior = np.r_[weight * first.runaway.cone.interior, second.runaway.cone.interior]
     moves = data.devices.stack(_moves(data.matrix, constraints, constraints.loose, basis))
-    return replace(both, runaway=Runaway(basis, DualCone(moves[moves @ interior > 0.5], interior)))
+    return replace(both, runaway=Runaway(basis, DualCone.of_distinct(moves[moves @ interior > 0.5], interior)))
 
 
 def spent_rows(data: Data, model: Model, predictor: np.ndarray) -> np.ndarray:

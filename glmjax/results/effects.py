@@ -12,9 +12,10 @@ from glmjax.inputs.arrays import Layout
 from glmjax.inputs.frames import Table
 from glmjax.inputs.sources import new_rows
 from glmjax.matrices.matrix import Matrix
+from glmjax.matrices.pieces import explicit
 from glmjax.results.coefficients import Coefficients
 
-ZERO_ONE = "_zero_one"  # where a fit keeps the names of its 0/1 variables; None if its file did not record them
+ZERO_ONE = "_zero_one"  # where a fit keeps the names of its 0/1 variables; None if they are not known
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def effects(fit: Coefficients, data: Any, complete: np.ndarray, design: Matrix) 
 
 
 def _effects_of_columns(layout: Layout, design: Matrix, zero_one: list[str] | None) -> Iterator[Effect]:
-    differenced = set(_zero_one_columns(design, layout.names) if zero_one is None else zero_one)
+    differenced = set(_zero_one_columns(design, layout.names, layout.names) if zero_one is None else zero_one)
     for column, name in list(enumerate(layout.names))[layout.has_intercept :]:
         if name in differenced:
             at_zero = Combination([(design, np.arange(design.width) != column)])
@@ -83,7 +84,10 @@ def _effects_of_variables(layout: Any, frame: pd.DataFrame, design: Matrix, zero
     def at_value(name: str, value: Any) -> Matrix | None:
         changed = frame.copy(deep=False)
         changed[name] = [value] * design.n
-        matrix, valid, _ = new_rows(layout, changed)
+        try:
+            matrix, valid, _ = new_rows(layout, changed)
+        except ValueError:  # a term is not defined at this value in some row, as log(x + t) may not be at t = 0
+            return None
         return matrix if valid.all() else None
 
     def difference(name: str, start: Matrix | None, end: Matrix | None) -> Effect:
@@ -140,17 +144,20 @@ def _training_variables(fit: Coefficients) -> pd.DataFrame:
 def zero_one_variables(fit: Coefficients) -> list[str] | None:
     """The numeric variables that were 0 or 1 in every training row. Other rows may hold only those by chance."""
     if ZERO_ONE not in vars(fit):
-        vars(fit)[ZERO_ONE] = _find_zero_one(fit)
+        try:
+            vars(fit)[ZERO_ONE] = _find_zero_one(fit)
+        except (OSError, ValueError):  # the rows were on disk and have gone, which must not keep a fit from being saved
+            return None
     return vars(fit)[ZERO_ONE]
 
 
 def _find_zero_one(fit: Coefficients) -> list[str]:
     layout = fit._labels.layout
-    columns = _zero_one_columns(fit._rows.data.matrix, layout.names)
+    design = fit._rows.data.matrix
     if isinstance(layout, Layout):
-        return columns
+        return _zero_one_columns(design, layout.names, layout.names[layout.has_intercept :])
     numeric = [name for name, levels in layout.variables.items() if levels is None]
-    found = [name for name in numeric if name in columns]
+    found = _zero_one_columns(design, layout.names, numeric)
     if transformed := [name for name in numeric if name not in layout.names]:
         # Only the frame shows these. If it is on disk or has changed, they keep their slopes.
         with contextlib.suppress(ValueError):
@@ -162,6 +169,12 @@ def _zero_one_in(frame: pd.DataFrame) -> list[str]:
     return [name for name, values in frame.items() if values.dtype.kind in "bf" and np.isin(values, (0, 1)).all()]
 
 
-def _zero_one_columns(design: Matrix, names: list[str]) -> list[str]:
-    others = design.total(lambda _, x: (x != 0).sum(0) - (x == 1).sum(0))
-    return [name for name, count in zip(names, others, strict=True) if count == 0]
+def _zero_one_columns(design: Matrix, names: list[str], wanted: list[str]) -> list[str]:
+    """Those of the `wanted` names whose columns hold only 0 and 1. The first few rows rule out most others."""
+    possible = pd.Index(names).isin(wanted)
+    for _, piece, _ in design.pieces():
+        x = explicit(piece)
+        possible &= (x != 0).sum(0) == (x == 1).sum(0)
+        if not possible.any():
+            break
+    return [names[column] for column in np.flatnonzero(possible)]

@@ -82,8 +82,8 @@ def average_effects(fit: Coefficients, data: Any, rows: prediction.NewRows, alph
     if undefined:
         warnings.warn(
             f"The effects of {listing(undefined)} are NaN: they depend on aliased columns, or the mean has no slope "
-            "in them, as with a threshold or a date. Compare predictions at chosen values instead, or make the bins "
-            "a column of their own.",
+            "in them, as with a threshold or a date. Compare predictions at chosen values instead. For the effects of "
+            "bins, put them in one C(...) term.",
             FitWarning,
             stacklevel=3,
         )

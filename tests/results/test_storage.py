@@ -91,6 +91,15 @@ def test_no_training_rows_are_saved(path):
             ask()
 
 
+def test_a_fit_can_be_saved_after_its_dataset_has_gone(path):
+    dataset = pytest.importorskip("pyarrow.dataset")
+    DATA.to_parquet(rows := path.with_name("rows.parquet"))
+    fit = gj.glm("count ~ event + x", dataset.dataset(rows), "poisson")
+    rows.unlink()
+    fit.save(path)
+    assert gj.load(path).predict(NEW).equals(fit.predict(NEW))
+
+
 def test_an_empty_cell_reveals_nothing_of_its_rows(path):
     KINDS["separated"]().save(path)
     assert np.load(path)["cone_rows"].tolist() == [[-1]]
