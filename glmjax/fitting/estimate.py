@@ -16,7 +16,7 @@ from glmjax.fitting.descent import default_start, descend, prepare, presses_on_w
 from glmjax.fitting.problem import Problem, Solution
 from glmjax.fitting.result import Estimate, collect
 from glmjax.fitting.rowwise import rowwise
-from glmjax.fitting.separation import Separation, find_separation, spent_rows, tail
+from glmjax.fitting.separation import Separation, find_separation, joined, spent_rows, tail
 from glmjax.fitting.shape_fit import fit_shapes
 from glmjax.fitting.unfactorised import undetermined
 from glmjax.penalties import Firth
@@ -178,17 +178,8 @@ def _limit(problem: Problem, model: Model, solution: Solution, separation: Separ
         predictor=predictor,
         status=Status.MAX_ITER if found.status == Status.MAX_ITER else Status.SEPARATED,
         n_iter=solution.n_iter + found.n_iter,
-        separation=separation if found.separation is None else _both(separation, found.separation),
+        separation=separation if found.separation is None else joined(separation, found.separation, data, model),
     )
-
-
-def _both(first: Separation, second: Separation) -> Separation:
-    """Join a separation with one that showed only among the rows that it left."""
-    lost = first.lost.copy()
-    lost[~first.lost] = second.lost
-    direction = max(1e3 * abs(second.direction).max(), 1) * first.direction + second.direction
-    limits = np.where(first.limits == 0, second.limits, first.limits)
-    return Separation(direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, lost)
 
 
 def _match_dispersion(problem: Problem, objective: Objective, solution: Solution) -> tuple[Objective, Solution]:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, special
 
 import glmjax as gj
+from glmjax.fitting import separation
 from tests.results.samples import warned
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(separated|reveals):glmjax.FitWarning")
@@ -96,6 +97,21 @@ def test_a_level_of_zero_counts_with_its_own_slope_is_known_only_over_its_range(
     fit = warned("separated", "y ~ g * x", data, "poisson")
     new = pd.DataFrame({"g": list("abbbb"), "x": [9, 0.5, 1, 2.5, 9]})
     assert_allclose(fit.predict(new), [2, np.nan, 0, 0, np.nan])
+
+
+def test_a_separation_that_is_found_in_two_stages(monkeypatch):
+    sides_of, calls = separation.scalar_sides, []
+
+    def overlook_level_c_at_first(*arguments):
+        calls.append(sides := sides_of(*arguments))
+        return sides * (np.arange(len(sides)) < 8) if len(calls) == 1 else sides
+
+    monkeypatch.setattr(separation, "scalar_sides", overlook_level_c_at_first)
+    data = pd.DataFrame({"g": list("aaaabbbbcccc"), "x": [1.0, 2, 3, 4] * 3, "y": [2] * 4 + [0] * 8})
+    fit = warned("separated", "y ~ g * x", data, "poisson")
+    new = pd.DataFrame({"g": list("abbcc"), "x": [9, 2.5, 9, 2.5, 9]})
+    assert len(calls) == 2
+    assert_allclose(fit.predict(new), [2, 0, np.nan, 0, np.nan])
 
 
 def test_a_multinomial_has_a_limit_only_outside_every_gap(tmp_path):
