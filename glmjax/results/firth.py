@@ -77,7 +77,7 @@ class PenalisedLikelihood:
         self._best = self._minimise(self._at_fit, np.eye(self._root.shape[1]))
         self._visited: dict[tuple[int, ...], list[np.ndarray]] = {}  # maxima, by the columns held
 
-    def ratio(self, columns: Iterable[int], value: float = 0.0, restarts: bool = True) -> float:
+    def ratio(self, columns: Iterable[int], value: float | np.ndarray = 0.0, restarts: bool = True) -> float:
         """The statistic with the coefficients of estimable `columns` held at `value`. Infinite if no model can.
 
         Without `restarts`, it follows the local maximum of the earlier call that was nearest.
@@ -120,7 +120,7 @@ class PenalisedLikelihood:
         others = [own + free @ (free.T @ (position - own)) for position in [0 * own, *self._restarts([], 0)]]
         return self._statistic(self._best_from(map(self._evaluate, [own, *others]), free))
 
-    def _restarts(self, held: list[int], value: float) -> list[np.ndarray]:
+    def _restarts(self, held: list[int], value: float | np.ndarray) -> list[np.ndarray]:
         """Further starts, where the penalty matters enough to give several local maxima, as under separation.
 
         In the first two, the other coefficients are as fitted and at zero. The last is further along the fit.
@@ -128,8 +128,8 @@ class PenalisedLikelihood:
         if self._at_fit is None or np.linalg.norm(self._at_fit.penalty_gradient) < _SLIGHT_PENALTY:
             return []
         params = self._training.found.params
-        is_held = np.isin(np.arange(len(params)), held)
-        targets = [np.where(is_held, value, params), np.where(is_held, value, 0), 3 * params]
+        targets = np.outer([1, 0, 3], params)
+        targets[:2, held] = value
         return [self._coordinates(self._data.matrix.times(target - params)) for target in targets]
 
     def _best_from(self, starts: Iterable[_Point | None], free: np.ndarray) -> _Point | None:
@@ -141,12 +141,16 @@ class PenalisedLikelihood:
             return np.nan
         return max(2 * (optimum.value - self._best.value), 0)
 
-    def _unpenalised(self, held: list[int], value: float) -> np.ndarray:
+    def _unpenalised(self, held: list[int], value: float | np.ndarray) -> np.ndarray:
         """The restricted maximum of the plain likelihood, for a start at which every mean is valid."""
-        data, found = self._data, self._training.found
-        chosen = np.isin(np.arange(len(found.params)), held)
-        offset = data.offset + data.matrix.times(value * chosen)
-        other = self._training.estimate(replace(data, offset=offset, free=found.estimable & ~chosen))
+        data = self._data
+        found = self._training.found
+        params = np.zeros(len(found.params))
+        params[held] = value
+        offset = data.offset + data.matrix.times(params)
+        free = found.estimable.copy()
+        free[held] = False
+        other = self._training.estimate(replace(data, offset=offset, free=free))
         return self._coordinates(data.matrix.times(other.params) + offset - found.predictor)
 
     def _blocks(self) -> Iterable[tuple[Rows, np.ndarray]]:
@@ -167,7 +171,8 @@ class PenalisedLikelihood:
         With working weights W and I = Z'WZ, the penalty -log det(I) / 2 has the gradient -sum(W'_i q_i z_i) / 2,
         where q_i = z_i' I^-1 z_i.
         """
-        data, fitted = self._data, self._training.found.predictor
+        data = self._data
+        fitted = self._training.found.predictor
         predictor = np.array(fitted)
         for rows, z in self._blocks():
             predictor[rows] += z @ position

@@ -57,6 +57,13 @@ def test_anova_is_logistfs_however_the_smaller_model_is_written(smaller):
     assert_allclose(table.loc[1, ["df", "statistic"]], [3, *LOGISTF["quasi_separated", "anova"]], rtol=1e-7)
 
 
+def test_columns_are_held_at_values_of_their_own():
+    fit = fitted("quasi_separated")
+    moved = penalised(CASES["quasi_separated"][0], BIRTHS, offset=0.02 * BIRTHS.age - BIRTHS.heavy)
+    statistic = firth.PenalisedLikelihood(fit._rows, 1).ratio([1, 5], np.array([0.02, -1]))
+    assert statistic == pytest.approx(firth.tests(moved._rows, 1, [[1, 5]])[0][0])
+
+
 def test_anova_does_not_mix_penalised_and_plain_fits():
     with pytest.raises(ValueError, match="Only some of the fits have Firth"):
         gj.anova(gj.glm("low ~ age", BIRTHS, "bernoulli"), fitted("quasi_separated"))
