@@ -110,7 +110,9 @@ GAMMA = gj.family(
     **NEGATIVE,
 )
 PARETO = gj.family(
-    lambda eta: -jnp.log(-eta - 1), statistic=jnp.log, cdf=lambda y, eta: 1 - np.maximum(y, 1) ** (eta + 1)
+    lambda eta: -jnp.log(-eta - 1),
+    statistic=jnp.log,
+    cdf=lambda y, eta: np.array([1 - max(value, 1) ** power for value, power in zip(y, eta + 1, strict=True)]),
 )
 NORMAL = gj.family(
     gf.heteroscedastic_gaussian.facts.log_partition,

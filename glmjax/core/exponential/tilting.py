@@ -131,14 +131,15 @@ def _integrate(family: "Family", rows: Rows) -> np.ndarray:
 
 def _cumulative(family: "Family", rows: Rows, points: np.ndarray) -> np.ndarray:
     """Return P(Y < x) and P(Y <= x) at theta, for several points x of each row."""
-    theta = rows["theta"][:, None]
-    sizes = {name: rows[name][:, None] for name in ("dispersion", "trials") if name in rows}
+    # A `cdf` may be written for a flat array of rows.
+    flat = _subset(rows, np.repeat(np.arange(len(points)), points.shape[1]))
+    sizes = {name: flat[name] for name in ("dispersion", "trials") if name in flat}
     try:
-        return np.array(family.cdf_bounds(points, theta, **sizes))
+        return np.reshape(family.cdf_bounds(points.ravel(), flat["theta"], **sizes), (2, *points.shape))
     except fourier.NotDerivable:
         if len(points) > 1:
             halves = np.array_split(np.arange(len(points)), 2)
             return np.hstack([_cumulative(family, _subset(rows, half), points[half]) for half in halves])
     # The count is so large that A as written overflows, or the window would. It is then near enough to normal.
-    deviation = np.sqrt(family.variance(theta) * rows.get("trials", 1))
+    deviation = np.sqrt(family.variance(rows["theta"]) * rows.get("trials", 1))
     return scipy.special.ndtr((np.array([np.ceil(points) - 0.5, np.floor(points) + 0.5]) - rows["y"]) / deviation)
