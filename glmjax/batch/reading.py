@@ -135,10 +135,24 @@ def _read_formula(
         raise ValueError(
             f'The responses are the columns of Y, so the formula is one-sided, like "~ x", not {formula!r}.'
         )
+    _refuse_terms_that_read_responses(source.layout, table, Y)
     check_size(source.matrix.width)
     values = np.full((table.n, source.matrix.width), np.nan)
     values[source.kept] = np.vstack([dense(piece.design) for piece in source.matrix.pieces()])
     return values, source.layout, table.index
+
+
+def _refuse_terms_that_read_responses(encoder: Any, table: Table, Y: Any) -> None:
+    """A labelled `Y` shares a column with the formula only if the values agree too: 2 * data.x is also named x."""
+    from glmjax.inputs.formulas.terms import refuse_reading_response
+
+    shared = [name for name in columns_named([Y]) if name in encoder.variables]
+    if is_frame(Y):
+        own = Table(Y.to_frame() if len(np.shape(Y)) == 1 else Y)
+        names = [name for name in encoder.variables if name in own.names and name in table.names]
+        shared = [name for name in names if with_gaps(own.read(name)).equals(with_gaps(table.read(name)))]
+    for name in shared:
+        refuse_reading_response(name, [name], encoder.expressions.values())
 
 
 def _paired(name: str, value: Any, n: int, index: pd.Index | None) -> Any:

@@ -35,6 +35,16 @@ def test_the_dot_of_a_batch_skips_responses_and_options(Y, options):
     assert gj.fit_many("~ .", Y, "poisson", data=DATA, **options).names == ["Intercept", "x"]
 
 
+@pytest.mark.parametrize("Y", ["y", ["k", "y"], DATA[["y", "k"]], DATA.y])
+def test_a_term_of_a_batch_may_not_read_a_response(Y):
+    with pytest.raises(ValueError, match="'y' is among its own predictors"):
+        gj.fit_many("~ x + np.log1p(y)", Y, "poisson", data=DATA)
+
+
+def test_a_response_may_share_only_its_name_with_a_predictor():
+    assert gj.fit_many("~ x", DATA.y.rename("x"), "poisson", data=DATA).names == ["Intercept", "x"]
+
+
 def test_the_dot_skips_folds_and_the_frame_may_come_second():
     found = gj.cross_validate("y ~ .", DATA, "poisson", [0.01], folds="k").path
     assert found.names == ["Intercept", "x"]

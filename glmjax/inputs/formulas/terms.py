@@ -1,6 +1,5 @@
 """The terms of a formula, as formulaic parses them and reduces them to full rank."""
 
-import ast
 import contextlib
 import functools
 import keyword
@@ -18,7 +17,7 @@ from formulaic.parser.types import Factor, Term, Token
 from glmjax.inputs.formulas.expressions import Expression, bind
 from glmjax.inputs.formulas.operators import refuse_arithmetic
 from glmjax.inputs.formulas.spellings import advice_on_spelling
-from glmjax.inputs.formulas.syntax import STRING_OR_BACKTICKS, parse
+from glmjax.inputs.formulas.syntax import STRING_OR_BACKTICKS
 from glmjax.inputs.frames import no_such_column
 
 _ANY_COLUMN = "\0"  # stands in for the columns behind "." until the response is known
@@ -101,17 +100,8 @@ def _read_model(
             if factor.eval_method is not Factor.EvalMethod.LITERAL and factor.expr not in predictors:
                 predictors[factor.expr] = bound(factor)
     for response in responses:
-        if not _is_threshold_of_a_term(response, predictors):
-            refuse_reading_response(response.text, response.columns.values(), predictors.values())
+        refuse_reading_response(response.text, response.columns.values(), predictors.values())
     return Model(formula, responses, components, predictors)
-
-
-def _is_threshold_of_a_term(response: Expression, predictors: Mapping[str, Expression]) -> bool:
-    """Whether the formula is like `I(x > 0) ~ x`, whose fit reports that it is separated."""
-    match None if response.is_column else parse(response.text):
-        case ast.Call(ast.Name("I"), [ast.Compare(ast.Name(column), _, [ast.Constant()])]):
-            return column in predictors
-    return False
 
 
 def _refuse_unknown_removals(text: str, names: Collection[str], context: Mapping[str, Any]) -> None:

@@ -144,6 +144,7 @@ def test_conditions_may_be_joined():
     [
         "y ~ x + np.log1p(y)",
         "np.log1p(y) ~ y",
+        "I(y > 2) ~ y",
         "y ~ I(y.groupby(g).transform('mean'))",
         "I(y / n) ~ I(y.groupby(g).transform('mean'))",
         "I(y - x) ~ x + y",
