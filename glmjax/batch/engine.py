@@ -14,6 +14,7 @@ from glmjax.batch.kernels import Fitted, Inputs, Recipe
 from glmjax.batch.stack import Stack
 from glmjax.core.compilation import quick_jit
 from glmjax.core.exponential.model import Model
+from glmjax.core.forks import refuse_forked
 from glmjax.core.solver.design import Dense, Shared
 from glmjax.core.solver.linalg import PLAIN_LIMIT
 from glmjax.core.solver.status import RUNNING, Status
@@ -144,6 +145,7 @@ class Engine:
         self, kernel: Callable[..., Any], static: Any, models: np.ndarray, own: Inputs, shared: Inputs
     ) -> Iterator[tuple[slice, Any]]:
         """Yield `kernel(static, shared, own)` for runs of `models`. `own` has a row for each of `models`."""
+        refuse_forked()
         program, sharded = partial(_compiled(kernel, self.tiny), static), self.devices.mesh is not None
         with jax.enable_x64(True):
             common = self.devices.put(self.shared | self._cast(shared), axis=None)

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from glmjax.core.forks import refuse_forked
+
 
 def is_traced(*trees: Any) -> bool:
     """Return whether any leaf is a tracer."""
@@ -16,6 +18,7 @@ def is_traced(*trees: Any) -> bool:
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
     """Compute now and in float64, even while a caller is tracing."""
+    refuse_forked()
     with jax.core.eval_context(), jax.enable_x64(True):
         yield
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from glmjax.core.compilation import quick_jit
+from glmjax.core.forks import refuse_forked
 from glmjax.matrices.pieces import SMALL_ROWS
 
 _BLOCK_ROWS = 2**14
@@ -22,6 +23,7 @@ _on_few, _on_many = quick_jit(_mapped, static_argnums=0), jax.jit(_mapped, stati
 
 def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray) -> Any:
     """Stack `function(shared, *row)` over the rows of `arrays`, in float64. `function` is the cache key."""
+    refuse_forked()
     n = len(arrays[0])
     size, run = (SMALL_ROWS, _on_few) if n <= 4 * SMALL_ROWS else (_BLOCK_ROWS, _on_many)
 

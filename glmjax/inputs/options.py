@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from glmjax.core.exponential.link import LINKS, Link
 from glmjax.core.exponential.model import Model
+from glmjax.core.forks import refuse_forked
 from glmjax.core.solver.directions import Method, Newton, Optax, ProximalNewton, lbfgs
 from glmjax.fitting.data import MAX_HESSIAN, Settings
 from glmjax.penalties import ElasticNet, Firth
@@ -41,6 +42,7 @@ class Options(TypedDict, total=False):
 
 def given_options(caller: str, options: Mapping[str, Any], refused: Collection[str] = ()) -> dict[str, Any]:
     """The options that were set, after checking that `caller` takes each."""
+    refuse_forked()
     known = [name for name in Options.__annotations__ if name not in refused]
     for name, value in options.items():
         if name in refused and value is not None:

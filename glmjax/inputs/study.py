@@ -1,6 +1,5 @@
 """Everything that one fit needs, checked: the data, the model, the settings and the labels."""
 
-import zlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from glmjax.core.exponential.model import Model
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.separation import mean_limits
+from glmjax.inputs import agreement
 from glmjax.inputs.frames import Table
 from glmjax.inputs.options import check_exposure, read_settings
 from glmjax.inputs.response import Response, check_support, encode_response
@@ -139,15 +139,6 @@ def free_coefficients(layout: Any, dim: int | None) -> np.ndarray:
     return layout.free if dim else layout.free[:, 0]
 
 
-def _check_processes_agree(devices: Devices, source: Source, response: Response) -> None:
-    mark = zlib.crc32(repr((source.layout.names, response.classes, response.t.shape[1:])).encode())
-    if len(set(devices.each(mark).tolist())) > 1:
-        raise ValueError(
-            "The processes have different columns, or see different classes of the response. Give each the "
-            "same columns, and pass classes as columns of indicators or counts."
-        )
-
-
 def make_study(source: Source, family: Any, options: Mapping[str, Any]) -> Study:
     """Check the rows against the family, and settle every option."""
     if source.response is None:
@@ -157,8 +148,8 @@ def make_study(source: Source, family: Any, options: Mapping[str, Any]) -> Study
         raise ValueError(f"One fit takes one value of each shape parameter of {family.name}. Use gj.fit_many.")
     response = encode_response(family, source.response, source.response_name, per_row.get("trials"))
     devices, ones = Devices(options.get("mesh")), np.broadcast_to(1.0, n)
-    if devices.spans_processes:
-        _check_processes_agree(devices, source, response)
+    agreement.require_same(devices, "columns", source.layout.names)
+    agreement.require_same_classes(devices, response)
     family, estimated = with_starting_shapes(response.family)
     y = np.array(response.y)
     t = y if np.shares_memory(response.t, response.y) else response.t
@@ -187,6 +178,9 @@ def make_study(source: Source, family: Any, options: Mapping[str, Any]) -> Study
     start = options.get("start_params")
     if start is not None:
         start = read_start(start, source.layout.names, response.components)
+    agreement.require_same_model(devices, model)
+    others = {"cov_type": cov_type, "start_params": start, "row options": sorted(per_row)}
+    agreement.require_same_options(devices, settings, others)
     return Study(source, labels, data, model, settings, cov_type, start)
 
 

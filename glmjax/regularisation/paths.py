@@ -16,6 +16,7 @@ from glmjax.core.solver.status import Status
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.penalised import PenalisedPath
 from glmjax.fitting.result import Estimate
+from glmjax.inputs.agreement import require_same
 from glmjax.inputs.options import Options, given_options
 from glmjax.inputs.sources import from_arrays, per_row_options
 from glmjax.inputs.study import Study, formula_study, make_study
@@ -200,6 +201,7 @@ def path(
     y, data = response_and_frame(X, y, data)
     with Devices(given_options("gj.path", options).get("mesh")).together():
         study = path_study("gj.path", X, y, family, penalty, intercept, data, options, callers_variables())
+        require_same(study.data.devices, "strengths", strengths)
         whole = Path(study, *follow(study, strengths))
     warn_of_troubles(whole)
     return whole

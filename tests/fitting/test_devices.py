@@ -41,6 +41,25 @@ y[X[:, 2] == 1] = 0
 spread = gj.fit(X[mine], y[mine], "poisson", mesh=mesh)
 assert (spread.aliased, spread.separated) == (["x1"], ["x2"])
 same(spread, gj.fit(X, y, "poisson"))
+# Whatever the two are told differently is refused in both, by name.
+import jax.numpy as jnp, optax
+second = jax.process_index()
+for what, family, options in [
+    ("families", ["poisson", "gaussian"][second], {}),
+    ("families", gj.family(lambda eta: (1 + second) * jnp.exp(eta)), {}),
+    ("families", gj.families.negative_binomial(alpha=1.0 + second), {}),
+    ("links", "poisson", {"link": ["log", "sqrt"][second]}),
+    ("tol", "poisson", {"tol": [1e-8, 1e-3][second]}),
+    ("solver", "poisson", {"solver": optax.adam([0.1, 0.2][second])}),
+    ("penalty", "poisson", {"penalty": gj.ElasticNet(0.1, factors=[1, 1, 1 + second])}),
+    ("row options", "poisson", {"offset": [None, 1.0][second]}),
+]:
+    try:
+        gj.fit(X[mine], y[mine], family, mesh=mesh, **options)
+    except ValueError as error:
+        assert f"different {what}" in str(error), error
+    else:
+        raise AssertionError(f"different {what} were accepted")
 # Bad rows in one process must stop both, and not leave the other waiting.
 y[0] = -1
 try:
