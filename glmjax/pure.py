@@ -8,16 +8,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
 from glmjax import families
 from glmjax.core.exponential.family import Family
 from glmjax.core.exponential.model import Model
 from glmjax.core.precision import is_traced
+from glmjax.core.solver.conditioning import orthogonalise
+from glmjax.core.solver.design import Dense
 from glmjax.core.solver.directions import Method
 from glmjax.core.solver.implicit import at_optimum, gate
-from glmjax.core.solver.loop import Limits, minimise_on_device
+from glmjax.core.solver.linalg import matmul
+from glmjax.core.solver.loop import Limits
 from glmjax.core.solver.objective import Objective
 from glmjax.core.solver.observations import Observations, elastic_net, observe, statistics, without_gaps
+from glmjax.core.solver.search import search
 from glmjax.core.solver.status import Status
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.options import Options, check_exposure, given_options, read_settings, refuse_firth_dispersion
@@ -143,15 +148,26 @@ def _solve(
     fixed, start = lax.stop_gradient((inputs, start))
     seen, objective = _set_up(fixed, penalty)
     limits = Limits(tol, max_iter, seen.frequency.sum(), watch_drift=not penalty.firth)
+    X, transform = seen.block.design.values, None
+    if objective.ridge is None and not objective.diagonal:  # an elastic net ties each coefficient to its column
+        columns, transform = orthogonalise(X)
+        seen = seen._replace(block=seen.block._replace(design=Dense(columns)))
+        if start is not None:
+            start = solve_triangular(transform, start.reshape(len(transform), -1), unit_diagonal=True).ravel()
     start = jnp.where(seen.valid, _start(fixed, seen, objective, start), jnp.nan)
-    state = minimise_on_device(seen.block, objective, method, limits, start)
-    status = jnp.where(seen.valid, state.status, Status.INVALID)
+    found = search(seen.block, objective, method, limits, start, seen.level)
+    status = jnp.where(seen.valid, found.status, Status.INVALID)
     usable = (status == Status.CONVERGED) | (status == Status.MAX_ITER)
 
     # Under vmap, a bad model's NaN must not reach the derivatives in what it shares with the others.
     live, objective = _set_up(gate(usable, _without_nans(inputs, seen)), penalty)
-    params = at_optimum(state.solution(objective), live.block, objective)
-    return Solution(jnp.where(usable, params, jnp.nan).reshape(-1, *seen.mean.shape), status, state.n_iter)
+    block = live.block
+    if transform is not None:
+        # The value is that of the orthogonal columns, and the derivative that of X T.
+        block = block._replace(design=Dense(columns + matmul(block.design.values - X, transform)))
+    params = at_optimum(found.params, block, objective).reshape(-1, *seen.mean.shape)
+    params = params if transform is None else matmul(transform, params)
+    return Solution(jnp.where(usable, params, jnp.nan), status, found.n_iter)
 
 
 def _without_nans(inputs: _Inputs, seen: Observations) -> _Inputs:

@@ -11,15 +11,17 @@ from jax import Array, lax
 
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.directions import Method
-from glmjax.core.solver.linalg import matmul
+from glmjax.core.solver.linalg import inflation, matmul
 from glmjax.core.solver.loop import Limits, State, begin, choose, turn
 from glmjax.core.solver.objective import Block, Objective, total_of
 from glmjax.core.solver.observations import Observations, elastic_net, observe, without_gaps
+from glmjax.core.solver.restarts import response_start
 from glmjax.core.solver.start import edge_predictors
 from glmjax.core.solver.status import RUNNING, Status
 from glmjax.fitting.shapes import DISPERSION
 
 ROW_OPTIONS = ("offset", "exposure", "weights", "freq_weights", "trials")
+_ALL_ON_EDGE = 1e-6  # a mean distance from the edge so small that it is no yardstick for the least
 
 # A model's inputs by name. A kernel gets two of these: those that all models share, and each model's own.
 Inputs = dict[str, Any]
@@ -46,6 +48,8 @@ class Fitted(NamedTuple):
     variances: Values  # of `estimates`, unscaled
     status: Values
     n_iter: Values
+    loss: Values
+    dispersion: Values
     pearson: Values
     nobs: Values
     mean: Values
@@ -123,6 +127,12 @@ def fit(recipe: Recipe, shared: Inputs, own: Inputs) -> Fitted:
     return each(partial(_finish, recipe), shared, own, states)
 
 
+def start_from_responses(inputs: Inputs) -> Array:
+    """One model's second start, for a loss that is not convex."""
+    model, seen = read(inputs)
+    return response_start(total_of(seen.block), model, seen.level, inputs.get("free"))
+
+
 def _set_up(recipe: Recipe, inputs: Inputs) -> tuple[Observations, Objective, Limits]:
     model, seen = read(inputs)
     ridge = lasso = None
@@ -148,11 +158,13 @@ def _finish(recipe: Recipe, inputs: Inputs, state: State) -> Fitted:
         variances=(to_user(inputs, root * free) ** 2).sum(1),
         status=state.status,
         n_iter=state.n_iter,
+        loss=state.loss,
+        dispersion=state.dispersion,
         pearson=state.pearson,
         nobs=limits.count,
         mean=seen.mean,
         checksum=checksum(inputs),
-        inflation=(variances / jnp.diagonal(root) ** 2).max(),
+        inflation=inflation(root),
         looseness=(lengths * variances * free).sum(),
         wall_gap=_wall_gap(objective.model, seen.block, inner),
         valid=seen.valid,
@@ -165,5 +177,5 @@ def _wall_gap(model: Model, block: Block, inner: Array) -> Array:
         return jnp.full((), jnp.inf, inner.dtype)
     gaps = abs(block.predictor(inner)[:, None] - edge_predictors(model).astype(inner.dtype))
     used = block.weights[:, None] > 0
-    shares = jnp.where(used, gaps, jnp.inf).min(0) / gaps.mean(0, where=used)
+    shares = jnp.where(used, gaps, jnp.inf).min(0) / jnp.maximum(gaps.mean(0, where=used), _ALL_ON_EDGE)
     return jnp.where(jnp.isnan(shares), jnp.inf, shares).min()

@@ -10,13 +10,16 @@ import jax
 import numpy as np
 
 from glmjax.batch.engine import Engine, Tick, put, take, unwatched
-from glmjax.batch.kernels import Fitted, Inputs
+from glmjax.batch.kernels import Fitted, Inputs, start_from_responses
 from glmjax.batch.outcome import Outcome, Shapes
 from glmjax.batch.separated import mark_separated
+from glmjax.core.solver.restarts import is_better
 from glmjax.core.solver.status import Status
-from glmjax.fitting.descent import NEAR_WALL, inflation_limit
-from glmjax.fitting.estimate import PUSH, looseness_limit
+from glmjax.fitting.descent import NEAR_WALL, inflation_limit, looseness_limit
+from glmjax.fitting.estimate import PUSH
 from glmjax.fitting.penalised import UnpenalisedSeparation
+from glmjax.fitting.restarts import is_convex
+from glmjax.fitting.shapes import rebind
 from glmjax.inputs.sources import from_arrays
 from glmjax.inputs.study import Study, make_study
 from glmjax.single import estimate_study
@@ -32,6 +35,8 @@ def fit_models(engine: Engine, models: np.ndarray, start: np.ndarray, shape: Sha
         own["firth"] = np.full(len(models), 0.0 if engine.model.family.dispersion else 1.0)
     fitted = engine.fit(models, own, tick)
     unticked = fitted.status != Status.CONVERGED
+    if not _are_convex(engine, shape):
+        _refit_from_responses(engine, models, own, fitted)
     if firth and engine.model.family.dispersion:
         _match_dispersions(engine, models, own, fitted, rank)
 
@@ -44,6 +49,24 @@ def fit_models(engine: Engine, models: np.ndarray, start: np.ndarray, shape: Sha
         _fit_alone(engine, models[position], outcome, position)
         tick(int(unticked[position]))
     return outcome
+
+
+def _are_convex(engine: Engine, shape: Shapes) -> bool:
+    """Whether the models' losses are, judged at the extremes of each shape parameter."""
+    model = engine.model
+    if model.linear:
+        return True
+    extremes = {int(find(np.nan_to_num(values))) for values in shape.values() for find in (np.argmin, np.argmax)} or {0}
+    with jax.enable_x64(True):
+        rebound = (rebind(model, {name: float(v[j]) for name, v in shape.items()}, engine.branch) for j in extremes)
+        return all(map(is_convex, rebound))
+
+
+def _refit_from_responses(engine: Engine, models: np.ndarray, own: Inputs, fitted: Fitted) -> None:
+    """Fit again from R's start, and keep each model's better optimum."""
+    again = engine.fit(models, own | {"start": engine.measure(start_from_responses, models, own)})
+    better = np.flatnonzero(is_better(again, fitted) & (fitted.status != Status.MAX_ITER))
+    put(fitted, better, take(again, better))
 
 
 def _symptoms(engine: Engine, fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:

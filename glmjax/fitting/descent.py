@@ -7,12 +7,15 @@ import numpy as np
 from glmjax.core.compilation import quick_jit
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver import start as starts
+from glmjax.core.solver.linalg import inflation
 from glmjax.core.solver.objective import Objective
+from glmjax.core.solver.restarts import is_better
 from glmjax.core.solver.row import row_terms
 from glmjax.core.solver.status import Status
 from glmjax.fitting.basis import Basis, choose_basis
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.problem import Problem, Solution
+from glmjax.fitting.restarts import by_component, is_convex, reweighted
 from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.separation import corners
 from glmjax.matrices.pieces import SMALL_ROWS
@@ -83,6 +86,19 @@ def _valid_start(problem: Problem, objective: Objective, start: np.ndarray) -> n
 def descend(
     problem: Problem, objective: Objective, start: np.ndarray | None = None, metric: np.ndarray | None = None
 ) -> Solution:
+    """Minimise from `start`. A loss that is not convex is minimised from the responses too, and the lower end kept."""
+    model = objective.model
+    solution = _descend_locally(problem, objective, start, metric)
+    if model.linear or objective.diagonal or solution.status == Status.MAX_ITER or is_convex(model):
+        return solution
+    level = np.asarray(constant_predictor(model, problem.data.mean)[0])
+    second = problem.minimise(objective, problem.response_start(model, level))
+    return second if is_better(second, solution) else solution
+
+
+def _descend_locally(
+    problem: Problem, objective: Objective, start: np.ndarray | None, metric: np.ndarray | None = None
+) -> Solution:
     """Minimise from `start`, or from the default start if there is none or it leads nowhere."""
     watch, given = objective.firth is None, None
     if start is not None:
@@ -93,6 +109,9 @@ def descend(
     solution = problem.minimise(objective, start, None, watch)
     if solution.status == Status.INVALID:
         solution = problem.minimise(objective, _valid_start(problem, objective, start), None, watch)
+    if solution.status == Status.BOUNDARY and solution.n_iter and start.ndim > 1:
+        again = by_component(problem, objective, start)
+        solution = again if is_better(again, solution) else solution
     if given is not None and given.status == solution.status == Status.MAX_ITER:
         return given
     return solution
@@ -148,7 +167,7 @@ def _approach_wall(problem: Problem, objective: Objective, stuck: Solution) -> S
     model, n_iter, last = objective.model, stuck.n_iter, np.finfo(problem.settings.dtype).eps ** 0.75
     path: list[Solution] = []
     for share in np.geomspace(1e-1, last, 12):
-        found = descend(nudged(problem, model, share), objective, path[-1].params if path else None)
+        found = _descend_locally(nudged(problem, model, share), objective, path[-1].params if path else None)
         if found.status != Status.CONVERGED:
             if share > last**0.6:
                 return stuck._replace(status=Status.MAX_ITER)
@@ -170,25 +189,35 @@ def _information(model: Model, predictor: np.ndarray) -> np.ndarray:
 
 def _reweigh(problem: Problem, objective: Objective, solution: Solution) -> tuple[Problem, Solution]:
     """Orthonormalise under the working weights, where those differ so much that Cholesky loses digits."""
-    data, old = problem.data, problem.basis
+    data = problem.data
     weights = data.weights * rowwise(_information, objective.model, problem.predictor(solution.params))
-    if data.devices.any(~np.isfinite(weights)):
+    if data.devices.any(~np.isfinite(weights)) or (better := reweighted(problem, weights)) is None:
         return problem, solution
-    basis = choose_basis(data.matrix, weights, old.estimable, data.devices, 0)
-    if not basis.full_rank:
-        return problem, solution
-    problem = Problem(data, replace(basis, aliasing=old.aliasing, groups=old.groups), problem.settings)
-    again = problem.minimise(objective, basis.inner(old.outer(solution.params)), watch_drift=False)
-    return problem, again._replace(n_iter=solution.n_iter + again.n_iter)
+    again = better.minimise(objective, better.basis.inner(problem.basis.outer(solution.params)), watch_drift=False)
+    return better, again._replace(n_iter=solution.n_iter + again.n_iter)
 
 
 def inflation_limit(settings: Settings) -> float:
     return np.finfo(settings.dtype).eps ** -0.55
 
 
-def inflation(root: np.ndarray) -> np.ndarray:
-    """A cheap stand-in for the condition number of the information, from its inverse root."""
-    return (np.einsum("...ij,...ij->...i", root, root) / np.diagonal(root, 0, -2, -1) ** 2).max(-1, initial=1)
+def looseness_limit(settings: Settings) -> float:
+    """The variance of the linear predictors, summed over the rows, that no separated fit stays under."""
+    return min(1e5, 0.01 / settings.tol**2)
+
+
+def is_tight(problem: Problem, model: Model, solution: Solution) -> bool:
+    """Whether the fit converged with every linear predictor well determined, so that it is surely the optimum."""
+    data, basis = problem.data, problem.basis
+    if solution.status != Status.CONVERGED or data.wide:
+        return False
+    mean_squares = np.ones(basis.free.shape)
+    if basis.transform is None:
+        mean_squares = (mean_squares.T * basis.groups[0][1].norms ** 2 / data.total_weight).T
+    variances = np.einsum("ij,ij->i", solution.metric, solution.metric)
+    # A perfect fit has no dispersion to go by, so the unscaled variance counts too.
+    scale = max(solution.pearson / data.nobs, 1) if model.family.dispersion else 1
+    return scale * (mean_squares * basis.free).ravel() @ variances * data.n_rows < looseness_limit(problem.settings)
 
 
 def settle(problem: Problem, objective: Objective, solution: Solution) -> tuple[Problem, Solution, np.ndarray]:

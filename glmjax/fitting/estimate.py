@@ -12,8 +12,9 @@ from glmjax.core.solver.status import Status
 from glmjax.fitting import first_order
 from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.descent import default_start, descend, prepare, presses_on_wall, settle
+from glmjax.fitting.descent import default_start, descend, is_tight, prepare, presses_on_wall, settle
 from glmjax.fitting.problem import Problem, Solution
+from glmjax.fitting.restarts import without_loose_rows
 from glmjax.fitting.result import Estimate, collect
 from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.separation import Separation, find_separation, joined, spent_rows, tail
@@ -41,8 +42,10 @@ def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | N
         else:
             solution = descend(problem, objective, *(() if pilot is None else pilot[:2]))
 
-        if objective.firth is None and (separation := _look_for_separation(problem, model, solution)):
-            return _limit(problem, model, solution, separation)
+        if objective.firth is None:
+            problem, solution, separation = _optimum_or_separation(problem, objective, solution)
+            if separation is not None:
+                return _limit(problem, model, solution, separation)
         if objective.firth is not None and model.family.dispersion:
             objective, solution = _match_dispersion(problem, objective, solution)
         problem, solution, predictor = settle(problem, objective, solution)
@@ -125,23 +128,24 @@ class _DeferredRoot:
         return self.root
 
 
-def looseness_limit(settings: Settings) -> float:
-    """The variance of the linear predictors, summed over the rows, that no separated fit stays under."""
-    return min(1e5, 0.01 / settings.tol**2)
+def _optimum_or_separation(
+    problem: Problem, objective: Objective, solution: Solution
+) -> tuple[Problem, Solution, Separation | None]:
+    """Account for loose rows: they are separated, or else they may have stopped the fit early."""
+    model = objective.model
+    separation = _look_for_separation(problem, model, solution)
+    if separation is not None or problem.data.wide or is_tight(problem, model, solution):
+        return problem, solution, separation
+    problem, better = without_loose_rows(problem, objective, solution, default_start(problem, model))
+    return problem, better, None if better is solution else _look_for_separation(problem, model, better)
 
 
 def _look_for_separation(problem: Problem, model: Model, solution: Solution) -> Separation | None:
     """Run the structural test if the fit gives cause: it drifted, stuck, or left a direction unconstrained."""
+    if is_tight(problem, model, solution):
+        return None
     data, basis, settings = problem.data, problem.basis, problem.settings
     scale = solution.pearson / data.nobs if model.family.dispersion else 1.0
-    if solution.status == Status.CONVERGED and not data.wide:
-        spreads = np.ones(basis.free.shape)
-        if basis.transform is None:
-            spreads = (spreads.T * basis.groups[0][1].norms ** 2 / data.total_weight).T
-        variances = np.einsum("ij,ij->i", solution.metric, solution.metric)
-        # A perfect fit has no dispersion to go by, so the unscaled variance counts too.
-        if max(scale, 1) * (spreads * basis.free).ravel() @ variances * data.n_rows < looseness_limit(settings):
-            return None
     at_infimum = solution.status in (Status.CONVERGED, Status.SEPARATED) and settings.tol <= 1e-4
     params = basis.outer(solution.params)
     return find_separation(data, model, basis.estimable, params, at_infimum and not data.wide, max(scale, 1e-300))

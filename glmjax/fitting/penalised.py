@@ -13,9 +13,10 @@ from glmjax.core.solver.objective import Objective
 from glmjax.core.solver.status import Status
 from glmjax.fitting.centring import centred, column_scales, rough_centre
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.descent import descend, settle
+from glmjax.fitting.descent import default_start, descend, settle
 from glmjax.fitting.estimate import estimate
 from glmjax.fitting.problem import Problem
+from glmjax.fitting.restarts import without_loose_rows
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.screening import WorkingSet, by_column
 from glmjax.fitting.shape_fit import fit_shapes
@@ -182,6 +183,8 @@ class PenalisedPath:
             problem = Problem(problem.data, problem.basis, replace(self.settings, method=ProximalNewton()))
             objective = replace(objective, lasso=0 * self._l1)
             solution = descend(problem, objective, solution.params)
+        if solution.status == Status.SEPARATED and not objective.diagonal:
+            _, solution = without_loose_rows(problem, objective, solution, default_start(problem, model))
         predictor = np.empty(0)
         if with_rows or solution.status != Status.CONVERGED or not model.linear:
             _, solution, predictor = settle(problem, objective, solution)

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from glmjax.core.compilation import quick_jit
+from glmjax.core.exponential.model import Model
+from glmjax.core.solver import restarts
 from glmjax.core.solver.design import Dense, Design
 from glmjax.core.solver.directions import Newton, Optax
 from glmjax.core.solver.loop import Limits, minimise_from_host, minimise_on_device
@@ -34,6 +36,8 @@ class Solution(NamedTuple):
     status: Status
     n_iter: int
     pearson: float
+    loss: np.floating
+    dispersion: np.floating
 
 
 _minimise_quick, _minimise = quick_jit(minimise_on_device), jax.jit(minimise_on_device)
@@ -122,7 +126,7 @@ class Problem:
         return list(self._blocks())
 
     def with_rows(self, **changes: np.ndarray) -> "Problem":
-        """The same design, already on the devices, with another `t` or `offset`."""
+        """The same design, already on the devices, with another `t`, `offset` or `prior`."""
         other = Problem(replace(self.data, **changes), self.basis, self.settings)  # type: ignore[arg-type]
         if self.resident:
             other._held = self._held
@@ -174,7 +178,8 @@ class Problem:
             None if a is None else self._cast(self._pad(np.asarray(a))) for a in (objective.ridge, objective.lasso)
         )
         firth = None if objective.firth is None else self.settings.dtype(objective.firth)
-        return Objective(objective.model, self.free, ridge, lasso, firth, objective.diagonal)  # type: ignore[arg-type]
+        free = self.free if objective.free is None else self.free & self._pad(np.asarray(objective.free))
+        return Objective(objective.model, free, ridge, lasso, firth, objective.diagonal)  # type: ignore[arg-type]
 
     def _unpad(self, flat: Any) -> np.ndarray:
         return np.asarray(flat, np.float64)[: self.basis.free.size].reshape(self.basis.free.shape)
@@ -184,6 +189,10 @@ class Problem:
         sums = self.total(block_slopes, Objective(objective.model), self._cast(self._pad(params)))
         return float(sums.loss), self._unpad(sums.gradient)
 
+    def response_start(self, model: Model, level: np.ndarray) -> np.ndarray:
+        """R's start: see `restarts.response_start`."""
+        return self._unpad(restarts.response_start(self.total, model, self.settings.dtype(level), self.free))
+
     def minimise(
         self,
         objective: Objective,
@@ -191,7 +200,7 @@ class Problem:
         metric: np.ndarray | None = None,
         watch_drift: bool = True,
     ) -> Solution:
-        """Run the loop. `objective` holds its penalties in the shape of the coefficients."""
+        """Run the loop. `objective` holds its penalties and any `free` in the shape of the coefficients."""
         settings, method, number = self.settings, self.settings.method, self.settings.dtype
         limits = Limits(number(settings.tol), np.int32(settings.max_iter), number(self.data.nobs), watch_drift)
         if not self.small:
@@ -218,7 +227,8 @@ class Problem:
         params, status = state.solution(objective), Status(int(state.status))
         size = (slice(self.basis.free.size),) * state.metric.ndim
         metric = np.asarray(state.metric, np.float64)[size]
-        return Solution(self._unpad(params), metric, status, int(state.n_iter), float(state.pearson))
+        figures = float(state.pearson), number(state.loss), number(state.dispersion)
+        return Solution(self._unpad(params), metric, status, int(state.n_iter), *figures)
 
     def largest_entries(self) -> np.ndarray:
         """The largest absolute value in each column; for coded or sparse columns, in any of them."""

@@ -51,5 +51,5 @@ def collect(problem: Problem, model: Model, solution: Solution, predictor: np.nd
     if solution.metric.ndim == 2:
         inner = solution.metric[:, basis.free.ravel()]
         root = basis.outer(inner.reshape(*basis.free.shape, inner.shape[1])).reshape(basis.estimable.size, -1)
-    params, (status, n_iter, pearson) = basis.outer(solution.params), solution[2:]
-    return Estimate(model, params, root, basis.estimable, basis.aliasing, predictor, status, n_iter, pearson)
+    ending = solution.status, solution.n_iter, solution.pearson
+    return Estimate(model, basis.outer(solution.params), root, basis.estimable, basis.aliasing, predictor, *ending)

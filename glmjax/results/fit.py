@@ -182,6 +182,8 @@ class Fit(Coefficients):
     def predict(self, new: Any = None, *, offset: Any = None, exposure: Any = None, which: str = "mean") -> Any:
         """Predict new rows, or the training rows. A row with a missing predictor gives NaN.
 
+        So does a row that the fit does not determine, with a warning: one in the gap between separated groups, say.
+
         Args:
             new: A frame for a formula, and otherwise a design like the one fitted.
             offset, exposure: For the new rows. By default, the columns that the fit named.
@@ -248,7 +250,8 @@ class Fit(Coefficients):
     ) -> pd.DataFrame:
         """Each variable's average effect on the mean, over the training rows or `data`, by the delta method.
 
-        A number's effect is a slope, through every term that uses it. A factor's is the change from its first level.
+        A number's effect is a slope, through every term that uses it. A factor's is the change from its first level,
+        and so is that of a 0/1 column or a binned number.
         """
         return margins.average_effects(self, data, self._new_rows(data, offset, exposure), alpha)
 

@@ -34,6 +34,10 @@ def _by_row(values: Array, like: Array) -> Array:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
+def _without_first(coefficients: Array) -> Array:
+    return jnp.where(np.arange(len(coefficients)) > 0, coefficients, 0)
+
+
 def _over_slabs(add: Callable[..., Array], total: Array, *arrays: Array) -> Array:
     """Fold `add(total, *slabs)` over slabs of the arrays' rows."""
 
@@ -68,6 +72,12 @@ class Dense:
         if self.ones:
             return coefficients[0] + matmul(self.values, coefficients[1:])
         return matmul(self.values, coefficients)
+
+    def predict_parts(self, coefficients: Array) -> tuple[Array, Array]:
+        """X b as two terms: that of the first column, which is usually the intercept, and that of the others."""
+        if self.ones:
+            return coefficients[0], matmul(self.values, coefficients[1:])
+        return self.values[:, 0] * coefficients[0], matmul(self.values, _without_first(coefficients))
 
     def pull(self, slopes: Array) -> Array:
         pulled = matmul(slopes.T, self.values).T
@@ -142,6 +152,11 @@ class Indexed:
         # On a CPU a product with ones sums a short axis faster than `sum` does.
         coded = matmul(entries, jnp.ones(self.columns.shape[1], entries.dtype))
         return matmul(self.dense, coefficients[self._at]) + coded
+
+    def predict_parts(self, coefficients: Array) -> tuple[Array, Array]:
+        if self.dense_at[:1] != (0,):
+            return jnp.zeros((), coefficients.dtype), self.predict(coefficients)
+        return self.dense[:, 0] * coefficients[0], self.predict(_without_first(coefficients))
 
     def _scatter(self, slopes: Array) -> Array:
         total, spread = jnp.zeros((self.width, *slopes.shape[1:]), slopes.dtype), slopes[:, None]

@@ -43,6 +43,11 @@ class Method:
         """Whether a step must lower the loss, and not merely be valid."""
         return True
 
+    @property
+    def patience(self) -> int:
+        """How many steps must gain nothing before rounding is taken for the cause."""
+        return 1
+
     def factor(self, hessian: Any) -> tuple[Array, Array]:
         """Turn a Hessian into this method's metric, and say whether it is usable."""
         return inverse_root(hessian)
@@ -143,6 +148,10 @@ class Optax(Method):
     def searches(self) -> bool:
         return self.line_search
 
+    @property
+    def patience(self) -> int:
+        return 5 if self.line_search else 200  # without a line search, an optimizer may oscillate on its way down
+
     def remember(self, start: Array, metric: Array) -> Any:
         origin = jnp.zeros_like(start)
         return _Whitened(metric, jnp.zeros((), start.dtype), origin, origin, self.optimizer.init(origin))
@@ -154,7 +163,7 @@ class Optax(Method):
         scale = jnp.where(first, jnp.where(point.scale > 0, point.scale, 1), memory.scale)
         root = jnp.where(first, metric * jnp.sqrt(scale), memory.root)
         position = memory.position + point.step * memory.update
-        gradient = whiten(root, point.gradient) / scale
+        gradient = _usable_score(root / jnp.sqrt(scale), point) / jnp.sqrt(scale)
 
         def value_fn(elsewhere: Array) -> Array:
             if point.loss_at is None:
@@ -167,11 +176,21 @@ class Optax(Method):
         update, state = optax.with_extra_args_support(self.optimizer).update(
             gradient, memory.state, position, value=point.loss / scale, grad=gradient, value_fn=value_fn
         )
-        direction, score = unwhiten(root, update), whiten(metric, point.gradient)
+        direction, score = unwhiten(root, update), _usable_score(metric, point)
         decrement = matmul(score, score)
         if self.line_search:
             decrement = jnp.maximum(decrement, -matmul(point.gradient, direction))
         return Proposal(direction, decrement, metric, _Whitened(root, scale, position, update, state))
+
+
+def _usable_score(root: Array, point: Point) -> Array:
+    """The whitened gradient, less the parts that would move a coefficient by under its own rounding error.
+
+    A large intercept leaves such a part for ever, and an optimizer would attend to nothing else.
+    """
+    score = whiten(root, point.gradient)
+    moves = score * (root if root.ndim == 1 else jnp.diagonal(root))
+    return jnp.where(abs(moves) <= jnp.finfo(score.dtype).eps * abs(point.params), 0, score)
 
 
 @cache

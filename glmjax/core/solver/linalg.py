@@ -1,5 +1,7 @@
 """The solver's factorisations."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -48,6 +50,11 @@ def _eliminate(matrix: Array) -> Array:
     return unit_lower.T * lax.rsqrt(jnp.diagonal(work))
 
 
+def inflation(root: Any) -> Any:
+    """A cheap stand-in for a matrix's condition number, from its inverse root in NumPy or JAX."""
+    return ((root**2).sum(1) / root.diagonal() ** 2).max(initial=1)
+
+
 def whiten(root: Array, gradient: Array) -> Array:
     """R' g: a gradient in the coordinates where the matrix behind R is the identity."""
     return root * gradient if root.ndim == 1 else matmul(gradient, root)
@@ -64,3 +71,9 @@ def solve_definite(matrix: Array, right: Array) -> Array:
         root, _ = inverse_root(matrix)
         return matmul(root, matmul(root.T, right))
     return jax.scipy.linalg.cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)
+
+
+def solve_damped(gram: Array, right: Array) -> Array:
+    """Solve normal equations for a start. Collinear columns get one too, since a penalty may yet tell them apart."""
+    damping = jnp.where(jnp.diagonal(gram) > 0, 1e3 * jnp.finfo(gram.dtype).eps * jnp.diagonal(gram), 1)
+    return solve_definite(gram + jnp.diag(damping), right)

@@ -24,6 +24,7 @@ NO_CURVATURE, OBSERVED, EXPECTED = 0, 1, 2
 
 _SUFFICIENT_DECREASE = 1e-4
 _UNFELT = 3e-6  # a change in the linear predictors that standard errors do not feel
+_IDLE_RATIO = 0.9  # a step that leaves this share of the decrement has gained nothing
 _SLOW_STEPS = 3  # this many steps of merely linear progress, close to the infimum, are a symptom
 
 
@@ -57,6 +58,7 @@ class State(NamedTuple):
     n_iter: Array
     n_rejected: Array
     n_slow: Array
+    n_idle: Array  # steps that gained nothing, since the decrement came within the bound on its rounding error
 
     @property
     def trial(self) -> Array:
@@ -92,6 +94,7 @@ def begin(objective: Objective, method: Method, start: Array, metric: Array | No
         n_iter=count,
         n_rejected=count,
         n_slow=count,
+        n_idle=count,
     )
 
 
@@ -156,7 +159,10 @@ def advance(
     informed = fresh & (objective.one_curvature | (state.request == EXPECTED))
     metric, definite = when(fresh, lambda: method.factor(sums.hessian), lambda: (state.metric, jnp.bool(True)))
     finite = jnp.isfinite(sums.loss) & jnp.isfinite(sums.gradient).all()
-    downhill = ~moved | (_is_downhill(state, sums) if method.searches else True)
+    # A bound on the decrement's rounding error. Within it, a line search would only be comparing noise.
+    rounding = (16 * jnp.finfo(sums.loss.dtype).eps) ** 2 * sums.loss_size
+    in_noise = _is_unresolved(state, sums) & (state.decrement <= rounding)
+    downhill = ~moved | in_noise | (_is_downhill(state, sums) if method.searches else True)
     # Singular information means that the step went too far into a flat tail.
     accepted = finite & downhill & (definite | ~informed)
 
@@ -166,14 +172,16 @@ def advance(
     decrement = jnp.where(definite, decrement, state.decrement)
 
     # The stopping rule: within `tol` standard errors, or as near as rounding allows.
-    rounding = (16 * jnp.finfo(sums.loss.dtype).eps) ** 2 * sums.loss_size
-    target = limits.tol**2 * dispersion + rounding
+    target = limits.tol**2 * dispersion
+    # With a large response the bound is many standard errors wide, so it excuses a stop only once steps gain nothing.
+    idle = moved & (decrement >= _IDLE_RATIO * state.decrement)
+    n_idle = jnp.where(decrement <= rounding, state.n_idle + idle, 0)
     close = jnp.maximum(1e-8, 100 * limits.tol**2) * dispersion + 1e4 * rounding
-    slow = method.second_order & (decrement < close) & (decrement > 0.05 * state.decrement)
+    slow = method.second_order & (decrement < close) & (decrement > jnp.maximum(0.05 * state.decrement, rounding))
     n_slow = jnp.where(moved, jnp.where(slow, state.n_slow + 1, 0), state.n_slow)
     stalled = moved & fresh & definite & (n_slow >= _SLOW_STEPS)
     stuck = stalled & (decrement >= state.decrement) & _is_unresolved(state, sums)
-    arrived = definite & ((decrement <= target) | stuck)
+    arrived = definite & ((decrement <= target) | (n_idle >= method.patience) | stuck)
     params, n_iter = point.params, state.n_iter + moved
     if limits.reach is not None:
         # A Newton step too short to change the Hessian lands on the optimum, with no pass to confirm it.
@@ -190,6 +198,7 @@ def advance(
     )
     verdict = jnp.where(state.verdict == RUNNING, verdict, state.verdict)
     stay = arrived | ~definite | (verdict != RUNNING)
+    request = _next_request(method, limits, state, decrement, target + rounding, fresh)
 
     onward = State(
         params=params,
@@ -202,12 +211,13 @@ def advance(
         direction=direction,
         decrement=decrement,
         step=jnp.where(stay, 0, 1).astype(state.step.dtype),
-        request=_first((stay, EXPECTED), otherwise=_next_request(method, limits, state, decrement, target, fresh)),
+        request=_first((stay, EXPECTED), otherwise=request),
         verdict=verdict,
         status=jnp.where(informed | (not method.informs), verdict, RUNNING),
         n_iter=n_iter,
         n_rejected=state.n_rejected,
         n_slow=n_slow,
+        n_idle=n_idle,
     )
     return choose(accepted, onward, _retreat(method, limits, state, finite))
 

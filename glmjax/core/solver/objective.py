@@ -13,7 +13,7 @@ from jax.tree_util import register_dataclass
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.design import Design, information, information_diagonal
 from glmjax.core.solver.linalg import inverse_root, matmul
-from glmjax.core.solver.row import derivatives, row_terms
+from glmjax.core.solver.row import Row, derivatives, row_terms
 
 
 class Block(NamedTuple):
@@ -48,7 +48,7 @@ class Objective:
     """What is minimised, apart from the data. Coefficients are flat: (p,) or (p k,)."""
 
     model: Model
-    free: Array | None = None  # coefficients that the model has; the others stay at zero
+    free: Array | None = None  # coefficients that the model has; the others stay at their start
     ridge: Array | None = None
     lasso: Array | None = None
     firth: Array | None = None  # the dispersion that multiplies Firth's penalty
@@ -90,8 +90,25 @@ def block_sums(block: Block, objective: Objective, params: Array, expected: Any)
     return sums._replace(hessian=form(block.design, block.weigh(curvature)))
 
 
-def _block_sums(block: Block, objective: Objective, params: Array) -> tuple[Sums, Any]:
-    rows = jax.vmap(partial(row_terms, objective.model))(block.predictor(params), block.t)
+def _rows_at(block: Block, model: Model, params: Array) -> Row:
+    """Each row's terms, with slopes that lose nothing to a large intercept or offset.
+
+    Added to a large level, the other columns' small effects are rounded away. Dekker's two-sum recovers what was
+    lost, and a first-order Taylor step gives it back to the slope.
+    """
+    evaluate_rows = jax.vmap(partial(row_terms, model))
+    if block.t.ndim > 1:
+        return evaluate_rows(block.predictor(params), block.t)
+    level, effects = block.design.predict_parts(params)
+    level += block.offset
+    predictor = level + effects
+    lost = effects - (predictor - level)
+    rows = evaluate_rows(predictor, block.t)
+    return rows._replace(slope=rows.slope + rows.observed * lost)
+
+
+def _block_sums(block: Block, objective: Objective, params: Array) -> tuple[Sums, Row]:
+    rows = _rows_at(block, objective.model, params)
     loss = block.weigh(rows.loss).sum()
     sums = Sums(
         loss=loss,
@@ -128,7 +145,7 @@ def evaluate(total: Total, objective: Objective, params: Array, hessian: bool, e
     return _complete(objective, params, sums)
 
 
-def _restrict(hessian: Array, free: Array | None) -> Array:
+def restrict(hessian: Array, free: Array | None) -> Array:
     """The symmetric part, with the identity in the place of coefficients that the model does not have."""
     hessian = (hessian + hessian.T) / 2
     if free is None:
@@ -141,7 +158,7 @@ def _restrict(hessian: Array, free: Array | None) -> Array:
 @jax.jit
 def _add_firth_value(objective: Objective, sums: Sums) -> tuple[Array, Sums]:
     assert sums.hessian is not None and objective.firth is not None
-    root, _ = inverse_root(_restrict(sums.hessian, objective.free))
+    root, _ = inverse_root(restrict(sums.hessian, objective.free))
     terms = objective.firth * jnp.log(jnp.diagonal(root))
     return root, sums._replace(loss=sums.loss + terms.sum(), loss_size=sums.loss_size + abs(terms).sum())
 
@@ -160,7 +177,7 @@ def _complete(objective: Objective, params: Array, sums: Sums) -> Sums:
         loss=sums.loss + penalty,
         loss_size=sums.loss_size + penalty,
         gradient=gradient if objective.free is None else jnp.where(objective.free, gradient, 0),
-        hessian=None if hessian is None else _restrict(hessian, objective.free),
+        hessian=None if hessian is None else restrict(hessian, objective.free),
     )
 
 

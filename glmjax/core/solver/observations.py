@@ -12,7 +12,7 @@ from glmjax.core.exponential.conjugate import in_support
 from glmjax.core.exponential.family import Family
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.design import Dense
-from glmjax.core.solver.linalg import matmul, solve_definite
+from glmjax.core.solver.linalg import matmul, solve_damped
 from glmjax.core.solver.objective import Block
 from glmjax.core.solver.row import row_terms
 from glmjax.core.solver.start import constant_predictor, project
@@ -61,9 +61,8 @@ class Observations(NamedTuple):
             weights = search.weights * jnp.where(search.beyond, 2, 1)
             weights = jnp.where(used, jnp.maximum(weights / weights.max(), jnp.finfo(weights.dtype).eps ** 0.5), 0)
             gram = block.design.gram(weights)
-            damping = jnp.where(jnp.diagonal(gram) > 0, 1e3 * jnp.finfo(gram.dtype).eps * jnp.diagonal(gram), 1)
             gaps = ((level - block.predictor(search.params)).T * weights * search.beyond).T
-            params = search.params + solve_definite(gram + jnp.diag(damping), block.design.pull(gaps)).ravel()
+            params = search.params + solve_damped(gram, block.design.pull(gaps)).ravel()
             return _Search(params, beyond(params), weights, search.repairs + 1)
 
         first = _Search(start, beyond(start) & self.valid, used.astype(start.dtype), jnp.int32(0))

@@ -1,6 +1,7 @@
 """One row's loss, A(eta) - eta . T(y), and its derivatives in the linear predictor, by autodiff."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,8 @@ from jax import Array
 
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.linalg import matmul, solve_definite
+
+_FAR = 10  # nearer to zero, an infinite eta is the edge of a link such as the identity, where the slope is not zero
 
 
 class Row(NamedTuple):
@@ -40,7 +43,7 @@ def _scalar_terms(model: Model, predictor: Array, t: Array) -> Row:
     excess = mean - t
     expected = variance * rate * rate
     loss = value - eta * t
-    return Row(
+    row = Row(
         loss=loss,
         slope=excess * rate,
         observed=expected if model.linear else expected + excess * bend,
@@ -49,6 +52,16 @@ def _scalar_terms(model: Model, predictor: Array, t: Array) -> Row:
         # Far in a tail the terms cancel exactly, however large they are.
         loss_size=jnp.where(loss == 0, 0, abs(value) + abs(eta * t)),
     )
+    return row if model.linear else _at_limit_if_overflowed(model, predictor, eta, t, row)
+
+
+def _at_limit_if_overflowed(model: Model, predictor: Array, eta: Array, t: Array, row: Row) -> Row:
+    """A link can send eta to infinity, as cloglog does from 710 on. A response on that edge is then fitted exactly."""
+    chart = model.family.chart_as(eta.dtype)
+    edge = jnp.where(eta > 0, chart.mean_upper, chart.mean_lower)
+    conjugate = jnp.where(eta > 0, chart.conjugate_upper, chart.conjugate_lower)
+    exact = jnp.isinf(eta) & (t == edge) & (abs(predictor) > _FAR)
+    return jax.tree.map(partial(jnp.where, exact), Row(-conjugate, *[jnp.zeros_like(eta)] * 5), row)
 
 
 def _vector_terms(model: Model, eta: Array, t: Array) -> Row:

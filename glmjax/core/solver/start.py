@@ -8,7 +8,7 @@ from jax import Array, lax
 from glmjax.core.exponential.calculus import along
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.design import Design
-from glmjax.core.solver.linalg import inverse_root, solve_definite
+from glmjax.core.solver.linalg import inverse_root, solve_damped
 
 
 def constant_predictor(model: Model, mean: Array) -> tuple[Array, Array]:
@@ -55,9 +55,7 @@ def _near_natural(model: Model, mean: Array) -> Array:
 def project(design: Design, target: Array) -> Array:
     """The flat coefficients whose linear predictor is nearest to `target`."""
     gram = design.gram(jnp.ones(len(target), target.dtype))
-    # Collinear columns still get a start: a penalty may yet tell them apart.
-    damping = jnp.where(jnp.diagonal(gram) > 0, 1e3 * jnp.finfo(gram.dtype).eps * jnp.diagonal(gram), 1)
-    return solve_definite(gram + jnp.diag(damping), design.pull(target)).ravel()
+    return solve_damped(gram, design.pull(target)).ravel()
 
 
 def edge_predictors(model: Model) -> Array:
