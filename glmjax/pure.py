@@ -1,5 +1,6 @@
 """`solve`: the core as a pure function, for `jit`, `vmap` and `grad`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Unpack
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from jax.sharding import NamedSharding, PartitionSpec
 
 from glmjax import families
 from glmjax.core.exponential.family import Family
@@ -109,7 +111,19 @@ def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> S
         inputs = inputs._replace(strength=jnp.asarray(net.strength, dtype), factors=jnp.asarray(factors, dtype))
         penalty = _Penalty(net.l1_ratio, net.standardize)
     start = option("start_params", shape).ravel() if "start_params" in given else None
-    return _solve(inputs, start, dtype.type(settings.tol), np.int32(settings.max_iter), settings.method, penalty)
+    run = partial(_solve, tol=dtype.type(settings.tol), max_iter=np.int32(settings.max_iter), penalty=penalty)
+    return _with_automatic_sharding(partial(run, method=settings.method), inputs, start)
+
+
+def _with_automatic_sharding(function: Callable[..., Solution], *arguments: Any) -> Solution:
+    """Call `function` with the compiler in charge of any explicit mesh axes. Every device gets the answer."""
+    arrays = [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)]
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(array).sharding.mesh for array in arrays)]
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    if mesh is None:
+        return function(*arguments)
+    replicated = NamedSharding(mesh, PartitionSpec())
+    return jax.jit(jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=replicated))(*arguments)
 
 
 def _numbers(values: Any, name: str, dtype: Any = None) -> Any:

@@ -14,7 +14,7 @@ from glmjax.batch.kernels import Fitted, Inputs, Recipe
 from glmjax.batch.stack import Stack
 from glmjax.core.compilation import quick_jit
 from glmjax.core.exponential.model import Model
-from glmjax.core.forks import refuse_forked
+from glmjax.core.precision import on_host
 from glmjax.core.solver.design import Dense, Shared
 from glmjax.core.solver.linalg import PLAIN_LIMIT
 from glmjax.core.solver.status import RUNNING, Status
@@ -145,9 +145,8 @@ class Engine:
         self, kernel: Callable[..., Any], static: Any, models: np.ndarray, own: Inputs, shared: Inputs
     ) -> Iterator[tuple[slice, Any]]:
         """Yield `kernel(static, shared, own)` for runs of `models`. `own` has a row for each of `models`."""
-        refuse_forked()
         program, sharded = partial(_compiled(kernel, self.tiny), static), self.devices.mesh is not None
-        with jax.enable_x64(True):
+        with on_host():
             common = self.devices.put(self.shared | self._cast(shared), axis=None)
 
         def run(start: int) -> tuple[slice, Any]:
@@ -155,7 +154,7 @@ class Engine:
             here: Any = slice(start, start + count)
             if count < self.chunk:  # repeating the last model fills the chunk, so that it needs no compilation
                 here = start + np.minimum(np.arange(self.chunk), count - 1)
-            with jax.enable_x64(True):
+            with on_host():
                 mine = self.stack.take(models[here], self.settings.dtype) | self._cast(take(own, here))
                 result = jax.device_get(program(common, self.devices.put(mine) if sharded else mine))
             return slice(start, start + count), jax.tree.map(lambda leaf: leaf[:count], result)

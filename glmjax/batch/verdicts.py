@@ -13,6 +13,7 @@ from glmjax.batch.engine import Engine, Tick, put, take, unwatched
 from glmjax.batch.kernels import Fitted, Inputs, start_from_responses
 from glmjax.batch.outcome import Outcome, Shapes
 from glmjax.batch.separated import mark_separated
+from glmjax.core.precision import on_host
 from glmjax.core.solver.restarts import is_better
 from glmjax.core.solver.status import Status
 from glmjax.fitting.descent import NEAR_WALL, inflation_limit, looseness_limit
@@ -57,7 +58,7 @@ def _are_convex(engine: Engine, shape: Shapes) -> bool:
     if model.linear:
         return True
     extremes = {int(find(np.nan_to_num(values))) for values in shape.values() for find in (np.argmin, np.argmax)} or {0}
-    with jax.enable_x64(True):
+    with on_host():
         rebound = (rebind(model, {name: float(v[j]) for name, v in shape.items()}, engine.branch) for j in extremes)
         return all(map(is_convex, rebound))
 
@@ -101,7 +102,7 @@ def _match_dispersions(engine: Engine, models: np.ndarray, own: Inputs, fitted: 
 def _study(engine: Engine, number: int, shape: dict[str, float]) -> Study:
     """One model of the batch as the single fit's problem."""
     stack, model = engine.stack, engine.model
-    with jax.enable_x64(True):
+    with on_host():
         inputs = stack.shared | take(jax.device_get(stack.take(np.array([number]), np.float64)), np.array(0))
     X, y, intercept = inputs.pop("X", stack.X), inputs.pop("y"), stack.layout.has_intercept
     source = replace(from_arrays(X[:, int(intercept) :], y, intercept, inputs), layout=stack.layout)

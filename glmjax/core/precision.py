@@ -17,9 +17,9 @@ def is_traced(*trees: Any) -> bool:
 
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
-    """Compute now and in float64, even while a caller is tracing."""
+    """Compute now and in float64, whatever trace or mesh the caller is in."""
     refuse_forked()
-    with jax.core.eval_context(), jax.enable_x64(True):
+    with jax.core.eval_context(), jax.enable_x64(True), jax.set_mesh(None):
         yield
 
 

@@ -60,9 +60,10 @@ class Devices:
 
     @cached_property
     def local(self) -> list[Any]:
-        if self.mesh is None:
-            return [jax.default_device.value or jax.local_devices()[0]]
-        return list(self.mesh.local_devices)
+        if self.mesh is not None:
+            return list(self.mesh.local_devices)
+        default = jax.default_device.value  # a device, a platform's name, or None
+        return [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)[:1]
 
     @cached_property
     def spans_processes(self) -> bool:
@@ -70,7 +71,7 @@ class Devices:
 
     @property
     def on_cpu(self) -> bool:
-        return getattr(self.local[0], "platform", self.local[0]) == "cpu"
+        return self.local[0].platform == "cpu"
 
     @cached_property
     def memory(self) -> int:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 
 from glmjax.core.exponential.model import Model
+from glmjax.core.precision import on_host
 from glmjax.core.solver.directions import lbfgs
 from glmjax.core.solver.objective import Objective
 from glmjax.core.solver.status import Status
@@ -28,7 +28,7 @@ _ON_EDGE = 1e-6  # a fitted mean this near to an edge of its range is on it, eve
 
 def estimate(data: Data, model: Model, settings: Settings, start: np.ndarray | None = None) -> Estimate:
     """Fit by maximum likelihood, or with Firth's penalty."""
-    with jax.enable_x64(True):
+    with on_host():
         if start is None and first_order.suits(data, settings) and (quick := _without_hessian(data, model, settings)):
             return quick
         objective = Objective(model, diagonal=data.wide)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from glmjax.core.exponential.model import Model
+from glmjax.core.precision import on_host
 from glmjax.core.solver.directions import Newton, ProximalNewton
 from glmjax.core.solver.objective import Objective
 from glmjax.core.solver.status import Status
@@ -69,7 +69,7 @@ class PenalisedPath:
     def __init__(self, data: Data, model: Model, settings: Settings, factors: np.ndarray) -> None:
         assert isinstance(settings.penalty, ElasticNet)
         self.data, self.model, self.settings, self.l1_ratio = data, model, settings, settings.penalty.l1_ratio
-        with jax.enable_x64(True):
+        with on_host():
             centre = rough_centre(data)
             scales = column_scales(data, centre) if settings.penalty.standardize else 1
         self._l1, self._l2 = ((data.free.T * factors * scales**power * data.total_weight).T for power in (1, 2))
@@ -117,14 +117,14 @@ class PenalisedPath:
         def refit(model: Model) -> Estimate:
             return next(self._screen(model, [strength]))
 
-        with jax.enable_x64(True):
+        with on_host():
             found = fit_shapes(self.data, refit(self._latest_model), self.settings, refit)
         # A search cannot start from the edge of a parameter's range.
         self._latest_model = self.model if found.shape_at_bound else found.model
         return found
 
     def _measure(self, model: Model) -> np.ndarray:
-        with jax.enable_x64(True):
+        with on_host():
             self._pressure = self._working.pressures(model, [self._trail[-1].params])[0]
         return self._pressure
 
@@ -133,7 +133,7 @@ class PenalisedPath:
         working, done = self._working, 0
         while done < len(strengths):
             trail, run = self._trail, []
-            with jax.enable_x64(True):
+            with on_host():
                 for position, strength in enumerate(self._plan_run(model, strengths[done:]), done + 1):
                     run.append(self._solve(model, strength, trail, with_rows=position == len(strengths)))
                     trail = _extend(trail, run[-1][0])

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from glmjax.core.compilation import quick_jit
-from glmjax.core.forks import refuse_forked
+from glmjax.core.precision import on_host
 from glmjax.matrices.pieces import SMALL_ROWS
 
 _BLOCK_ROWS = 2**14
@@ -23,7 +23,6 @@ _on_few, _on_many = quick_jit(_mapped, static_argnums=0), jax.jit(_mapped, stati
 
 def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray) -> Any:
     """Stack `function(shared, *row)` over the rows of `arrays`, in float64. `function` is the cache key."""
-    refuse_forked()
     n = len(arrays[0])
     size, run = (SMALL_ROWS, _on_few) if n <= 4 * SMALL_ROWS else (_BLOCK_ROWS, _on_many)
 
@@ -35,6 +34,6 @@ def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray) -> A
         filler = part[:1] if n else 0
         return np.concatenate([part, np.broadcast_to(filler, (size - len(part), *part.shape[1:]))])
 
-    with jax.enable_x64(True):
+    with on_host():
         parts = [run(function, shared, *(block(a, start) for a in arrays)) for start in range(0, n or 1, size)]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)

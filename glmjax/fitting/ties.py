@@ -3,9 +3,9 @@
 It is the one of least length when each column has unit variance: the limit of a vanishing standardised ridge.
 """
 
-import jax
 import numpy as np
 
+from glmjax.core.precision import on_host
 from glmjax.fitting.basis import choose_basis
 from glmjax.fitting.centring import column_scales, rough_centre
 from glmjax.fitting.data import Data
@@ -51,7 +51,7 @@ def shortest(data: Data, params: np.ndarray, movable: np.ndarray, signs: np.ndar
 
 
 def _shortest(data: Data, params: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    with jax.enable_x64(True):
+    with on_host():
         groups = choose_basis(data.matrix, data.weights, data.free, data.devices, np.inf).groups
         if not any(len(span.aliased) for _, span in groups):
             return params

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from glmjax.core.precision import on_host
 from glmjax.fitting.devices import CORES, side_by_side
 from glmjax.inputs.frames import aligned, is_frame, numeric_frame
 from glmjax.matrices.arrays import ArrayMatrix
@@ -158,7 +159,7 @@ def _row_sums(values: np.ndarray) -> np.ndarray:
 
 def missing_rows(values: Any, names: Sequence[str], used: np.ndarray | None = None) -> np.ndarray:
     """Which rows hold a NaN. An infinity in a row that is `used` is an error."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), on_host():
         if sparse.issparse(values):
             clean = values.format in ("csr", "csc", "coo") and np.isfinite(values.data.sum())
             sums = np.zeros(values.shape[0]) if clean else values @ np.ones(values.shape[1])

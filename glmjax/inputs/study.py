@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from glmjax import families
 from glmjax.core.exponential.family import Family
 from glmjax.core.exponential.model import Model
+from glmjax.core.precision import on_host
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.separation import mean_limits
@@ -93,7 +93,7 @@ def _rows_that_count(
     keep = np.ones(len(offset), bool) if response.trials is None else response.trials > 0
     if not source.per_row.keys() & {"offset", "exposure"} or np.isfinite(offset).all():
         return keep
-    with jax.enable_x64(True):
+    with on_host():
         silent = (offset == -np.inf) & (response.t == float(mean_limits(model)[0]) if offset.ndim == 1 else False)
     if (wrong := np.argwhere(~np.isfinite(offset) & ~silent)).size:
         row = wrong[0, 0]

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from glmjax.core.precision import on_host
 from glmjax.core.solver.design import Dense, Design, Indexed
 from glmjax.matrices.pieces import SMALL_ROWS, Piece, Rows, explicit, pad_rows, power_of_two, rows_of
 
@@ -98,7 +99,7 @@ class Matrix:
         """X' W X, by XLA: NumPy would wake BLAS's threads, which then spin on the cores that the solver needs."""
         result = np.zeros((self.width, self.width))
         for rows, design, capacity in self.solver_pieces(self.scale_for_hessian):
-            with jax.enable_x64(True):
+            with on_host():
                 padded = jax.tree.map(partial(pad_rows, capacity=capacity), (design, weights[rows]))
                 result += np.asarray(_gram(*padded))
         return (result + result.T) / 2
@@ -121,7 +122,7 @@ def _gram(design: Design, weights: jax.Array) -> jax.Array:
 def _times(design: Any, right: np.ndarray) -> Any:
     if not (isinstance(design, Dense) and isinstance(design.values, jax.Array)):
         return explicit(design) @ right
-    with jax.enable_x64(True):
+    with on_host():
         return design.predict(jax.device_put(right))
 
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import cached_property
 
-import jax
 import numpy as np
 import pandas as pd
 
 from glmjax.core.exponential.model import Model
+from glmjax.core.precision import on_host
 from glmjax.core.solver.directions import Newton, lbfgs
 from glmjax.core.solver.status import Status
 from glmjax.fitting.basis import choose_basis
@@ -146,7 +146,7 @@ class Training:
     def spans(self, target: np.ndarray) -> bool:
         """Whether some coefficients give exactly this linear predictor, without the offset."""
         data, left = self.checked_data, target
-        with jax.enable_x64(True):
+        with on_host():
             basis = choose_basis(data.matrix, np.ones(len(target)), data.free, data.devices, np.inf)
         for _ in range(3):  # refinement makes up for the digits that the normal equations lose
             left = left - data.matrix.times(basis.least_squares(data.devices.sum(data.matrix.pull(left))))

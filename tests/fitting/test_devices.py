@@ -31,6 +31,27 @@ sharded = gj.glm("y ~ x + C(g)", rows, "poisson", mesh=mesh)
 assert sharded._rows.data.matrix.slots
 same(sharded, gj.glm("y ~ x + C(g)", rows, "poisson"))
 """
+EXPLICIT_AXES = """
+from jax.sharding import NamedSharding, PartitionSpec
+explicit = jax.make_mesh((2,), ("rows",))
+X, Y = np.c_[np.ones(600), X[:600, 0]], 1.0 * y[:2400].reshape(600, 4)
+alone = gj.fit(X, Y[:, 0], "poisson", intercept=False)
+
+def sharded(array):
+    return jax.device_put(array.astype("f4"), NamedSharding(explicit, PartitionSpec("rows")))
+
+def close(params):
+    np.testing.assert_allclose(params, alone.params, atol=1e-3)
+
+close(gj.solve(sharded(X), sharded(Y[:, 0]), "poisson").params)
+with jax.set_mesh(explicit):
+    same(gj.fit(X, Y[:, 0], "poisson", intercept=False, mesh=explicit), alone)
+    close(gj.fit(sharded(X), sharded(Y[:, 0]), "poisson", intercept=False).params)
+    close(gj.fit_many(X, sharded(Y), "poisson", intercept=False, mesh=explicit).params[0])
+    close(np.asarray(jax.vmap(lambda y: gj.solve(X, y, "poisson").params)(sharded(Y.T)))[0])
+with jax.default_device("cpu"):
+    close(gj.fit_many(X, Y, "poisson", intercept=False).params[0])
+"""
 TWO_PROCESSES = """
 mine = slice(13_000) if jax.process_index() == 0 else slice(13_000, None)
 same(gj.fit(X[mine], y[mine], "poisson", mesh=mesh, cov_type="HC1"), gj.fit(X, y, "poisson", cov_type="HC1"))
@@ -88,6 +109,10 @@ def finish(*processes):
 
 def test_rows_sharded_over_three_devices():
     finish(start(SEVERAL_DEVICES, 3))
+
+
+def test_explicit_mesh_axes_and_a_default_device_given_by_name():
+    finish(start(EXPLICIT_AXES, 2))
 
 
 def test_rows_in_two_processes():
