@@ -52,7 +52,15 @@ def _safe(facts: Facts, dim: int | None) -> Function:
     from glmjax.core.exponential.safety import make_safe
 
     example = facts.example_shape()
-    return make_safe(facts.log_partition, dim, {name: example[name] for name in arguments(facts.log_partition)})
+    shape = {name: example[name] for name in arguments(facts.log_partition)}
+    return make_safe(facts.log_partition, dim, shape, principal=not _declares_branch(facts))
+
+
+def _declares_branch(facts: Facts) -> bool:
+    """Whether `domain` may name a branch other than the principal one. Those all lie between two poles."""
+    if facts.domain is None or callable(facts.domain):
+        return callable(facts.domain)
+    return bool(np.isfinite(np.subtract(*facts.domain)).any())
 
 
 def _survey(family: "Family", mean: Array | None) -> Survey:

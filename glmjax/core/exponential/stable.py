@@ -19,6 +19,7 @@ __all__ = [
     "log_exprel",
     "log_i0",
     "log_i0_norm",
+    "log_ndtr",
     "log_sinhc",
     "logexpm1",
     "logsumexp",
@@ -31,6 +32,8 @@ _COSH = (0.0, *(1 / math.factorial(2 * k) for k in range(1, 13)))
 _SINHC = (0.0, *(1 / math.factorial(2 * k + 1) for k in range(1, 15)))
 _I0 = (0.0, *(1 / (4**k * math.factorial(k) ** 2) for k in range(1, 38)))
 _I0_TAIL = (0.0, *(math.comb(2 * k, k) ** 2 * math.factorial(k) / 32**k for k in range(1, 28)))
+# The expansion of Mills' ratio times |x|, less one, in 1 / x^2 (Abramowitz and Stegun 26.2.12).
+_MILLS_TAIL = (0.0, *((-1.0) ** k * math.prod(range(1, 2 * k, 2)) for k in range(1, 19)))
 
 
 def softplus(x: ArrayLike) -> Array:
@@ -96,6 +99,21 @@ def log_i0_norm(x: ArrayLike) -> Array:
     return log_i0(jnp.sum(jnp.square(x), -1), squared=True)
 
 
+def log_ndtr(x: ArrayLike) -> Array:
+    """Return the log of the standard normal distribution function."""
+    x = _floating(x)
+    # As in `log_i0`, the tail's expansion takes over where it reaches the dtype's precision.
+    radius, terms = (12, 19) if x.dtype == jnp.float64 else (6, 13)
+    is_far = x < -radius
+    far = jnp.where(is_far, x, -radius)
+    series = _polynomial(_MILLS_TAIL[:terms], 1 / (far * far))
+    tail = -far * far / 2 - jnp.log(-far * math.sqrt(2 * math.pi)) + jnp.log1p(series)
+    near = jnp.where(is_far, 0, x)
+    smaller = lax.erfc(jnp.where(near > 0, near, -near) * math.sqrt(0.5)) / 2
+    middle = jnp.where(near > 0, jnp.log1p(-smaller), jnp.log(jnp.where(near > 0, 1, smaller)))
+    return jnp.where(is_far, tail, middle)
+
+
 def _floating(x: ArrayLike) -> Array:
     return jnp.asarray(x, jnp.result_type(x, float))
 
@@ -158,8 +176,9 @@ def _shifted_exp(x: Array) -> tuple[Array, Array, Array]:
 @jax.custom_jvp
 def _logsumexp(x: Array) -> Array:
     peak, terms, total = _shifted_exp(x)
-    alone = (total >= 1) & (total < 1.5)
-    return peak + lax.log1p(jnp.where(alone, jnp.sum(jnp.where(terms < 1, terms, 0), -1), total - 1))
+    # The peak's own term need not be exactly 1: XLA may compute x twice, once with a fused multiply-add.
+    alone = (total > 0.75) & (total < 1.5)
+    return peak + lax.log1p(jnp.where(alone, jnp.sum(jnp.where(terms < 0.75, terms, 0), -1), total - 1))
 
 
 @_logsumexp.defjvp

@@ -1,7 +1,7 @@
 """Expression graphs in which equal expressions are the same object, so that they can be matched."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """One array in the computation of A.
 
@@ -21,6 +21,8 @@ class Node:
         detail: What tells this node from others with the same `op` and `args`.
         varies: Whether it depends on eta.
         exponential: Whether it is arithmetic on exponentials, and so may overflow before its log is taken.
+        size: The operations that a rule may look at, if this node were written out as a formula.
+        memo: What rules have worked out about this node, by the rule's name.
     """
 
     op: str
@@ -30,6 +32,8 @@ class Node:
     detail: Any
     varies: bool
     exponential: bool
+    size: int
+    memo: dict[str, Any] = field(default_factory=dict)
 
 
 # Operations that only move entries about, with the positions of the operands whose entries they move.
@@ -39,7 +43,8 @@ REARRANGING = {
     **dict.fromkeys(["concatenate", "stack"], slice(None)),
     "select_n": slice(1, None),
 }
-_EXPONENTIALS = {"exp", "expm1", "sinh", "cosh", "bessel_i0e", "pow", "quotient"}
+_EXPONENTIALS = {"exp", "expm1", "sinh", "cosh", "bessel_i0e", "erf", "erfc", "pow", "quotient"}
+
 _ARITHMETIC = {"add", "sub", "neg", "mul", "div", "abs", "sqrt", "integer_pow", "reduce_sum", "reduce_prod"}
 _NODES: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
 
@@ -56,7 +61,9 @@ def node(
     varies = op == "eta" or any(arg.varies for arg in args)
     inherits = op in _ARITHMETIC or op in REARRANGING
     exponential = op in _EXPONENTIALS or (inherits and any(arg.exponential for arg in args))
-    made = Node(op, args, compute, shape, detail, varies, exponential)
+    operands = (*args, *detail) if op == "quotient" else args
+    size = 1 if op == "sealed" else 1 + sum(operand.size for operand in operands)
+    made = Node(op, args, compute, shape, detail, varies, exponential, size)
     return _NODES.setdefault((op, tuple(map(id, args)), shape, detail), made)
 
 
@@ -75,6 +82,11 @@ def leaf(op: str, value: Any) -> Node:
     return node(op, lambda: value, shape=np.shape(value), detail=object())
 
 
+def sealed(x: Node) -> Node:
+    """Return a node with the value of x, into which no rule looks."""
+    return node("sealed", lambda value: value, x)
+
+
 def walk(*roots: Node) -> Iterator[Node]:
     """Yield all that the roots depend on, operands first. Long series are too deep for recursion."""
     seen: set[Node] = set()
@@ -89,12 +101,12 @@ def walk(*roots: Node) -> Iterator[Node]:
             stack.extend((arg, False) for arg in reversed(current.args))
 
 
-def evaluate(root: Node, given: Mapping[Node, Any]) -> Any:
-    """Compute a node's array, with the arrays of some leaves replaced."""
+def evaluate(root: Node, given: Mapping[Node, Any], compute: Callable[..., Any]) -> Any:
+    """Return a node's array, with the arrays of some leaves replaced, by `compute(node, *its operands' arrays)`."""
     values = dict(given)
     for current in walk(root):
         if current not in values:
-            values[current] = current.compute(*(values[arg] for arg in current.args))
+            values[current] = compute(current, *(values[arg] for arg in current.args))
     return values[root]
 
 

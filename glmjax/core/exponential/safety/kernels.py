@@ -37,6 +37,11 @@ def guard(*factors: Array, sign: float) -> Array:
     return jnp.where(product < 0, jnp.nan, 0.0)
 
 
+def upper_tail(x: Array, other: Array) -> Array:
+    """Return x, or -other if the two lie mostly below zero, for erfc(x) - erfc(y) = erfc(-y) - erfc(-x)."""
+    return jnp.where(x + other < 0, -other, x)
+
+
 def one_plus(x: Array) -> Array:
     """Return 1 + x, in a form whose log is known to be `log_abs_one_plus`."""
     return 1 + x
@@ -95,8 +100,9 @@ def split_sum(weights: Array, logs: Array, *, axes: tuple[int, ...]) -> tuple[Ar
     weights, logs = jnp.broadcast_arrays(weights, logs)
     size = lax.stop_gradient(logs + log_abs(weights))
     index = jnp.arange(size.size).reshape(size.shape)
-    index = jnp.where(size < jnp.max(size, axes, keepdims=True), size.size, index)
-    largest = index == jnp.min(index, axes, keepdims=True)
+    # Any term near the largest will do. Equality may hold for none, as XLA can round two copies differently.
+    is_small = size < jnp.max(size, axes, keepdims=True) - 0.5
+    largest = index == jnp.min(jnp.where(is_small, size.size, index), axes, keepdims=True)
     weight, log = (jnp.sum(jnp.where(largest, part, 0), axes, keepdims=True) for part in (weights, logs))
     weight = jnp.where(weight == 0, 1, weight)
     # The cap keeps a term of weight zero from giving 0 * inf.

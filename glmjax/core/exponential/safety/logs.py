@@ -16,6 +16,7 @@ from glmjax.core.exponential.safety import kernels
 from glmjax.core.exponential.safety.graph import ONE, REARRANGING, Node, call, node, number
 from glmjax.core.exponential.safety.sums import (
     Terms,
+    as_normal_tails,
     combine,
     expand,
     log_even,
@@ -85,6 +86,12 @@ def simplify(parts: Terms) -> Terms:
 
 def factor(x: Node) -> Product:
     """Write a node as a product."""
+    if "factor" not in x.memo:
+        x.memo["factor"] = _factor(x)
+    return x.memo["factor"]
+
+
+def _factor(x: Node) -> Product:
     op, args = x.op, x.args
     if op == "number" and x.detail != 0:
         return Product(x.detail)
@@ -110,6 +117,8 @@ def factor(x: Node) -> Product:
         return Product(logs={log_even(stable.log_cosh, args[0]): 1})
     if op == "bessel_i0e":
         return Product(logs={log_even(stable.log_i0, args[0]): 1, absolute(args[0]): -1})
+    if op == "erfc":
+        return Product(2.0, logs={call(stable.log_ndtr, total(combine((-math.sqrt(2), terms(args[0]))))): 1})
     if op == "sqrt" and x.exponential:
         return Product(logs=combine((0.5, log(args[0]))))
     if op == "pow" and (x.varies or args[0].exponential):
@@ -189,7 +198,7 @@ def _expm1(x: Terms) -> Product:
 
 def _sum(parts: Terms) -> Product:
     guards = {term: 1.0 for term in parts if term.op == "guard"}
-    parts = {term: scale for term, scale in parts.items() if term not in guards}
+    parts = as_normal_tails({term: scale for term, scale in parts.items() if term not in guards})
     if not any(term.exponential for term in parts) and len(parts) != 1:
         # One scaling for all multiples of a sum, so that they cancel as equal bases.
         scale = next((scale for term, scale in parts.items() if term.varies), 1.0)

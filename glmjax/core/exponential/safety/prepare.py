@@ -13,17 +13,21 @@ from jax.typing import ArrayLike
 
 from glmjax.core.compilation import QUICK
 from glmjax.core.exponential.safety import patches
-from glmjax.core.exponential.safety.graph import Node, evaluate, leaf
+from glmjax.core.exponential.safety.graph import Node, call, evaluate, leaf
+from glmjax.core.exponential.safety.principal import on_principal_branch
 from glmjax.core.exponential.safety.rewrite import library_name, rewrite
 
 
-def make_safe(A: Callable[..., Any], dim: int | None, shape: Mapping[str, float]) -> Callable[..., Array]:
+def make_safe(
+    A: Callable[..., Any], dim: int | None, shape: Mapping[str, float], principal: bool = True
+) -> Callable[..., Array]:
     """Rewrite a log-partition so that it neither overflows nor cancels, and fill its removable singularities.
 
     Args:
         A: The log-partition of one row, `A(eta, **shape)`.
         dim: The length of eta, or None for a scalar.
         shape: A valid value for each shape parameter. The result holds for other values too.
+        principal: Whether to make A NaN where a special function of eta is off its principal branch.
 
     Returns:
         The same function of `(eta, **shape)`, traceable and in the dtype of eta.
@@ -40,12 +44,12 @@ def make_safe(A: Callable[..., Any], dim: int | None, shape: Mapping[str, float]
         _refuse_rounded(concrete)
         graph = _graph(traced, example, examples)
         # Values that the caller is tracing cannot be probed, so every suspect is then patched if it can be.
-        probed = _probe(*graph) if dim is None and len(concrete) == len(constants) else None
+        probed = _probe(*graph, principal) if dim is None and len(concrete) == len(constants) else None
 
     @jax.jit
     def compiled(eta: Array, values: dict[str, Array]) -> Array:
         argument, root = _graph(_trace(A, eta, values), eta, values)
-        function = partial(_value, root, argument)
+        function = partial(_value, root, argument, principal=principal)
         if dim is not None:
             return function(eta)
         if probed is not None and not values:
@@ -69,26 +73,32 @@ def _graph(traced: ClosedJaxpr, eta: Any, shape: Mapping[str, Any]) -> tuple[Nod
     return argument, root
 
 
-def _value(root: Node, argument: Node, eta: Any) -> Array:
-    return jnp.asarray(evaluate(root, {argument: eta}), eta.dtype).reshape(())
+def _value(root: Node, argument: Node, eta: Any, principal: bool = False) -> Array:
+    compute = on_principal_branch if principal else lambda x, *operands: x.compute(*operands)
+    return jnp.asarray(evaluate(root, {argument: eta}, compute), eta.dtype).reshape(())
 
 
-def _probe(argument: Node, root: Node) -> dict[int, patches.Patch]:
+def _probe(argument: Node, root: Node, principal: bool) -> dict[int, patches.Patch]:
     """Return the patches of those suspects that are removable singularities, by position."""
     suspects = patches.suspects(root)
     if not suspects:
         return {}
 
-    def interpolate() -> tuple[patches.Patch, list[list[Array]]]:
+    def interpolate() -> tuple[patches.Patch, list[Array]]:
         centres = [_value(x, argument, np.zeros(())) for x, _ in suspects]
-        parts = [[_value(x, argument, at) for x in xs] for at, (_, xs) in zip(centres, suspects, strict=True)]
-        around = partial(patches.interpolate, partial(_value, root, argument), differentiable=False)
-        return jax.vmap(around)(jnp.stack(centres)), parts
+        least = [_value(call(_least_size, *xs), argument, at) for at, (_, xs) in zip(centres, suspects, strict=True)]
+        function = partial(_value, root, argument, principal=principal)
+        around = partial(patches.interpolate, function, differentiable=False)
+        return jax.vmap(around)(jnp.stack(centres)), least
 
     # Compiled ahead of time, so that it gives numbers even while the caller is tracing.
-    every, parts = jax.device_get(jax.jit(interpolate).lower().compile(QUICK)())
+    every, least = jax.device_get(jax.jit(interpolate).lower().compile(QUICK)())
     found = enumerate(patches.Patch(*fields) for fields in zip(*every, strict=True))
-    return {i: patch for i, patch in found if patches.holds(patch) and not np.min(np.abs(parts[i])) > 1e-12}
+    return {i: patch for i, patch in found if patches.holds(patch) and not least[i] > 1e-12}
+
+
+def _least_size(*parts: Array) -> Array:
+    return jnp.min(jnp.abs(jnp.stack(parts)))
 
 
 def _trace(A: Callable[..., Any], eta: Any, shape: Mapping[str, Any]) -> ClosedJaxpr:

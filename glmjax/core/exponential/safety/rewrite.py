@@ -13,11 +13,14 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
 
+from glmjax.core.exponential import stable
 from glmjax.core.exponential.safety import kernels, logs
-from glmjax.core.exponential.safety.graph import ONE, Node, call, leaf, node, number
+from glmjax.core.exponential.safety.graph import ONE, Node, call, leaf, node, number, sealed
 from glmjax.core.exponential.safety.sums import combine, expand, negative, terms, times, total
 
 _JAX_SOURCE = str(Path(jax.__file__).parent / "_")
+# Rules see formulas of at most this many operations, so the whole rewrite is linear in the length of the jaxpr.
+_LARGEST_FORMULA = 200
 
 
 def rewrite(traced: ClosedJaxpr, inputs: Sequence[Node], dtype: np.dtype) -> list[Node]:
@@ -41,8 +44,21 @@ def _read(jaxpr: Any, constants: Sequence[Any], inputs: Sequence[Node], dtype: n
     for equation in jaxpr.eqns:
         results = _equation(equation, jaxpr, [find(var) for var in equation.invars], dtype)
         for var, result in zip(equation.outvars, results, strict=True):
-            known[var] = expand(result, var.aval.shape)
+            known[var] = expand(_shortened(result), var.aval.shape)
     return [find(var) for var in jaxpr.outvars]
+
+
+def _shortened(x: Node) -> Node:
+    """Seal a formula that has grown too large. A positive sum of exponentials stays in the log domain."""
+    if x.op in ("add", "sub") and any(arg.op == "sealed" for arg in x.args):
+        return sealed(x)  # as in an unrolled iteration, whose later steps gain nothing from the log domain
+    if x.size <= _LARGEST_FORMULA:
+        return x
+    if x.exponential:
+        weight, log = logs.split(x)
+        if weight.op == "number":
+            return times(weight, _exp(log if 2 * log.size <= _LARGEST_FORMULA else sealed(log)))
+    return sealed(x)
 
 
 def _constant(value: Any, dtype: np.dtype) -> Node:
@@ -78,11 +94,25 @@ def _equation(equation: JaxprEqn, jaxpr: Any, args: list[Node], dtype: np.dtype)
         branches = zip(*(rewrite(branch, args[1:], dtype) for branch in params["branches"]), strict=True)
         if all(_is_float(var.aval.dtype) for var in equation.outvars):  # type: ignore[attr-defined]
             return [node("select_n", partial(_select, dtype), args[0], *x, detail=dtype) for x in branches]
+    if name == "select_n" and (w := _ndtr_argument(*args[1:])) is not None:
+        return [call(lax.erfc, negative(w))]
     results = _verbatim(equation, jaxpr, args, dtype)
     avals: list[Any] = [var.aval for var in (*equation.invars, *equation.outvars)]
     if name in _RULES and all(_is_float(aval.dtype) for aval in avals):
         return [_RULES[name](results[0], *args)]
     return results
+
+
+def _ndtr_argument(*cases: Node) -> Node | None:
+    """Return w if these are the branches of JAX's `ndtr`: 1 + erf(w), and erfc(|w|) or two less that."""
+    if len(cases) != 2 or cases[0].op != "select_n" or cases[0].args[1].op != "erfc":
+        return None
+    tail, complement = cases[0].args[1], cases[0].args[-1]
+    middle = terms(cases[1])
+    erf = next((term for term in middle if term.op == "erf"), None)
+    if erf is None or middle != {ONE: 1, erf: 1} or terms(complement) != {ONE: 2, tail: -1}:
+        return None
+    return erf.args[0] if tail.args[0] is logs.absolute(erf.args[0]) else None
 
 
 def _cast(x: Node, dtype: np.dtype) -> Node:
@@ -218,7 +248,7 @@ def _i0(x: Node) -> Node:
 
 
 def _gamma(x: Node) -> Node:
-    return times(call(jax.scipy.special.gammasgn, x), _exp(call(jax.scipy.special.gammaln, x)))
+    return times(call(jax.scipy.special.gammasgn, x), _exp(call(lax.lgamma, x)))
 
 
 # JAX's own functions that hide an exponential or whose derivative rules lose digits, as their definitions.
@@ -228,5 +258,7 @@ _LIBRARY: dict[str, Callable[..., Node]] = {
     "i0": _i0,
     "i0_impl": _i0,
     "i1": lambda x: times(_exp(logs.absolute(x)), call(jax.scipy.special.i1e, x)),
+    "log_ndtr": lambda x: call(stable.log_ndtr, x),
     "logaddexp": lambda a, b: _log(_plus(_exp(a), _exp(b))),
+    "zeta": lambda s, q: call(jax.scipy.special.zeta, s, q),
 }

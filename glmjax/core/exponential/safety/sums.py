@@ -6,8 +6,10 @@ from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 
 from glmjax.core.exponential import stable
+from glmjax.core.exponential.safety import kernels
 from glmjax.core.exponential.safety.graph import ONE, Node, call, node, number
 
 Terms = dict[Node, float]
@@ -82,6 +84,25 @@ def log_even(function: Callable[..., Any], x: Node) -> Node:
         if term.op == "sqrt":
             return call(function, total({term.args[0]: scale * scale}), squared=True)
     return call(function, x)
+
+
+def as_normal_tails(parts: Terms) -> Terms:
+    """Write 1 + erf(x), 2 - erfc(x) or a difference of two such as tail areas, which do not cancel."""
+    functions = [term for term in parts if term is not ONE]
+    if not functions or any(term.op not in ("erf", "erfc") for term in functions):
+        return parts
+    # erf(x) = 1 - erfc(x)
+    constant = parts.get(ONE, 0) + sum(parts[term] for term in functions if term.op == "erf")
+    scales = [-parts[term] if term.op == "erf" else parts[term] for term in functions]
+    arguments = [term.args[0] for term in functions]
+    if len(functions) == 1 and constant == 0:
+        return {call(lax.erfc, arguments[0]): scales[0]}
+    if len(functions) == 1 and constant == -2 * scales[0]:
+        return {call(lax.erfc, negative(arguments[0])): -scales[0]}
+    if len(functions) == 2 and constant == 0 and sum(scales) == 0:
+        tails = (call(kernels.upper_tail, *arguments), call(kernels.upper_tail, *reversed(arguments)))
+        return combine(*((scale, {call(lax.erfc, x): 1}) for scale, x in zip(scales, tails, strict=True)))
+    return parts
 
 
 def reflect_softplus(parts: Terms) -> Terms:
