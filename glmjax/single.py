@@ -6,21 +6,18 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-import numpy as np
-
 from glmjax.core.exponential.family import Family
-from glmjax.core.exponential.model import Model
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.estimate import estimate
 from glmjax.fitting.penalised import PenalisedPath, UnpenalisedSeparation
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.options import Options, given_options
 from glmjax.inputs.sources import from_arrays, per_row_options
 from glmjax.inputs.study import Study, formula_study, make_study
 from glmjax.penalties import ElasticNet
 from glmjax.results.fit import Fit
 from glmjax.results.messages import FitWarning, listing, troubles
+from glmjax.results.verification import verify_family
 
 
 def glm(formula: str | list[str], data: Any, family: Family | str, **options: Unpack[Options]) -> Fit:
@@ -92,20 +89,8 @@ def estimate_study(study: Study) -> Estimate:
         found = start_path(study).fit(float(penalty.strength), study.start)
     else:
         found = estimate(study.data, study.model, study.settings, study.start)
-    verify_family(found)
+    verify_family(found, study.data)
     return found
-
-
-def verify_family(found: Estimate) -> None:
-    """Refuse a fit if the derivatives of a user's A cannot be trusted at the fitted values."""
-    if not found.model.family.facts.stable:
-        from glmjax.core.exponential.safety import verify
-
-        predictor = found.predictor if found.separation is None else found.predictor[~found.separation.lost]
-        if predictor.ndim == 1 and len(predictor) > 256:
-            predictor = np.r_[predictor.min(), predictor[:: len(predictor) // 254 + 1], predictor.max()]
-        if len(predictor):
-            verify(found.model.family, rowwise(Model.eta, found.model, predictor))
 
 
 def _fitted(study: Study) -> Fit:

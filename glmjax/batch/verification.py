@@ -5,7 +5,9 @@ import numpy as np
 from glmjax.batch import measures
 from glmjax.batch.engine import Engine, take
 from glmjax.batch.outcome import Outcome
+from glmjax.batch.verdicts import _study
 from glmjax.core.solver.status import Status
+from glmjax.single import estimate_study
 
 _SHAPES_TRIED = 16  # where models have their own shape values, this many stand for a set of them
 _MOST_REFUSED = 100  # past this the fault is the family's, and not that of a few models
@@ -15,13 +17,16 @@ def refuse_unverified(engine: Engine, outcome: Outcome) -> None:
     """Mark INVALID the models at whose fitted values A's derivatives cannot be trusted.
 
     Raises:
-        FamilyError: If that is all of them, or a great many.
+        FamilyError: If that is all of them, or a great many, or if the data do not settle the branch of A.
     """
     family, models = engine.model.family, np.flatnonzero(outcome.status == Status.CONVERGED)
+    if family.facts.stable and family.facts.domain is not None:
+        return
+    from glmjax.core.exponential.safety import refuse_rival_branches, verify
+
+    refuse_rival_branches(family)
     if family.facts.stable or not len(models):
         return
-    from glmjax.core.exponential.safety import verify
-
     etas = engine.measure(measures.eta_spread, models, outcome.at(models))
     etas = etas if family.is_vector else etas[..., 0]
 
@@ -32,17 +37,29 @@ def refuse_unverified(engine: Engine, outcome: Outcome) -> None:
         for row in np.unique(rows[np.linspace(0, len(rows) - 1, _SHAPES_TRIED).astype(int)]):
             verify(family(**take(outcome.shape, models[row])).prepared(engine.branch), etas[row])
 
+    def passes(rows: np.ndarray) -> bool:
+        try:
+            verify_all(rows)
+        except ValueError:
+            return False
+        return True
+
     # In order of size, a set's ends are its extremes, and halving it soon isolates the models at fault.
     pending, refused = [np.argsort(abs(etas).reshape(len(etas), -1).max(1))], 0
     while pending:
         rows = pending.pop()
+        if passes(rows):
+            continue
+        if len(rows) > 1:
+            pending += np.array_split(rows, 2)
+            continue
+        # The single fit has the standard errors, by which it judges whether the error can matter.
+        model = models[rows[0]]
         try:
-            verify_all(rows)
+            estimate_study(_study(engine, model, {name: float(v[model]) for name, v in outcome.shape.items()}))
         except ValueError as error:
-            if len(rows) > 1:
-                pending += np.array_split(rows, 2)
-                continue
-            outcome.status[models[rows]], outcome.refusals[models[rows]] = Status.INVALID, str(error)
+            outcome.status[model] = Status.INVALID
+            outcome.refusals[model] = str(error)
             refused += 1
             if refused == len(models) or refused > _MOST_REFUSED:
                 raise

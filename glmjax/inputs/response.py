@@ -90,6 +90,10 @@ def check_support(family: Family, response: Response, name: str) -> None:
     t, chart = response.t, family.prepared().chart
     if t.size == 0 or chart is None:
         return
+    if family.facts.domain is None:
+        from glmjax.core.exponential.safety import refuse_rival_branches
+
+        refuse_rival_branches(family.prepared())
     if response.trials is not None and not response.trials.all():
         t = np.where((response.trials > 0).reshape(-1, *[1] * (t.ndim - 1)), t, t[response.trials.argmax()])
     extremes = np.array([t.min(), t.max()])

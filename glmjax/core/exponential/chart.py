@@ -1,5 +1,6 @@
 """Where a family lives: the walls of eta's domain, and the range of the mean."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from glmjax.core.exponential.tails import Tails, continued
+
 # Distances, as powers of two, at which A is sampled on the way to a wall.
 _RUNGS = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 14, 20, 26, 40, 60, 100, 200.0])
 
@@ -15,7 +18,7 @@ _RUNGS = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 14, 20, 26, 40, 60, 100, 20
 class Chart(NamedTuple):
     """The numbers that `Family.prepared` finds. Each has the shape of one eta.
 
-    The last four are NaN for a vector family, whose range of means is not a box.
+    The limits of the mean and the conjugates are NaN for a vector family, whose range of means is not a box.
 
     Attributes:
         lower: Lower wall of eta's domain, or -inf.
@@ -25,6 +28,8 @@ class Chart(NamedTuple):
         mean_upper: Limit of the mean at the upper wall.
         conjugate_lower: Supremum of `mean_lower * eta - A(eta)`; inf if no response can lie on that edge.
         conjugate_upper: The same for `mean_upper`.
+        rival: An eta on another convex branch that has the data's mean too; NaN if there is none.
+        tails: How a scalar A goes on where its formula runs out of digits, if it may.
     """
 
     lower: Array
@@ -34,6 +39,8 @@ class Chart(NamedTuple):
     mean_upper: Array
     conjugate_lower: Array
     conjugate_upper: Array
+    rival: Array
+    tails: Tails | None
 
     @property
     def lower_attained(self) -> Array:
@@ -52,43 +59,70 @@ def default_anchor(lower: Array, upper: Array) -> Array:
     return jnp.where(jnp.isfinite(upper - lower), (lower + upper) / 2, one_sided)
 
 
-class Survey(NamedTuple):
-    """A and A' at points from the anchor to each wall. The last three have shape (2, rungs)."""
+class Branch(NamedTuple):
+    """The part of eta's space on which A is used.
+
+    Attributes:
+        lower: The lower walls.
+        upper: The upper walls.
+        anchor: A valid eta; NaN if none was found.
+        rival: As in `Chart`.
+        lost: For a scalar A, the etas below and above the anchor at which its formula failed without a pole, or
+            NaN. None if that was not looked into.
+        tails: As in `Chart`.
+    """
 
     lower: Array
     upper: Array
     anchor: Array
+    rival: Array
+    lost: Array | None = None
+    tails: Tails | None = None
+
+
+class Survey(NamedTuple):
+    """A and A' at points from the anchor to each wall, with shape (2, rungs); and likely values of an edge."""
+
+    branch: Branch
     eta: Array | None = None
     value: Array | None = None
     mean: Array | None = None
+    statistics: Array | None = None
 
 
-def survey(log_partition: Callable[[Array], Array], lower: Array, upper: Array, anchor: Array) -> Survey:
+def survey(log_partition: Callable[[Array], Array], branch: Branch, statistics: Array | None) -> Survey:
     """Sample a scalar family's A on the way to each wall. There is no loop, so this compiles quickly."""
+    anchor = branch.anchor
     if anchor.ndim:
-        return Survey(lower, upper, anchor)
+        return Survey(branch)
     with np.errstate(over="ignore"):
         powers = np.concatenate([[0], 2**_RUNGS, [np.inf]]).astype(anchor.dtype)
     side = np.array([[-1], [1]], anchor.dtype)
-    wall = jnp.where(side < 0, lower, upper)
+    wall = jnp.where(side < 0, branch.lower, branch.upper)
     eta = jnp.where(jnp.isinf(wall), anchor + side * powers, wall + (anchor - wall) / (1 + powers))
-    value, mean = jax.jvp(jax.vmap(jax.vmap(log_partition)), (eta,), (jnp.ones_like(eta),))
-    return Survey(lower, upper, anchor, eta, value, mean)
+    whole = functools.partial(continued, log_partition, branch.tails)
+    value, mean = jax.jvp(jax.vmap(jax.vmap(whole)), (eta,), (jnp.ones_like(eta),))
+    return Survey(branch, eta, value, mean, statistics)
 
 
 def draw_chart(found: Survey, xp: Any = jnp) -> Chart:
     """Read the limits off a survey. With `xp=numpy` nothing is compiled."""
-    lower, upper, anchor, eta, value, mean = found
+    (lower, upper, anchor, rival, _, tails), eta, value, mean, statistics = found
     if eta is None or value is None:
-        return Chart(lower, upper, anchor, *[anchor * np.nan] * 4)
+        unknown = anchor * np.nan
+        return Chart(lower, upper, anchor, unknown, unknown, unknown, unknown, rival, tails)
     limit = limit_of(xp.where((eta != eta[:, -1:]) & xp.isfinite(value), mean, np.nan), xp)
     # A response is compared with an edge exactly, so rounding must not move 0.3 to a neighbouring float.
+    rounding = 4 * np.finfo(eta.dtype).eps * abs(limit)
     short = xp.round(limit * 1e6) / 1e6
-    limit = xp.where(abs(short - limit) <= 4 * np.finfo(eta.dtype).eps * abs(limit), short, limit)
+    limit = xp.where(abs(short - limit) <= rounding, short, limit)
+    if statistics is not None:
+        is_edge = abs(statistics - limit[:, None]) <= rounding[:, None]
+        limit = xp.where(is_edge.any(axis=1), statistics[is_edge.argmax(axis=1)], limit)
     edges = xp.where(xp.isnan(limit), np.array([-np.inf, np.inf], eta.dtype), limit)
     conjugates = _edge_conjugate(xp.where(edges[:, None] == 0, 0, edges[:, None] * eta), value, xp)
     conjugates = xp.where(xp.isfinite(edges) & xp.isfinite(conjugates), conjugates, np.inf)
-    return Chart(lower, upper, anchor, edges[0], edges[1], conjugates[0], conjugates[1])
+    return Chart(lower, upper, anchor, edges[0], edges[1], conjugates[0], conjugates[1], rival, tails)
 
 
 def limit_of(values: Array, xp: Any = jnp) -> Array:

@@ -31,20 +31,22 @@ class Saturated(NamedTuple):
 
 
 def in_support(family: "Family", t: Array) -> Array:
-    """Return whether one row's T(y) is finite and, in a scalar family, a value that it can take."""
+    """Return whether one row's T(y) is finite and, in a scalar family, a value that it can take.
+
+    No value is while two branches of A would do, since each has a support of its own.
+    """
     t = floating(t)
-    if family.is_vector:
-        return jnp.all(jnp.isfinite(t))
-    return within_edges(family.chart_as(t.dtype), t)
+    chart = family.chart_as(t.dtype)
+    possible = jnp.all(jnp.isfinite(t)) if family.is_vector else within_edges(chart, t)
+    return possible if family.facts.domain is not None else possible & jnp.all(jnp.isnan(chart.rival))
 
 
 def within_edges(chart: Chart, t: Any) -> Any:
     """Return whether scalar statistics are possible. Works on NumPy arrays without calling JAX."""
-    lower, upper, _, mean_lower, mean_upper, conjugate_lower, conjugate_upper = chart
     inf = float("inf")
     # Where eta has a wall the support is unbounded, even if the mean is not.
-    above = (t > mean_lower) | ((t == mean_lower) & (conjugate_lower < inf)) | (lower > -inf)
-    below = (t < mean_upper) | ((t == mean_upper) & (conjugate_upper < inf)) | (upper < inf)
+    above = (t > chart.mean_lower) | ((t == chart.mean_lower) & chart.lower_attained) | (chart.lower > -inf)
+    below = (t < chart.mean_upper) | ((t == chart.mean_upper) & chart.upper_attained) | (chart.upper < inf)
     return above & below & (abs(t) < inf)
 
 

@@ -18,6 +18,7 @@ from glmjax.core.exponential.chart import Chart
 from glmjax.core.exponential.facts import Facts, Function, call, collect_facts
 from glmjax.core.exponential.preparation import evaluate, prepare
 from glmjax.core.exponential.shortcuts import check_shortcuts
+from glmjax.core.exponential.tails import continued
 from glmjax.core.precision import as_caller_wants, is_traced
 
 
@@ -181,7 +182,7 @@ class Family:
         """Return A at one eta, evaluated safely, or NaN outside the domain."""
         eta = floating(eta)
         sized = self.with_dim(eta.shape[-1]) if self.is_vector else self
-        return evaluate(sized, sized.confine(eta))
+        return continued(functools.partial(evaluate, sized), sized.chart_as(eta.dtype).tails, sized.confine(eta))
 
     def statistic(self, y: ArrayLike) -> Array:
         """Return T(y) for one row's response."""
@@ -280,7 +281,8 @@ def family(A: Function | None = None, **facts: Any) -> Family | Callable[[Functi
             - `dispersion`: True for an exponential dispersion family.
             - `trials`: True if the response is a sum over a known number of trials.
             - `categorical`: True if y is a class, or counts of classes, and T leaves out a baseline.
-            - `domain`: (lower, upper) for eta, or a function that returns them.
+            - `domain`: (lower, upper) for eta, or a function that returns them. It settles which branch
+              of A is meant.
             - `anchor`: a valid eta with an ordinary mean, or a function that returns one.
             - `stable`: True if A and its derivatives are accurate as written, so that A is not rewritten.
             - `link`: the default link; by default the canonical one.

@@ -11,12 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from glmjax.core.compilation import quick_jit
-from glmjax.core.exponential.chart import Chart, Survey, default_anchor, draw_chart, survey
+from glmjax.core.exponential.chart import Branch, Chart, Survey, default_anchor, draw_chart, survey
 from glmjax.core.exponential.facts import Facts, Function, arguments
+from glmjax.core.exponential.tails import Tail, find_tail
 from glmjax.core.precision import is_traced, on_host
 
 if TYPE_CHECKING:
     from glmjax.core.exponential.family import Family
+
+_COUNTS = 1024
 
 
 def evaluate(family: "Family", eta: Array) -> Array:
@@ -63,7 +66,7 @@ def _declares_branch(facts: Facts) -> bool:
     return bool(np.isfinite(np.subtract(*facts.domain)).any())
 
 
-def _survey(family: "Family", mean: Array | None) -> Survey:
+def _survey(family: "Family", mean: Array | None, with_tails: bool) -> Survey:
     facts, log_partition = family.facts, functools.partial(evaluate, family)
     dtype = jnp.result_type(*family.bound.values(), float)
 
@@ -74,24 +77,58 @@ def _survey(family: "Family", mean: Array | None) -> Survey:
         return jnp.broadcast_to(jnp.asarray(value, dtype), () if family.dim is None else (family.dim,))
 
     walls: Any = None if facts.domain is None else tuple(map(spread, declared(facts.domain)))
+    statistics = None
     if walls is not None and facts.stable:
         lower, upper = walls
-        anchor = default_anchor(lower, upper)
+        branch = Branch(lower, upper, default_anchor(lower, upper), spread(np.nan))
     else:
         from glmjax.core.exponential.safety import find_domain
 
-        lower, upper, anchor = map(spread, find_domain(log_partition, family.dim, mean, walls))
+        branch = find_domain(log_partition, family.dim, mean, walls)
+        branch = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), branch)
+        statistics = _statistics_of_counts(family, dtype)
+    if with_tails and branch.lost is not None:
+        likely = jnp.zeros(0, dtype) if statistics is None else statistics
+        branch = _with_tails(log_partition, branch, likely, has_declared_walls=walls is not None)
     if facts.anchor is not None:
-        anchor = spread(declared(facts.anchor))
-    return survey(log_partition, lower, upper, anchor)
+        branch = branch._replace(anchor=spread(declared(facts.anchor)))
+    return survey(log_partition, branch, statistics)
 
 
-_survey_once = quick_jit(_survey)
+def _statistics_of_counts(family: "Family", dtype: Any) -> Array | None:
+    """Return a scalar T(y) for small whole y, one of which is the edge of the support if y is a count."""
+    if family.is_vector or family.facts.statistic is None:
+        return None
+    # Computed at run time, like the data's: XLA rounds a log differently when it folds a constant.
+    counts = jax.lax.optimization_barrier(jnp.arange(_COUNTS, dtype=dtype))
+    try:
+        return jax.vmap(family.statistic)(counts).reshape(_COUNTS)
+    except (IndexError, TypeError, ValueError):  # T indexes the columns of its row.
+        return None
+
+
+def _with_tails(log_partition: Function, branch: Branch, statistics: Array, has_declared_walls: bool) -> Branch:
+    """Continue A where its formula was lost. A wall that was found there is no wall."""
+    both = jax.vmap(lambda end: find_tail(log_partition, branch.anchor, end, statistics))(branch.lost)
+    below, above = (Tail(*(field[side] for field in both)) for side in (0, 1))
+    branch = branch._replace(tails=(below, above))
+    if has_declared_walls:
+        return branch
+    return branch._replace(
+        lower=jnp.where(jnp.isnan(below.join), branch.lower, -np.inf),
+        upper=jnp.where(jnp.isnan(above.join), branch.upper, np.inf),
+    )
+
+
+_survey_once = quick_jit(_survey, static_argnums=2)
 
 
 def _host_chart(family: "Family", mean: Any) -> Chart:
     with on_host(), np.errstate(all="ignore"):
-        return draw_chart(jax.tree.map(_plain, _survey_once(family, mean)), np)
+        found = jax.tree.map(_plain, _survey_once(family, mean, False))
+        if found.branch.lost is not None and np.isfinite(found.branch.lost).any():
+            found = jax.tree.map(_plain, _survey_once(family, mean, True))
+        return draw_chart(found, np)
 
 
 @functools.lru_cache(maxsize=256)
@@ -102,7 +139,7 @@ def _remembered_chart(family: "Family") -> Chart:
 @jax.jit
 def _charts(family: "Family", mean: Array | None) -> Chart:
     def one(family: "Family", mean: Array | None) -> Chart:
-        return draw_chart(_survey(family, mean))
+        return draw_chart(_survey(family, mean, with_tails=True))
 
     # Walls only decide where A is valid, so no derivative passes through them.
     family, mean = jax.lax.stop_gradient((family, mean))

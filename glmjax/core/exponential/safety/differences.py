@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from glmjax.core.compilation import quick_jit
+from glmjax.core.exponential.tails import relative_error
 from glmjax.core.precision import on_host
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Derivatives(NamedTuple):
         variance_estimate: A'' from differences of A'.
         variance_agrees: As `mean_agrees`.
         variance_slack: The error in A'' that is accepted.
+        mean_error: The size of the error in A', where there is a sign of one, and else 0.
+        variance_error: The same for A''.
     """
 
     finite: np.ndarray
@@ -43,11 +46,19 @@ class Derivatives(NamedTuple):
     variance_estimate: np.ndarray
     variance_agrees: np.ndarray
     variance_slack: np.ndarray
+    mean_error: np.ndarray
+    variance_error: np.ndarray
 
 
 def compare(family: "Family", points: np.ndarray) -> Derivatives:
-    """Differentiate a prepared family both ways at `points`, shape (`POINTS`, k)."""
+    """Differentiate a prepared family both ways at `points`, shape (m, k)."""
     family = jax.tree.map(lambda leaf: np.array(leaf, np.float64), family)
+    runs = np.resize(points, (-(-len(points) // POINTS), POINTS, points.shape[1]))
+    parts = [_compare_run(family, run) for run in runs]
+    return Derivatives(*(np.concatenate(field)[: len(points)] for field in zip(*parts, strict=True)))
+
+
+def _compare_run(family: "Family", points: np.ndarray) -> Derivatives:
     with on_host():
         value, mean, variance, steps, values, means = map(np.asarray, _sample(family, points, _STEPS))
     with np.errstate(all="ignore"):
@@ -60,11 +71,31 @@ def compare(family: "Family", points: np.ndarray) -> Derivatives:
         # A function is uncertain by its own rounding and by what rounding its argument does to it.
         noise = _EPS * (np.abs(value) + np.abs(points * mean).sum(1))[:, None]
         allowed = _TOLERANCE * (np.abs(mean) + sd) + 1e-6 * floor
-        first = _judge(mean, values, steps, noise, allowed)
+        mean_estimate, mean_agrees, _ = _judge(mean, values, steps, noise, allowed)
         noise = _EPS * (np.abs(mean) + np.abs(points[:, None] * variance).sum(2))[:, None]
         allowed = _TOLERANCE * sd[:, :, None] * sd[:, None] + floor[:, None] * floor
-        second = _judge(variance, means, steps[..., None], noise, allowed)
-    return Derivatives(finite, mean, *first[:2], variance, *second)
+        variance_estimate, variance_agrees, slack = _judge(variance, means, steps[..., None], noise, allowed)
+
+        mean_error = np.where(mean_agrees, 0, np.abs(mean - mean_estimate))
+        variance_error = np.where(variance_agrees, 0, np.abs(variance - variance_estimate))
+        # A continued tail agrees with its own differences, but is only as good as its join.
+        if family.chart is not None and family.chart.tails is not None:
+            for tail in family.chart.tails:
+                share = relative_error(tail, points)
+                mean_error += np.where(share > _TOLERANCE, share * np.abs(mean - tail.edge), 0)
+                variance_error += np.where(share > _TOLERANCE, share * diagonal, 0)[..., None]
+    return Derivatives(
+        finite=finite,
+        mean=mean,
+        mean_estimate=mean_estimate,
+        mean_agrees=mean_agrees,
+        variance=variance,
+        variance_estimate=variance_estimate,
+        variance_agrees=variance_agrees,
+        variance_slack=slack,
+        mean_error=mean_error,
+        variance_error=variance_error,
+    )
 
 
 @quick_jit

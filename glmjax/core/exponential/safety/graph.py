@@ -43,7 +43,7 @@ REARRANGING = {
     **dict.fromkeys(["concatenate", "stack"], slice(None)),
     "select_n": slice(1, None),
 }
-_EXPONENTIALS = {"exp", "expm1", "sinh", "cosh", "bessel_i0e", "erf", "erfc", "pow", "quotient"}
+_EXPONENTIALS = {"exp", "expm1", "sinh", "cosh", "bessel_i0e", "erf", "erfc", "zeta", "pow", "quotient"}
 
 _ARITHMETIC = {"add", "sub", "neg", "mul", "div", "abs", "sqrt", "integer_pow", "reduce_sum", "reduce_prod"}
 _NODES: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()

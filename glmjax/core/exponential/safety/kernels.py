@@ -11,6 +11,9 @@ from jax import Array, lax
 
 from glmjax.core.exponential import stable
 
+_ZETA_TERMS = 24
+_EULER_MACLAURIN = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000)
+
 
 @jax.custom_jvp
 def expm1(x: Array) -> Array:
@@ -75,6 +78,23 @@ def log_abs_log1p_exp(x: Array, *, sign: float) -> Array:
     series = (*((-1) ** k / (k + 1) for k in range(12, 0, -1)), 0.0)
     inner = stable.softplus(large) if sign > 0 else log_abs_expm1(large)
     return jnp.where(far, x + jnp.log1p(horner(series, small)), log_abs(inner))
+
+
+def log_zeta(s: Array, q: Array) -> Array:
+    """Return the log of Hurwitz's zeta function, the sum of (q + k)^-s, by the Euler-Maclaurin formula.
+
+    Terms are relative to the first, which would underflow.
+    """
+    s, q = jnp.broadcast_arrays(*(jnp.asarray(x, jnp.result_type(s, q)) for x in (s, q)))
+    terms = jnp.exp(-s[..., None] * jnp.log1p(jnp.arange(1, _ZETA_TERMS + 1, dtype=s.dtype) / q[..., None]))
+    last, end = terms[..., -1], q + _ZETA_TERMS
+    s_bounded = jnp.where(last > 0, s, 2)  # the corrections may overflow where the last term is zero
+    # Each correction is B(2j) / (2j)! times s (s + 1) ... (s + 2j - 2) / end^(2j - 1).
+    corrections = jnp.zeros_like(s)
+    for j, coefficient in reversed(list(enumerate(_EULER_MACLAURIN, 1))):
+        corrections = coefficient + corrections * (s_bounded + 2 * j - 1) * (s_bounded + 2 * j) / (end * end)
+    remainder = last * (end / (s_bounded - 1) - 0.5 + corrections * s_bounded / end)
+    return jnp.log1p(jnp.sum(terms, -1) + remainder) - s * jnp.log(q)
 
 
 def log_power(log_base: Array, power: Array) -> Array:

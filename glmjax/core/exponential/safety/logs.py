@@ -117,6 +117,8 @@ def _factor(x: Node) -> Product:
         return Product(logs={log_even(stable.log_cosh, args[0]): 1})
     if op == "bessel_i0e":
         return Product(logs={log_even(stable.log_i0, args[0]): 1, absolute(args[0]): -1})
+    if op == "zeta":
+        return Product(logs={call(kernels.log_zeta, *args): 1})
     if op == "erfc":
         return Product(2.0, logs={call(stable.log_ndtr, total(combine((-math.sqrt(2), terms(args[0]))))): 1})
     if op == "sqrt" and x.exponential:

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 _MOST_STEPS = 1000
+_POLE = 100  # the least curvature at a pole, as a multiple of its average on the way there
 State = TypeVar("State")
 
 
@@ -20,12 +21,14 @@ class End(NamedTuple):
         wall: Where the branch ends; infinite if it does not.
         slope: A' there, or a value far along if A' grows without bound.
         flat: Whether A' has levelled off.
+        lost: Where the walk failed with no pole in sight, as it does when the formula cancels; or NaN.
         started: Whether the starting point was valid. If not, the rest means nothing.
     """
 
     wall: Array
     slope: Array
     flat: Array
+    lost: Array
     started: Array
 
 
@@ -109,5 +112,9 @@ def march(A: Callable[[Array], Array], start: Array, direction: Array) -> End:
     whole = jnp.round(walk.x * 1024) / 1024
     wall = jnp.where(jnp.abs(walk.x - whole) < 64 * eps * jnp.maximum(jnp.abs(walk.x), size), whole, walk.x)
     wall = jnp.where(wall == 0, 0, wall)  # Not -0.
-    slope = walk.slope + jnp.where(flat, 0, walk.curvature * (walk.x - start))
-    return End(jnp.where(blocked, wall, direction * math.inf), slope, flat, jnp.isfinite(walk.curvature))
+    ahead = walk.curvature * (walk.x - start)
+    slope = walk.slope + jnp.where(flat | blocked, 0, ahead)
+    at_pole = jnp.abs(ahead) > _POLE * jnp.abs(walk.slope - walk.first_slope)
+    failed = blocked | (walk.steps >= _MOST_STEPS)
+    lost = jnp.where(failed & ~flat & ~at_pole, walk.x, math.nan)
+    return End(jnp.where(blocked, wall, direction * math.inf), slope, flat, lost, jnp.isfinite(walk.curvature))

@@ -20,6 +20,7 @@ _RANGES = {
     "digamma": (_POSITIVE,),
     "polygamma": (_ANY, _POSITIVE),
     "zeta": ((1, math.inf), _POSITIVE),
+    "log_zeta": ((1, math.inf), _POSITIVE),
     "sin": (_ONE_TURN,),
     "cos": (_ONE_TURN,),
     "tan": ((-math.pi / 2, math.pi / 2),),

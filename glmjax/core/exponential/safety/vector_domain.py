@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from glmjax.core.exponential.chart import Branch
 from glmjax.core.exponential.safety.march import march, packed_while
 
 Function = Callable[[Array], Array]
@@ -24,32 +25,46 @@ class _Newton(NamedTuple):
     gain: Array
 
 
-def vector_branch(
-    A: Function, probes: Array, mean: Array | None, declared: tuple[Array, Array] | None
-) -> tuple[Array, Array, Array]:
+class _Search(NamedTuple):
+    untried: Array
+    valid_probes: Array
+    solved: Array
+    best: Array  # the lower walls, the upper walls and the anchor
+    rival: Array
+
+
+def vector_branch(A: Function, probes: Array, mean: Array | None, declared: tuple[Array, Array] | None) -> Branch:
     """Return the walls and the solution of A' = mean from the first probe that leads to one.
 
-    Failing that, return the first valid probe and its walls.
+    Failing that, return the first valid probe and its walls. A solution beyond those walls is a rival.
     """
 
-    def explore(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        index, tries, _, best = state
+    def explore(search: _Search) -> _Search:
+        index = jnp.argmax(search.untried)
         probe = probes[index]
-        walls = declared or _axis_walls(A, probe)
-        end = _solve_mean(A, probe, mean, *walls)
+        lower, upper = declared or _axis_walls(A, probe)
+        end = _solve_mean(A, probe, mean, lower, upper)
         valid = jnp.isfinite(end.loss)
         solved = valid & (end.gain < jnp.finfo(probe.dtype).eps ** 0.25)
-        found = jnp.stack([*walls, jnp.where(solved, end.eta, probe)])
-        return index + 1, tries + valid, solved, jnp.where(solved | valid & (tries == 0), found, best)
+        is_best = ~search.solved & (solved | valid & (search.valid_probes == 0))
+        is_elsewhere = jnp.any((end.eta < search.best[0]) | (end.eta > search.best[1]))
+        # Without data every valid probe is a solution, so the first one settles it.
+        covered = jnp.all((lower <= probes) & (probes <= upper), axis=1) | (mean is None)
+        return _Search(
+            untried=search.untried.at[index].set(False) & ~(solved & covered),
+            valid_probes=search.valid_probes + valid,
+            solved=search.solved | solved,
+            best=jnp.where(is_best, jnp.stack([lower, upper, jnp.where(solved, end.eta, probe)]), search.best),
+            rival=jnp.where(search.solved & solved & is_elsewhere, end.eta, search.rival),
+        )
 
-    def going(state: tuple[Array, ...]) -> Array:
-        index, tries, solved, _ = state
-        return ~solved & (index < len(probes)) & (tries < _MOST_VALID_PROBES)
-
-    zero, infinity = jnp.zeros((), int), jnp.full_like(probes[0], math.inf)
-    nothing = jnp.stack([*(declared or (-infinity, infinity)), infinity * math.nan])
-    lower, upper, anchor = lax.while_loop(going, explore, (zero, zero, jnp.array(False), nothing))[3]
-    return lower, upper, anchor
+    infinity = jnp.full_like(probes[0], math.inf)
+    unknown = infinity * math.nan
+    nothing = jnp.stack([*(declared or (-infinity, infinity)), unknown])
+    start = _Search(jnp.ones(len(probes), bool), jnp.zeros((), int), jnp.array(False), nothing, unknown)
+    search = lax.while_loop(lambda now: now.untried.any() & (now.valid_probes < _MOST_VALID_PROBES), explore, start)
+    lower, upper, anchor = search.best
+    return Branch(lower, upper, anchor, search.rival)
 
 
 def _axis_walls(A: Function, probe: Array) -> tuple[Array, Array]:

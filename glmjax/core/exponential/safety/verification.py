@@ -1,11 +1,13 @@
 """Right or refused: checks of a family's derivatives, at the fitted values or across its domain."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax.typing import ArrayLike
 
 from glmjax.core.exponential.safety.differences import POINTS, Derivatives, compare
+from glmjax.core.exponential.safety.effects import NEGLIGIBLE, FittedRows, largest_effect
 
 if TYPE_CHECKING:
     from glmjax.core.exponential.family import Family
@@ -18,6 +20,9 @@ _CONVEX = (
     "A log-partition is convex, because its curvature is a variance. Check the formula's signs, "
     "and that eta is the natural parameter and not the mean."
 )
+_DECLARE = "Say which one is meant with domain=(lower, upper), or make A NaN on the others."
+_ROWS_WEIGHED = 40 * POINTS
+_SEGMENTS = 4
 # Distances from a wall, relative to the anchor's, at which a vanishing curvature shows.
 _NEAR_WALL = np.array([1e-4, 1e-6, 1e-8])
 _DISTANCES = np.array([0, 1e-6, 1e-3, 0.1, 0.5, 1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 400, 700])
@@ -34,12 +39,13 @@ class Report(str):
         return str(self)
 
 
-def verify(family: "Family", etas: ArrayLike) -> None:
+def verify(family: "Family", etas: ArrayLike, fitted_rows: Callable[[], FittedRows] | None = None) -> None:
     """Check a family's mean and variance at a spread of fitted values that includes the extremes.
 
     Args:
         family: A prepared family, with one value of each shape parameter.
         etas: The fitted natural parameters, shape (n,) or (n, k).
+        fitted_rows: Gives all the rows of the fit. With it, errors that cannot move the fit are accepted.
 
     Raises:
         FamilyError: If a derivative is wrong or A is not convex, with the eta, the symptom and the remedy.
@@ -57,11 +63,31 @@ def verify(family: "Family", etas: ArrayLike) -> None:
         if np.all((curvature[1:] > 0) & (curvature[1:] < curvature[:-1] / 20)):
             _refuse(family, wall, f"A is not convex: its curvature falls to zero. {_CONVEX}")
     found = Derivatives(*(field[: len(points)] for field in found))
-    for point, fault in zip(points, _faults(family, found), strict=True):
-        if fault:
+    faults = _faults(family, found)
+    can_be_weighed = _is_inexact(found) & (fitted_rows is not None)
+    for point, fault, weighed in zip(points, faults, can_be_weighed, strict=True):
+        if fault and not weighed:
             _refuse(family, point, fault)
+    if fitted_rows is not None and can_be_weighed.any():
+        effect = _effect(family, fitted_rows())
+        if not effect <= NEGLIGIBLE:
+            first = int(can_be_weighed.argmax())
+            harm = f"That can move the estimates or their standard errors by {effect:.2g} of a standard error."
+            _refuse(family, points[first], faults[first].replace(_REWRITE, f"{harm} {_REWRITE}"))
     if family.is_vector and len(points):
         _check_digits(family, points, found)
+        _check_one_branch(family, anchor, points)
+
+
+def refuse_rival_branches(family: "Family") -> None:
+    """Raise a FamilyError if the mean with which a family was prepared does not settle the branch of A."""
+    chart: Any = family.chart
+    if not np.isnan(chart.rival).all():
+        raise FamilyError(
+            f"Family {family.name}: A is convex on separate branches, around eta = "
+            f"{_show(np.ravel(chart.anchor))} and eta = {_show(np.ravel(chart.rival))}, and either could have "
+            f"given these data. {_DECLARE}"
+        )
 
 
 def check(family: "Family") -> Report:
@@ -76,6 +102,7 @@ def check(family: "Family") -> Report:
     family = family.prepared()
     lower, upper, anchor = _chart(family)
     verify(family, anchor)
+    chart: Any = family.chart
     lines = [f"Family {family!r}"]
     for axis in range(len(anchor)):
         name = f"eta[{axis}]" if family.is_vector else "eta"
@@ -83,8 +110,9 @@ def check(family: "Family") -> Report:
     if family.is_vector:
         lines.append(f"  Mean of T(y): {_show(family.mean(anchor))} at eta = {_show(anchor)}")
     else:
-        chart: Any = family.chart
         lines.append(f"  Mean of T(y): from {chart.mean_lower + 0:.6g} to {chart.mean_upper + 0:.6g}")
+    if not np.isnan(chart.rival).all():
+        lines.append(f"  Another branch lies around eta = {_show(np.ravel(chart.rival))}. {_DECLARE}")
     for axis in range(len(anchor)):
         name = f"eta[{axis}]" if family.is_vector else "eta"
         ends = [_trusted_end(family, anchor, axis, wall[axis]) for wall in (lower, upper)]
@@ -101,9 +129,8 @@ def _chart(family: "Family") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if np.isnan(anchor).any():
         raise FamilyError(
             f"Family {family.name}: A is not finite and strictly convex at any eta tried. {_CONVEX} "
-            "If its domain is narrow or far from zero, declare it with domain=(lower, upper)."
-            + " Drop any component of eta that the others determine."
-            * family.is_vector
+            "If its domain is narrow, far from zero or off a special function's principal branch, declare it with "
+            "domain=(lower, upper)." + " Drop any component of eta that the others determine." * family.is_vector
         )
     return lower, upper, anchor
 
@@ -132,8 +159,9 @@ def _faults(family: "Family", found: Derivatives) -> list[str]:
     padded = (variance + slack[:, None] * np.eye(slack.shape[1])) / scale[:, None] / scale[:, :, None]
     concave = np.linalg.eigvalsh(padded)[:, 0] < -1e-6
     agrees: Any = found.mean_agrees.all(1), found.variance_agrees.all((1, 2))
+    inexact = _is_inexact(found)
     faults = [""] * len(variance)
-    for i in np.flatnonzero(~(found.finite & agrees[0] & agrees[1]) | concave):
+    for i in np.flatnonzero(~found.finite | inexact | concave):
         if not found.finite[i]:
             faults[i] = f"A or its derivatives are not finite. {family.validity_hint or _REWRITE}"
         elif not agrees[0][i]:
@@ -147,9 +175,35 @@ def _faults(family: "Family", found: Derivatives) -> list[str]:
                 f"the variance A'' is {found.variance[i][wrong][0]:.8g}, but differences of A' give "
                 f"{found.variance_estimate[i][wrong][0]:.8g}. {_REWRITE}"
             )
+        elif inexact[i]:
+            faults[i] = f"the formula has lost its digits, and its tail is known only roughly. {_REWRITE}"
         else:
             faults[i] = f"A is not convex. {_CONVEX}"
     return faults
+
+
+def _is_inexact(found: Derivatives) -> np.ndarray:
+    """Return at which points the derivatives are finite but in error."""
+    return found.finite & ((found.mean_error != 0).any(1) | (found.variance_error != 0).any((1, 2)))
+
+
+def _effect(family: "Family", rows: FittedRows) -> float:
+    rows = rows.sample(_ROWS_WEIGHED)
+    found = compare(family, rows.etas)
+    return largest_effect(rows, found.variance, found.mean_error, found.variance_error)
+
+
+def _check_one_branch(family: "Family", anchor: np.ndarray, points: np.ndarray) -> None:
+    """Refuse fitted values that lie across a slanted or curved wall, which the chart does not hold.
+
+    On one branch, A is finite between any two points, and its slope rises from one to the other.
+    """
+    for point in points[np.argsort(-np.abs(points - anchor).max(1))[:_SEGMENTS]]:
+        means = compare(family, np.linspace(anchor, point, POINTS)).mean
+        slopes = means @ (point - anchor)
+        rounding = 1e-6 * np.abs(means) @ np.abs(point - anchor)
+        if not np.all(np.diff(slopes) >= -rounding[1:]):
+            _refuse(family, point, f"it lies on another branch of A than eta = {_show(anchor)} does. {_DECLARE}")
 
 
 def _check_digits(family: "Family", points: np.ndarray, found: Derivatives) -> None:
@@ -175,10 +229,10 @@ def _trusted_end(family: "Family", anchor: np.ndarray, axis: int, wall: float) -
         path = start + np.sign(wall) * _DISTANCES
     else:
         path = wall + (start - wall) * np.array([1, 0.999, 0.9, 0.7, 0.5, 0.3, 0.1, 1e-2, 1e-3, 1e-4, 1e-5])
-    points = np.tile(anchor, (POINTS, 1))
-    points[:, axis] = np.resize(path, POINTS)
+    points = np.tile(anchor, (len(path), 1))
+    points[:, axis] = path
     found = compare(family, points)
-    for i, fault in enumerate(_faults(family, found)[1 : len(path)], 1):
+    for i, fault in enumerate(_faults(family, found)[1:], 1):
         if fault.endswith(_CONVEX) and not family.is_vector:
             _refuse(family, points[i], fault)
         if fault:

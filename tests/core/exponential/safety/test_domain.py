@@ -25,7 +25,7 @@ from glmjax.core.exponential.safety import find_domain, make_safe
 )
 def test_scalar_walls(A, mean, walls, run):
     safe = make_safe(A, None, {})
-    lower, upper, anchor = run(lambda: find_domain(safe, None, mean))
+    lower, upper, anchor = run(lambda: find_domain(safe, None, mean))[:3]
     np.testing.assert_allclose([lower, upper], walls, rtol=1e-13)
     assert lower + 0.2 < anchor < upper - 0.2
 
@@ -34,13 +34,13 @@ def test_scalar_walls(A, mean, walls, run):
 def test_walls_follow_mapped_shape_values(dtype, tolerance, run):
     edges = np.array([-7.3, 0.1, 40], dtype)
     find = jax.vmap(lambda edge: find_domain(lambda x: -jnp.log(edge - x), None, jnp.ones_like(edge)))
-    lower, upper, anchor = run(find, edges)
+    lower, upper, anchor = run(find, edges)[:3]
     assert np.all(lower == -inf) and np.all(anchor < upper) and anchor.dtype == dtype
     np.testing.assert_allclose(upper, edges, rtol=tolerance, atol=tolerance)
 
 
 def test_a_declared_domain_is_kept(run):
-    lower, upper, anchor = run(lambda: find_domain(lambda x: -jnp.log(jnp.cos(x)), None, None, (5, 7)))
+    lower, upper, anchor = run(lambda: find_domain(lambda x: -jnp.log(jnp.cos(x)), None, None, (5, 7)))[:3]
     assert (lower, upper) == (5, 7) and 5 < anchor < 7
 
 
@@ -54,9 +54,9 @@ def test_the_gamma_has_two_walls_and_its_moments_are_matched(run):
     shape, rate = 0.4, 0.002
     mean = np.array([digamma(shape) - np.log(rate), shape / rate])
     found = run(lambda m: find_domain(lambda x: gammaln(x[0] + 1) - (x[0] + 1) * jnp.log(-x[1]), 2, m), mean)
-    np.testing.assert_allclose(found, [[-1, -inf], [inf, 0], [shape - 1, -rate]], rtol=1e-9)
+    np.testing.assert_allclose(found[:3], [[-1, -inf], [inf, 0], [shape - 1, -rate]], rtol=1e-9)
 
 
 def test_a_curved_boundary_is_not_taken_for_a_wall(run):
     found = run(lambda m: find_domain(lambda x: -jnp.log(1 - jnp.sum(jnp.exp(x))), 2, m), np.array([3.0, 2]))
-    np.testing.assert_allclose(found, [[-inf, -inf], [inf, inf], np.log([3 / 6, 2 / 6])], rtol=1e-9)
+    np.testing.assert_allclose(found[:3], [[-inf, -inf], [inf, inf], np.log([3 / 6, 2 / 6])], rtol=1e-9)
