@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
+from scipy import special
 
 from glmjax.core.compilation import QUICK
 from glmjax.core.exponential import stable
@@ -17,6 +18,7 @@ CASES = {
     "log_exprel": (lambda x: mp.log(mp.expm1(x) / x), EVERYWHERE),
     "log_cosh": (lambda x: mp.log(mp.cosh(x)), EVERYWHERE),
     "log_sinhc": (lambda x: mp.log(mp.sinh(x) / x), EVERYWHERE),
+    "log_ndtr": (lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)), [0, 0.75, 4, 9, -1, -40, -300]),
     "log_i0": (lambda x: mp.log(mp.besseli(0, x)), EVERYWHERE),
 }
 
@@ -70,6 +72,15 @@ def test_logsumexp_has_the_multinomial_covariance(z):
     np.testing.assert_allclose(run(stable.logsumexp, z), value, rtol=1e-14)
     for hessian in (jax.hessian(stable.logsumexp), jax.jacfwd(jax.jacfwd(stable.logsumexp))):
         np.testing.assert_allclose(run(hessian, z), want, rtol=1e-13)
+
+
+def test_logsumexp_of_a_long_series_does_not_count_its_largest_term_twice():
+    # XLA computes the terms once for their maximum and again for their sum, and may round the two differently.
+    k = np.arange(1, 4001.0)
+    logs = (k - 1) * np.log(k) - special.gammaln(k + 1) + 0.1
+    etas = np.linspace(-4, -1.2, 200)
+    got = run(jax.vmap(lambda eta: stable.logsumexp(eta * (k + 0.1) + logs)), etas)
+    np.testing.assert_allclose(got, special.logsumexp(np.outer(etas, k + 0.1) + logs, axis=1), rtol=1e-13)
 
 
 def test_logsumexp_along_an_axis_with_infinite_rows():

@@ -44,6 +44,21 @@ def test_a_declared_domain_is_kept(run):
     assert (lower, upper) == (5, 7) and 5 < anchor < 7
 
 
+@pytest.mark.parametrize(
+    ("A", "mean", "has_rival"),
+    [
+        (lambda x: -jnp.log(abs(x * (x - 1))), 1.0, True),
+        (lambda x: -jnp.log((1 - x * x) ** 2), 1.0, False),  # A(0) = 0
+        (lambda x: -jnp.log(x * x), 1.0, False),  # the other branch has negative means
+        (lambda x: x[1] ** 2 - jnp.log(abs(x[0] * (x[0] - 1))), np.ones(2), True),
+    ],
+)
+def test_a_second_branch_with_the_same_mean_is_reported(A, mean, has_rival, run):
+    branch = run(lambda: find_domain(A, np.size(mean) if np.ndim(mean) else None, mean))
+    assert np.isfinite(branch.rival).all() == has_rival
+    assert np.any((branch.rival < branch.lower) | (branch.rival > branch.upper)) == has_rival
+
+
 def test_nothing_valid_gives_no_anchor(run):
     assert np.isnan(run(lambda: find_domain(lambda x: -(x**2), None))[2])
     redundant = make_safe(lambda x: jnp.log(jnp.sum(jnp.exp(x))), 3, {})

@@ -7,15 +7,17 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-from glmjax.core.exponential.safety import make_safe
+from glmjax.core.exponential.safety import make_safe, rewrite
+from glmjax.core.exponential.safety.graph import leaf, walk
 from glmjax.core.exponential.safety.march import derivatives
+from glmjax.core.exponential.safety.sums import terms
 
 # Each formula is evaluated twice as typed: by JAX, and by mpmath with enough digits for any cancellation.
 COMMON = ["exp", "log", "log1p", "expm1", "sin", "sinh", "cosh", "sqrt"]
 JAX = {
     **{name: getattr(jnp, name) for name in (*COMMON, "where", "maximum")},
     "i0": jnp.i0,
-    "gamma": jsp.gamma,
+    **{name: getattr(jsp, name) for name in ("gamma", "erf", "ndtr", "zeta")},
     "softplus": jax.nn.softplus,
     "sigmoid": jax.nn.sigmoid,
     "norm": jnp.linalg.norm,
@@ -26,7 +28,8 @@ JAX = {
     "cond": lambda which, a, b: jax.lax.cond(which, lambda: a, lambda: b),
 }
 MPMATH = {
-    **{name: getattr(mp, name) for name in (*COMMON, "gamma", "norm")},
+    **{name: getattr(mp, name) for name in (*COMMON, "gamma", "norm", "erf", "zeta")},
+    "ndtr": mp.ncdf,
     "where": lambda which, a, b: a if which else b,
     "cond": lambda which, a, b: a if which else b,
     "maximum": max,
@@ -68,6 +71,9 @@ SCALAR = {
     "where(x == 0, 0.0, log(expm1(x) / x))": REAL,
     "cond(x > 1, log(1 + exp(x)), softplus(x))": REAL,
     "log(1 + exp(x) / (1 + exp(x)))": REAL,
+    "log(1 + erf(x))": [-30, -8.6, -8.4, -5, 0, 1, 6],
+    "log(1 - ndtr(x))": [-6, 0, 1, 9, 40],
+    "log(ndtr(3 - x) - ndtr(1 - x))": [-40, -9, 0, 2, 11, 40],
 }
 VECTOR = {
     "log(1 + sum_exp(x))": [[0, 0, 0], [60, 2, -3], [800, 795, -900], [-40, -50, -60]],
@@ -135,6 +141,77 @@ def test_other_shape_values_are_right_and_differentiable(formula, points, run):
     assert_derivatives(got, exact(formula, points, a=mp.mpf(50)))
     below, above = (exact(formula, points, a=mp.mpf(50 + step))[0] for step in (-(2**-12), 2**-12))
     np.testing.assert_allclose(slope, (above - below) * 2**11, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("start", [1, 50])
+def test_zeta_neither_underflows_nor_loses_digits(start, run):
+    safe = make_safe(lambda x: jnp.log(jsp.zeta(-x, start)), None, {})
+    points = [-1.001, -2.5, -30, -200]
+    got = run(jax.vmap(lambda x: jnp.stack(derivatives(safe, x)), out_axes=1), np.array(points))
+    with mp.workdps(120):
+        sums = [[mp.zeta(-x, start, order) * (-1) ** order for order in range(3)] for x in points[:2]]
+        sums += [
+            [sum(mp.log(k) ** j * mp.mpf(k) ** x for k in range(start, 400)) for j in range(3)] for x in points[2:]
+        ]
+        want = np.array([[mp.log(a), b / a, c / a - (b / a) ** 2] for a, b, c in sums], float).T
+    assert_derivatives(got, want)
+
+
+@pytest.mark.parametrize(
+    ("A", "inside", "outside"),
+    [
+        (lambda x: jsp.gammaln(3 - x), 2.5, 4.5),
+        (lambda x: jnp.log(jsp.gamma(x)), 0.5, -1.5),
+        (lambda x: jsp.betaln(x, 2.25), 0.5, -0.5),
+        (lambda x: -jsp.digamma(x), 0.5, -0.25),
+        (lambda x: jsp.polygamma(1, x), 0.5, -0.5),
+        (lambda x: jsp.zeta(2.0, x), 0.5, -0.5),
+        (lambda x: -jnp.log(jnp.cos(x - 5)), 5, -1),
+        (lambda x: jnp.tan(x) ** 2, 1, 4),
+    ],
+)
+def test_special_functions_keep_to_their_principal_branch(A, inside, outside, run):
+    points = np.array([inside, outside], float)
+    as_written = run(jax.vmap(A), points)
+    assert np.isfinite(as_written).all()
+    np.testing.assert_allclose(run(jax.vmap(make_safe(A, None, {})), points), [as_written[0], np.nan])
+
+
+def newton_for_lambert(x, steps):
+    t = jnp.exp(x)
+    for _ in range(steps):
+        t = t - (jnp.log(t) - t - x) / (1 / t - 1)
+    return jnp.log(t)
+
+
+def series_by_recurrence(x, steps):
+    term = total = 1.0
+    for k in range(1, steps):
+        term = term * jnp.exp(x) / k
+        total = total + term
+    return jnp.log(total)
+
+
+@pytest.mark.parametrize("A", [newton_for_lambert, series_by_recurrence])
+def test_the_rewrite_is_linear_in_the_length_of_a_loop(A, monkeypatch):
+    nodes_read = []
+    monkeypatch.setattr(rewrite, "terms", lambda x: nodes_read.append(x.size) or terms(x))
+
+    def work(steps):
+        nodes_read.clear()
+        with jax.enable_x64(True):
+            traced = jax.make_jaxpr(lambda x: A(x, steps))(0.0)
+            (root,) = rewrite.rewrite(traced, [leaf("eta", 0.0)], np.dtype(float))
+        return np.array([sum(nodes_read), len(list(walk(root)))])
+
+    assert np.all(work(400) < 5 * work(100))
+
+
+def test_a_long_series_stays_in_the_log_domain(run):
+    with mp.workdps(30):
+        want = [float(mp.log(sum(mp.exp(k * x) / mp.factorial(k) for k in range(40)))) for x in (-2, 2, 50)]
+    safe = make_safe(lambda x: series_by_recurrence(x, 40), None, {})
+    np.testing.assert_allclose(run(jax.vmap(safe), np.array([-2.0, 2, 50])), want, rtol=1e-13)
 
 
 def test_the_domain_is_kept(run):

@@ -79,6 +79,13 @@ def test_an_uncentred_statistic_is_refused():
     assert "-inf < eta[1] < 0" in check(normal)
 
 
+def test_fitted_values_across_a_slanted_wall_are_refused():
+    ridge = as_written(lambda x: 1 / (x[0] + x[1]) ** 2 + x[1] ** 2, dim=2, anchor=(-1.0, -1.0)).prepared()
+    verify(ridge, [[-3.0, 1.0]])
+    with pytest.raises(FamilyError, match=r"another branch.*domain="):
+        verify(ridge, [[-3.0, 1.0], [3.0, 1.0]])
+
+
 def test_classes_of_negligible_probability_pass():
     softmax = as_written(lambda x: stable.logsumexp(jnp.append(x, 0)), dim=4).prepared()
     for scale in (1, 30, 300):
