@@ -3,7 +3,6 @@ import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import special
 
 from glmjax.core.compilation import QUICK
 from glmjax.core.exponential import stable
@@ -72,15 +71,6 @@ def test_logsumexp_has_the_multinomial_covariance(z):
     np.testing.assert_allclose(run(stable.logsumexp, z), value, rtol=1e-14)
     for hessian in (jax.hessian(stable.logsumexp), jax.jacfwd(jax.jacfwd(stable.logsumexp))):
         np.testing.assert_allclose(run(hessian, z), want, rtol=1e-13)
-
-
-def test_logsumexp_of_a_long_series_does_not_count_its_largest_term_twice():
-    # XLA computes the terms once for their maximum and again for their sum, and may round the two differently.
-    k = np.arange(1, 4001.0)
-    logs = (k - 1) * np.log(k) - special.gammaln(k + 1) + 0.1
-    etas = np.linspace(-4, -1.2, 200)
-    got = run(jax.vmap(lambda eta: stable.logsumexp(eta * (k + 0.1) + logs)), etas)
-    np.testing.assert_allclose(got, special.logsumexp(np.outer(etas, k + 0.1) + logs, axis=1), rtol=1e-13)
 
 
 def test_logsumexp_along_an_axis_with_infinite_rows():

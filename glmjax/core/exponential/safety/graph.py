@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -61,7 +61,7 @@ def node(
     varies = op == "eta" or any(arg.varies for arg in args)
     inherits = op in _ARITHMETIC or op in REARRANGING
     exponential = op in _EXPONENTIALS or (inherits and any(arg.exponential for arg in args))
-    operands = (*args, *detail) if op == "quotient" else args
+    operands = (*args, *cast(tuple, detail)) if op == "quotient" else args
     size = 1 if op == "sealed" else 1 + sum(operand.size for operand in operands)
     made = Node(op, args, compute, shape, detail, varies, exponential, size)
     return _NODES.setdefault((op, tuple(map(id, args)), shape, detail), made)

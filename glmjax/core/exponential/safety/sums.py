@@ -101,7 +101,7 @@ def as_normal_tails(parts: Terms) -> Terms:
         return {call(lax.erfc, negative(arguments[0])): -scales[0]}
     if len(functions) == 2 and constant == 0 and sum(scales) == 0:
         tails = (call(kernels.upper_tail, *arguments), call(kernels.upper_tail, *reversed(arguments)))
-        return combine(*((scale, {call(lax.erfc, x): 1}) for scale, x in zip(scales, tails, strict=True)))
+        return combine(*((scale, {call(lax.erfc, x): 1.0}) for scale, x in zip(scales, tails, strict=True)))
     return parts
 
 

@@ -78,7 +78,7 @@ def test_a_cancelling_tail_is_fitted_and_a_response_below_it_is_refused(counts):
 
 def test_a_group_on_the_edge_of_a_cancelling_tail_is_separated(counts):
     with pytest.warns(gj.FitWarning, match="separated"):
-        assert gj.fit(1.0 * (X < -0.5), counts, repeats).params[1] == -np.inf
+        assert gj.fit(1.0 * (X < -0.5), counts, repeats).params["x0"] == -np.inf
 
 
 @jax.custom_jvp

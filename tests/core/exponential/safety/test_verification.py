@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.special import gammaln, logsumexp
 
 from glmjax.core.exponential import stable
 from glmjax.core.exponential.family import family
@@ -32,6 +33,18 @@ def test_right_families_pass_at_any_scale(A, domain, etas):
     right = as_written(A, domain).prepared()
     for some in (etas, *etas.reshape(-1, 2)):
         verify(right, some)
+
+
+def test_long_sums_pass():
+    # XLA computes the terms once for their maximum and again for their sum, and may round the two differently.
+    def borel(x):
+        k = jnp.arange(1, 4001)
+        return logsumexp(x * k + jnp.arange(4000) * jnp.log(k) - gammaln(k + 1.0))
+
+    verify(family(borel), np.linspace(-2.5, -1.2, 24))
+    t, w = np.polynomial.legendre.leggauss(200)
+    quartic = family(lambda x: jnp.log(jnp.sum(w * jnp.exp(x * (6 * t) - (6 * t) ** 4 / 4))))
+    verify(quartic, np.linspace(-2, 2.5, 24))
 
 
 def test_a_wrong_variance_is_caught_in_one_row_of_many():
