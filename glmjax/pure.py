@@ -21,10 +21,10 @@ from glmjax.core.solver.design import Dense
 from glmjax.core.solver.directions import Method
 from glmjax.core.solver.implicit import at_optimum, gate
 from glmjax.core.solver.linalg import matmul
-from glmjax.core.solver.loop import Limits
 from glmjax.core.solver.objective import Objective
 from glmjax.core.solver.observations import Observations, elastic_net, observe, statistics, without_gaps
 from glmjax.core.solver.search import search
+from glmjax.core.solver.state import Limits
 from glmjax.core.solver.status import Status
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.options import Options, check_exposure, given_options, read_settings, refuse_firth_dispersion

@@ -12,8 +12,9 @@ from glmjax.batch import engine, kernels, measures
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.design import Dense, Indexed
 from glmjax.core.solver.directions import Newton
-from glmjax.core.solver.loop import Limits, minimise_on_device
+from glmjax.core.solver.loop import minimise_on_device
 from glmjax.core.solver.objective import Block, Objective, block_sums
+from glmjax.core.solver.state import Limits
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 2))

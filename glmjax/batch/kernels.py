@@ -12,11 +12,12 @@ from jax import Array, lax
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.directions import Method
 from glmjax.core.solver.linalg import inflation, matmul
-from glmjax.core.solver.loop import Limits, State, begin, choose, turn
+from glmjax.core.solver.loop import begin, turn
 from glmjax.core.solver.objective import Block, Objective, total_of
 from glmjax.core.solver.observations import Observations, elastic_net, observe, without_gaps
 from glmjax.core.solver.restarts import response_start
 from glmjax.core.solver.start import edge_predictors
+from glmjax.core.solver.state import Limits, State, choose
 from glmjax.core.solver.status import RUNNING, Status
 from glmjax.fitting.shapes import DISPERSION
 

@@ -135,7 +135,7 @@ def prepare(data: Data, objective: Objective, settings: Settings, pilot: bool) -
     # Sampling noise puts the pilot's optimum about this many of its standard errors away in any case.
     rough = Problem(sample, basis, replace(settings, tol=data.free.size**0.5 / 4, max_iter=30, progress=False))
     if data.n_rows * data.free.size >= _DEAR_PASS:
-        problem.reach = (basis.free.T * rough.largest_entries()).T
+        problem.column_max_abs = (basis.free.T * rough.largest_entries()).T
     if not pilot:
         return problem, None
     rough = nudged(rough, objective.model, sample.n_rows**-0.5)

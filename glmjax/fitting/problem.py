@@ -15,8 +15,9 @@ from glmjax.core.exponential.model import Model
 from glmjax.core.solver import restarts
 from glmjax.core.solver.design import Dense, Design
 from glmjax.core.solver.directions import Newton, Optax
-from glmjax.core.solver.loop import Limits, minimise_from_host, minimise_on_device
+from glmjax.core.solver.loop import minimise_from_host, minimise_on_device
 from glmjax.core.solver.objective import Block, Objective, block_slopes
+from glmjax.core.solver.state import Limits
 from glmjax.core.solver.status import Status
 from glmjax.fitting.basis import Basis
 from glmjax.fitting.data import Data, Settings
@@ -86,7 +87,7 @@ class Problem:
         if not devices.on_cpu and self.matrix.n >= 2**18:
             self.scale = 32
         self.free = self._pad(basis.free)
-        self.reach: np.ndarray | None = None  # see `Limits`
+        self.column_max_abs: np.ndarray | None = None  # see `Limits`
 
     def _pad(self, coefficients: np.ndarray) -> np.ndarray:
         return pad_rows(coefficients, self.width).ravel()
@@ -205,8 +206,8 @@ class Problem:
         limits = Limits(number(settings.tol), np.int32(settings.max_iter), number(self.data.nobs), watch_drift)
         if not self.small:
             limits = limits._replace(hessian_cost=number(self.data.devices.each(self._hessian_cost()).max()))
-            if self.reach is not None and objective.one_curvature and method == Newton():
-                limits = limits._replace(reach=self._cast(self._pad(self.reach)))
+            if self.column_max_abs is not None and objective.one_curvature and method == Newton():
+                limits = limits._replace(column_max_abs=self._cast(self._pad(self.column_max_abs)))
         objective, flat = self._padded(objective), self._cast(self._pad(start))
         own_search = isinstance(method, Optax) and not method.searches
         watched = settings.progress if self.matrix.n * self.width >= _WATCHED_CELLS else bool(settings.progress)

@@ -36,7 +36,7 @@ class Method:
     """What the loop asks of a back end."""
 
     second_order: ClassVar[bool] = True  # steps come from the Hessian
-    informs: ClassVar[bool] = True  # the fit ends on the exact information, for standard errors
+    needs_information: ClassVar[bool] = True  # the fit ends on the exact information, for standard errors
 
     @property
     def searches(self) -> bool:
@@ -56,7 +56,7 @@ class Method:
         """The method's memory before the first step."""
         return ()
 
-    def propose(self, objective: Objective, point: Point, metric: Array, fresh: Any, memory: Any) -> Proposal:
+    def propose(self, objective: Objective, point: Point, metric: Array, has_hessian: Any, memory: Any) -> Proposal:
         raise NotImplementedError
 
 
@@ -68,10 +68,10 @@ class Newton(Method):
     def remember(self, start: Array, metric: Array) -> Any:
         return jnp.zeros_like(start)
 
-    def propose(self, objective: Objective, point: Point, metric: Array, fresh: Any, memory: Any) -> Proposal:
+    def propose(self, objective: Objective, point: Point, metric: Array, has_hessian: Any, memory: Any) -> Proposal:
         stale = metric
         metric = when(
-            fresh,
+            has_hessian,
             lambda: stale,
             lambda: _secant_root(stale, -point.step * memory, whiten(stale, point.gradient) - memory),
         )
@@ -95,7 +95,7 @@ def _plausible(found: Array, modelled: Array) -> Array:
 class ProximalNewton(Method):
     """Minimise the quadratic model plus the lasso. The metric is the Hessian, kept current by BFGS."""
 
-    informs = False
+    needs_information = False
 
     def factor(self, hessian: Any) -> tuple[Array, Array]:
         return hessian, jnp.isfinite(hessian).all()
@@ -103,11 +103,11 @@ class ProximalNewton(Method):
     def remember(self, start: Array, metric: Array) -> Any:
         return start, jnp.zeros_like(start)
 
-    def propose(self, objective: Objective, point: Point, metric: Array, fresh: Any, memory: Any) -> Proposal:
+    def propose(self, objective: Objective, point: Point, metric: Array, has_hessian: Any, memory: Any) -> Proposal:
         assert objective.lasso is not None
         stale = metric
         metric = when(
-            fresh,
+            has_hessian,
             lambda: stale,
             lambda: _secant_update(stale, point.params - memory[0], point.gradient - memory[1]),
         )
@@ -156,7 +156,7 @@ class Optax(Method):
         origin = jnp.zeros_like(start)
         return _Whitened(metric, jnp.zeros((), start.dtype), origin, origin, self.optimizer.init(origin))
 
-    def propose(self, objective: Objective, point: Point, metric: Array, fresh: Any, memory: Any) -> Proposal:
+    def propose(self, objective: Objective, point: Point, metric: Array, has_hessian: Any, memory: Any) -> Proposal:
         import optax
 
         first = memory.scale == 0

@@ -15,6 +15,10 @@ from glmjax.core.solver.design import Design, information, information_diagonal
 from glmjax.core.solver.linalg import inverse_root, matmul
 from glmjax.core.solver.row import Row, derivatives, row_terms
 
+# Generous rounding errors, in units of the last place.
+_LOSS_ULPS = 64
+_SLOPE_ULPS = 16
+
 
 class Block(NamedTuple):
     """Some rows of the data. A row of weight zero may hold anything finite."""
@@ -39,7 +43,16 @@ class Sums(NamedTuple):
     gradient: Array
     hessian: Array | None
     pearson: Array
-    loss_size: Array
+    loss_size: Array  # of the terms that cancel in `loss`
+
+    def equals_loss(self, other: Array) -> Array:
+        """Whether another loss differs from this one by no more than rounding."""
+        return abs(self.loss - other) <= _LOSS_ULPS * jnp.finfo(self.loss.dtype).eps * self.loss_size
+
+    @property
+    def decrement_error(self) -> Array:
+        """A bound on the Newton decrement that rounding errors in the rows' slopes could make by themselves."""
+        return (_SLOPE_ULPS * jnp.finfo(self.loss.dtype).eps) ** 2 * self.loss_size
 
 
 @register_dataclass

@@ -15,8 +15,9 @@ from jax import Array, lax
 from glmjax.core.solver import restarts
 from glmjax.core.solver.directions import Method
 from glmjax.core.solver.linalg import inflation
-from glmjax.core.solver.loop import Limits, choose, minimise_on_device
+from glmjax.core.solver.loop import minimise_on_device
 from glmjax.core.solver.objective import Block, Objective, total_of
+from glmjax.core.solver.state import Limits, choose
 from glmjax.core.solver.status import Status
 
 _RESOLVED = 0.01  # the information's condition number times eps, above which its inverse is noise
