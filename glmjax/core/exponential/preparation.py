@@ -37,11 +37,15 @@ def prepare(family: "Family", mean: ArrayLike | None) -> "Family":
         family = replace(family, bound=dict(zip(family.bound, values, strict=True)))
     if is_traced(family, mean):
         return replace(family, chart=_charts(family, mean))
-    family, mean = jax.tree.map(_plain, family), None if mean is None else _plain(mean)
+    family = jax.tree.map(_plain, family)
+    plain_mean = None if mean is None else _plain(mean)
     if batched:
         with on_host():
-            return replace(family, chart=jax.tree.map(_plain, _charts(family, mean)))
-    return replace(family, chart=_remembered_chart(family) if mean is None else _host_chart(family, mean))
+            return replace(family, chart=jax.tree.map(_plain, _charts(family, plain_mean)))
+    chart = _remembered_chart(family) if mean is None else _host_chart(family, plain_mean)
+    if chart.tails is not None and isinstance(mean, jax.Array) and mean.dtype != np.float64:
+        chart = _charts(family, mean)  # In the caller's precision, the formula runs out of digits sooner.
+    return replace(family, chart=chart)
 
 
 def _plain(leaf: Any) -> Any:

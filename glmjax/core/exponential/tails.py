@@ -2,7 +2,7 @@
 
 As eta goes to infinity towards a finite edge m of the support, the variance comes to depend on the gap A' - m alone.
 It is proportional to the gap if the edge is an atom, as for counts, and to its square if the edge bounds a density.
-A formula such as log(exp(exp(eta)) - 1 - exp(eta)) cancels on the way, but not before it has shown which, and m.
+A formula such as log(-log(1 - exp(eta)) - exp(eta)) cancels on the way, but not before it has shown which, and m.
 """
 
 from collections.abc import Callable

@@ -7,6 +7,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from glmjax.core.exponential import stable
@@ -78,6 +79,18 @@ def log_abs_log1p_exp(x: Array, *, sign: float) -> Array:
     series = (*((-1) ** k / (k + 1) for k in range(12, 0, -1)), 0.0)
     inner = stable.softplus(large) if sign > 0 else log_abs_expm1(large)
     return jnp.where(far, x + jnp.log1p(horner(series, small)), log_abs(inner))
+
+
+def log_exp_remainder(log_x: Array, *, order: int) -> Array:
+    """Return the log of the exponential series of x without its terms of degree below `order`."""
+    near = log_x < math.log(order)
+    small, large = jnp.where(near, log_x, 0), jnp.where(near, math.log(order), log_x)
+    # The series is x^order / order! times 1 + x / (order + 1) + ..., written in x / order.
+    ratios = np.cumprod(order / np.arange(order + 1, order + 20 + 10 * math.isqrt(order)))
+    series = horner((*ratios[::-1].tolist(), 0.0), jnp.exp(small) / order)
+    x = jnp.exp(large)
+    left_out = sum(jnp.exp(degree * large - x - math.lgamma(degree + 1)) for degree in range(order))
+    return jnp.where(near, order * small - math.lgamma(order + 1) + jnp.log1p(series), x + jnp.log1p(-left_out))
 
 
 def log_zeta(s: Array, q: Array) -> Array:

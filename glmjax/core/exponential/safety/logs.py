@@ -211,10 +211,35 @@ def _sum(parts: Terms) -> Product:
     if len(parts) == 1:
         ((term, scale),) = parts.items()
         return Product(scale, logs=guards) * factor(term)
+    if (remainder := _exp_remainder(parts)) is not None:
+        return remainder * Product(logs=guards)
     plain = {term: scale for term, scale in parts.items() if not term.exponential}
     groups = [plain] * bool(plain) + [{term: scale} for term, scale in parts.items() if term.exponential]
     # The constant comes first, so that two terms give softplus(x) and not x + softplus(-x).
     return _add(sorted(map(total, groups), key=lambda x: x.varies)) * Product(logs=guards)
+
+
+def _exp_remainder(parts: Terms) -> Product | None:
+    """Match c (exp(x) - 1 - x - x^2 / 2 - ...), where x is itself an exponential, as in a truncated Poisson."""
+    whole = next((term for term in parts if term.op == "exp" and term.args[0].exponential), None)
+    if whole is None or len(parts) < 3 or (x := factor(whole.args[0])).bases or x.scale < 0:
+        return None
+    scale = parts[whole]
+    log_x = _log_abs(x)
+    others = [Product(-parts[term] / scale) * factor(term) for term in parts if term is not whole]
+    if any(other.bases or other.scale < 0 for other in others):
+        return None
+    logs = [_log_abs(other) for other in others]
+    for degree in range(len(others)):
+        wanted = combine((degree, log_x), (-math.lgamma(degree + 1), {ONE: 1}))
+        if not any(_agree(wanted, given) for given in logs):
+            return None
+    return Product(scale, logs={call(kernels.log_exp_remainder, total(log_x), order=len(others)): 1})
+
+
+def _agree(a: Terms, b: Terms) -> bool:
+    """Whether two linear combinations are equal but for rounding."""
+    return all(abs(difference) < 1e-13 for difference in combine((1, a), (-1, b)).values())
 
 
 def _add(parts: list[Node]) -> Product:
