@@ -1,19 +1,16 @@
 """`Fits`: the results of a batch."""
 
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmjax.batch import kernels, testing
 from glmjax.batch.engine import Engine
+from glmjax.batch.inference import Inference
 from glmjax.batch.moderation import benjamini_hochberg
 from glmjax.batch.outcome import Outcome
 from glmjax.core.solver.status import Status
-from glmjax.penalties import ElasticNet
-from glmjax.results.tails import two_sided, upper_tail
 from glmjax.results.wald import restrictions
 
 _STATUSES = np.array(list(Status), object)
@@ -23,11 +20,17 @@ class Fits:
     """The models that `fit_many` fitted, a row each.
 
     Results are pandas objects if `X` or `Y` had labels, and NumPy arrays otherwise. A vector family's
-    coefficients are always arrays, (m, p, k). `deviance` and `test` read the inputs again.
+    coefficients are always arrays, (m, p, k).
+
+    With an estimated overdispersion, all inference is by moderated quasi-likelihood, and is computed on first
+    use. That, `deviance`, `test` and profile intervals read the inputs again.
     """
 
-    def __init__(self, engine: Engine, outcome: Outcome) -> None:
-        self._engine, self._outcome, self._stack = engine, outcome, engine.stack
+    def __init__(self, engine: Engine, outcome: Outcome, inference: Inference) -> None:
+        self._engine = engine
+        self._outcome = outcome
+        self._inference = inference
+        self._stack = engine.stack
         self._family = engine.model.family
 
     def __len__(self) -> int:
@@ -65,37 +68,6 @@ class Fits:
             return pd.DataFrame(flat, self._index, self.names, copy=False)
         return flat.reshape(len(self), *self._engine.free.shape)
 
-    def _blanked(self, values: np.ndarray) -> np.ndarray:
-        """No figure for a model that could not be fitted."""
-        return np.where(self._outcome.status == Status.INVALID, np.nan, values)
-
-    @cached_property
-    def _df_resid(self) -> np.ndarray:
-        return self._blanked(self._outcome.nobs * self._engine.free[0].size - self._outcome.rank)
-
-    @cached_property
-    def _scale(self) -> np.ndarray:
-        if not self._family.dispersion:
-            return np.ones(len(self))
-        return self._outcome.pearson / np.where(self._df_resid > 0, self._df_resid, np.nan)
-
-    @property
-    def _df_test(self) -> np.ndarray:
-        return self._df_resid if self._family.dispersion else np.full(len(self), np.inf)
-
-    def _bse(self) -> np.ndarray:
-        outcome = self._outcome
-        variances = outcome.variances * self._scale[:, None]
-        if outcome.shape_root is not None:
-            variances += (outcome.shape_root**2).sum(2)
-        variances[~np.isfinite(outcome.estimates)] = np.nan
-        variances[:, ~self._engine.free.ravel() | (self._engine.recipe.l1_ratio is not None)] = np.nan
-        return np.sqrt(variances, out=variances)
-
-    def _tvalues(self) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return self._outcome.estimates / self._bse()
-
     @property
     def params(self) -> Any:
         """Estimates: NaN for an invalid model or an aliased column, and infinite or NaN where separated."""
@@ -103,17 +75,43 @@ class Fits:
 
     @property
     def bse(self) -> Any:
-        """Standard errors, from the expected information. An elastic-net fit has none."""
-        return self._by_coefficient(self._bse())
+        """Standard errors, from the expected information. There are none for an elastic net or a mean on its edge."""
+        return self._by_coefficient(self._inference.standard_errors())
 
     @property
     def tvalues(self) -> Any:
-        return self._by_coefficient(self._tvalues())
+        """`params` over `bse`. With an estimated overdispersion, the signed root of the F statistic of `test`."""
+        return self._by_coefficient(self._inference.t_values())
 
     @property
     def pvalues(self) -> Any:
-        """Wald p-values, which take shape parameters as known. With few rows, `test` holds its level better."""
-        return self._by_coefficient(two_sided(self._tvalues(), self._df_test[:, None]))
+        """Wald p-values. With an estimated overdispersion, those of `test`, which takes a refit for each column."""
+        return self._by_coefficient(self._inference.p_values())
+
+    def conf_int(self, alpha: float = 0.05, method: str | None = None, *, columns: Any = None) -> pd.DataFrame:
+        """Confidence intervals: `lower` and `upper`, in a row for each model and coefficient.
+
+        Args:
+            alpha: One less the coverage.
+            method: "wald", or "profile", which takes about ten refits for each coefficient. The default is "wald",
+                or with an estimated overdispersion "profile": the values that `test` does not reject.
+            columns: The names or positions of the columns or terms wanted. The default is all.
+
+        Example:
+            >>> from glmjax import fit_many
+            >>> fits = fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson")
+            >>> fits.conf_int(columns="x0").round(2).to_numpy().tolist()
+            [[-0.32, 1.71], [-1.71, 0.32]]
+        """
+        free = self._engine.free
+        wanted = np.ones(free.size, bool)
+        if columns is not None:
+            wanted[:] = restrictions(self._named(columns), 0, self._stack.layout, free)[0].any(0)
+        if not wanted.any():
+            raise ValueError("columns is empty. Name some, or leave it out for all.")
+        limits = self._inference.limits(alpha, method, np.flatnonzero(wanted))
+        index = pd.MultiIndex.from_frame(self._labels()[np.tile(wanted, len(self))])
+        return pd.DataFrame(limits.reshape(-1, 2), index, ["lower", "upper"])
 
     @property
     def status(self) -> Any:
@@ -133,11 +131,11 @@ class Fits:
 
     @property
     def df_resid(self) -> Any:
-        return self._by_model(self._df_resid)
+        return self._by_model(self._inference.df_resid)
 
     @property
     def scale(self) -> Any:
-        return self._by_model(self._blanked(self._scale))
+        return self._by_model(self._inference.scale)
 
     @property
     def family_params(self) -> dict[str, Any]:
@@ -147,92 +145,69 @@ class Fits:
             values[name] = np.where(self._outcome.informative, values[name], np.nan)
         return {name: self._by_model(shape) for name, shape in values.items()}
 
-    def _check_unchanged(self) -> None:
-        """The inputs are not copied, so their rows are summed again and compared with the fit's sums."""
-        valid = np.flatnonzero(self._outcome.status != Status.INVALID)
-        rtol = np.finfo(self._engine.settings.dtype).eps ** 0.6
-        if len(valid):
-            sums = self._engine.measure(kernels.checksum, valid, self._outcome.at(valid))
-            if not np.allclose(sums, self._outcome.checksum[valid], rtol=rtol, atol=0):
-                raise ValueError("The inputs were changed after fit_many, and this needs them. Fit again, on copies.")
-
-    @cached_property
-    def _deviance(self) -> np.ndarray:
-        self._check_unchanged()
-        return testing.deviances(self._engine, self._outcome)
-
     @property
     def deviance(self) -> Any:
-        return self._by_model(self._deviance)
+        return self._by_model(self._inference.deviance)
 
-    def to_frame(self) -> pd.DataFrame:
-        """A tidy table with a row for each model and coefficient."""
+    def _labels(self) -> pd.DataFrame:
+        """The model, term and any component of each flat coefficient of each model."""
         axes: dict[str, Any] = {"model": self._index.to_flat_index(), "term": self.names}
         if self.components is not None:
             axes["component"] = self.components
         positions = np.indices([len(axis) for axis in axes.values()]).reshape(len(axes), -1)
         labels = {name: pd.Index(axes[name], tupleize_cols=False)[at] for name, at in zip(axes, positions, strict=True)}
+        return pd.DataFrame(labels)
+
+    def to_frame(self) -> pd.DataFrame:
+        """`params`, `bse`, `tvalues` and `pvalues` in a tidy table, with a row for each model and coefficient."""
         figures = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "p_value": self.pvalues}
-        frame = pd.DataFrame(labels | {name: np.asarray(values).ravel() for name, values in figures.items()})
-        return frame.assign(status=pd.Series(_STATUSES[self._outcome.status[positions[0]]], dtype=object))
+        frame = self._labels().assign(**{name: np.asarray(values).ravel() for name, values in figures.items()})
+        statuses = np.repeat(_STATUSES[self._outcome.status], self._engine.free.size)
+        return frame.assign(status=pd.Series(statuses, dtype=object))
 
     def test(
         self, columns: Any = None, method: str | None = None, *, contrast: Any = None, value: Any = 0.0
     ) -> pd.DataFrame:
-        """Test in every model that some coefficients are zero.
+        """Test in every model that some coefficients, or contrasts of them, are zero.
 
         Args:
             columns: Names of columns or terms, or positions of coefficients with the intercept at 0.
             method: "lrt", the likelihood ratio; "F", that over an estimated dispersion; "ql", the
                 quasi-likelihood F test, moderated across the models; or "wald". The default is "ql" if an
-                overdispersion parameter was estimated, "F" with a dispersion, and otherwise "lrt".
-            contrast: Instead of `columns`, equations such as "a = b", or a matrix L. Tested by "wald".
-            value: For a Wald test, what the coefficients or L @ params are under the hypothesis.
+                overdispersion parameter was estimated. Otherwise it is "wald" for a contrast or a value,
+                "F" with a dispersion, and else "lrt". With Firth's penalty, the ratio is the penalised one.
+            contrast: Instead of `columns`, equations such as "a = b", or a matrix L.
+            value: What the coefficients or L @ params are under the hypothesis.
 
         Returns:
             A row for each model: `estimate` and `se` for a single restriction, `statistic`, `df`,
-            `df_resid`, `p_value`, `p_adjusted` (Benjamini-Hochberg) and `status`. The statistic is F for "F" and
-            "ql", and for "wald" with a dispersion. Otherwise it is chi-square, and `df_resid` is infinite.
-            Under "ql", `se` uses the test's own dispersion, and so differs from `bse`.
+            `df_resid`, `p_value`, `p_adjusted` (Benjamini-Hochberg) and `status`. The statistic is F where
+            `df_resid` is finite, and otherwise chi-square.
+
+        Raises:
+            ValueError: If the test needs an estimate of the variance, and the design has no replicates.
         """
-        engine, outcome = self._engine, self._outcome
         if (columns is None) == (contrast is None):
             raise ValueError("Give either columns or contrast.")
         matrix, values = restrictions(
-            self._named(columns) if contrast is None else contrast, value, self._stack.layout, engine.free
+            self._named(columns) if contrast is None else contrast, value, self._stack.layout, self._engine.free
         )
         if not len(matrix) or np.linalg.matrix_rank(matrix) < len(matrix):
             raise ValueError("The hypothesis is empty, or repeats a restriction. Give each once.")
-        method = self._method(method, needs_wald=contrast is not None or bool(values.any()))
-        self._check_unchanged()
-
-        dropped, first = np.asarray(matrix.any(0)).reshape(engine.free.shape), matrix[0].argmax()
-        table = {"estimate": outcome.estimates[:, first], "se": self._bse()[:, first]}
-        if method == "wald":
-            wald = testing.wald(engine, outcome, matrix, values, self._scale)
-            result = testing.Tested(wald.chi_square, np.full(len(self), len(matrix)), self._df_test)
-            if contrast is not None:
-                table = {"estimate": wald.estimates[:, 0], "se": wald.errors[:, 0]}
-        elif method == "ql":
-            result, variances = testing.quasi_likelihood(engine, outcome, dropped)
-            table["se"] = np.sqrt(variances[:, first])
-        else:
-            gained, tested = testing.deviance_gained(engine, outcome, dropped)
-            df = self._df_resid if method == "F" else np.full(len(self), np.inf)
-            with np.errstate(all="ignore"):
-                result = testing.Tested(gained / self._scale, tested, df)
-
-        p_values = upper_tail(result.chi_square, result.tested, result.df)
-        is_ratio = method in ("F", "ql") or (method == "wald" and self._family.dispersion)
-        statistic = result.chi_square / (np.maximum(result.tested, 1) if is_ratio else 1)
-        table = (table if len(matrix) == 1 else {}) | {
+        if not np.isfinite(values).all():
+            raise ValueError(f"value must be finite, not {value!r}.")
+        method = self._inference.choose_method(method, matrix, is_plain=contrast is None and not values.any())
+        result, table = self._inference.test(matrix, values, method)
+        p_values = result.p_values
+        statistic = result.chi_square / np.where(np.isinf(result.df), 1, np.maximum(result.tested, 1))
+        table |= {
             "statistic": np.where(np.isnan(p_values), np.nan, statistic),
             "df": result.tested,
             "df_resid": result.df,
             "p_value": p_values,
             "p_adjusted": benjamini_hochberg(p_values),
         }
-        frame = pd.DataFrame(table).assign(status=pd.Series(_STATUSES[outcome.status], dtype=object))
+        frame = pd.DataFrame(table).assign(status=pd.Series(_STATUSES[self._outcome.status], dtype=object))
         return frame.set_axis(self._index)
 
     def _named(self, columns: Any) -> list[str]:
@@ -245,23 +220,3 @@ class Fits:
                 raise ValueError(f"{column!r} is not the name or position of a column: {', '.join(names[:12])}.")
             found.append(str(column))
         return found
-
-    def _method(self, method: str | None, needs_wald: bool) -> str:
-        family, settings = self._family, self._engine.settings
-        if isinstance(settings.penalty, ElasticNet):
-            raise ValueError("Elastic-net fits have no tests: their estimates are shrunk. Refit without the penalty.")
-        needs_wald |= settings.penalty is not None or self._outcome.shape_root is not None
-        if method is None and needs_wald:
-            return "wald"
-        if method is None:
-            return "ql" if family.facts.overdispersion in settings.estimated else "F" if family.dispersion else "lrt"
-        if method not in ("lrt", "F", "ql", "wald"):
-            raise ValueError(f'method must be "lrt", "F", "ql" or "wald", not {method!r}.')
-        if needs_wald and method != "wald":
-            raise ValueError(
-                "A contrast, a value other than zero, a Firth penalty, and a shape estimated under the canonical "
-                'link each need method="wald".'
-            )
-        if method == "F" and not family.dispersion:
-            raise ValueError(f'An F test needs a dispersion, which {family.name} lacks. Use "lrt" or "ql".')
-        return method

@@ -10,6 +10,7 @@ import numpy as np
 from glmjax import families
 from glmjax.batch.engine import Engine
 from glmjax.batch.fits import Fits
+from glmjax.batch.inference import Inference, no_replicates
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.reading import check_size, read_stack
 from glmjax.batch.shapes import fit_with_shapes
@@ -91,16 +92,19 @@ def fit_many(
 
     engine = Engine(stack, model, branch, settings, free, devices)
     start = _starts(engine, given.get("start_params"))
+    not_overdispersed = np.zeros(stack.m, bool)
     if estimated:
         with progress_bar(settings.progress, None, "fits") as tick:  # the searches decide how many there are
-            outcome = fit_with_shapes(engine, start, shape, cox_reid, tick)
+            outcome, not_overdispersed = fit_with_shapes(engine, start, shape, cox_reid, tick)
     else:
         with progress_bar(settings.progress, stack.m, "models") as tick:
             outcome = fit_models(engine, np.arange(stack.m), start, shape, tick)
     refuse_unverified(engine, outcome)
+    outcome.status[not_overdispersed] = Status.CONVERGED  # only now, as a user's A need not be verifiable there
     outcome.estimates[outcome.status == Status.INVALID] = np.nan
-    _warn(engine, outcome)
-    return Fits(engine, outcome)
+    inference = Inference(engine, outcome)
+    _warn(engine, outcome, inference)
+    return Fits(engine, outcome, inference)
 
 
 def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings) -> bool:
@@ -151,7 +155,7 @@ def _starts(engine: Engine, start: Any) -> np.ndarray:
     return engine.inner(np.nan_to_num(np.broadcast_to(np.asarray(start, float), (m, *shape)), posinf=0, neginf=0))
 
 
-def _warn(engine: Engine, outcome: Outcome) -> None:
+def _warn(engine: Engine, outcome: Outcome, inference: Inference) -> None:
     counts = np.bincount(outcome.status, minlength=len(Status))
     parts = [f"{counts[status]:,} {status} ({advice})" for status, advice in _ADVICE.items() if counts[status]]
     messages = [f"Of {len(outcome.status):,} models, {'; '.join(parts)}. See `status`."] if parts else []
@@ -161,6 +165,8 @@ def _warn(engine: Engine, outcome: Outcome) -> None:
         messages.append(f"The columns {listing(names)} are aliased, so their estimates are NaN. Remove them.")
     if short := np.count_nonzero((outcome.rank < engine.basis.estimable.sum()) & (outcome.status != Status.INVALID)):
         messages.append(f"In {short:,} models some columns are aliased in the rows used, and their estimates are NaN.")
+    if inference.is_quasi and inference.lacks_replicates:
+        messages.append(no_replicates(engine.model.family))
     invalid = np.flatnonzero(outcome.status == Status.INVALID)
     if (first := next((j for j in invalid if outcome.refusals[j]), None)) is not None:
         messages.append(f"The model at position {first}, for one: {outcome.refusals[first]}")

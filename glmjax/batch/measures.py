@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from glmjax.batch.kernels import Inputs, read, to_user
+from glmjax.batch.kernels import Inputs, Values, read, to_user
 from glmjax.core.exponential.conjugate import loss_difference, unit_deviance
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.design import information
@@ -23,10 +23,22 @@ def _etas(model: Model, block: Block, params: Array) -> Array:
     return jax.vmap(model.eta)(block.predictor(params))
 
 
-def deviance(inputs: Inputs) -> Array:
+class ResidualSums(NamedTuple):
+    """Sums over a model's rows, each counted as often as its frequency weight says."""
+
+    deviance: Values
+    pearson: Values  # of the squares of the Pearson residuals
+    fourth_powers: Values  # of the same residuals
+
+
+def residual_sums(inputs: Inputs) -> ResidualSums:
     model, seen = read(inputs)
-    etas = _etas(model, seen.block, inputs["params"])
-    return seen.block.weigh(jax.vmap(partial(unit_deviance, model.family))(seen.block.t, etas)).sum()
+    block = seen.block
+    deviances = jax.vmap(partial(unit_deviance, model.family))(block.t, _etas(model, block, inputs["params"]))
+    rows = jax.vmap(partial(row_terms, model))(block.predictor(inputs["params"]), block.t)
+    squares = block.weigh(rows.pearson)
+    fourth_powers = squares**2 / jnp.where(seen.frequency > 0, seen.frequency, 1)
+    return ResidualSums(block.weigh(deviances).sum(), squares.sum(), fourth_powers.sum())
 
 
 def deviance_gained(inputs: Inputs) -> Array:

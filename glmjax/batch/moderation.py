@@ -4,19 +4,19 @@ import numpy as np
 from scipy import special
 
 FEWEST = 100  # responses from which a trend is estimated
-_BIN_SIZE, _MOST_BINS = 50, 40
-# The prior's spread is mostly that of all responses. This share comes from those of like abundance, because sparse
-# counts show too little spread and would overstate the prior of the rest. It trades level against power, and was
-# set with `benchmarks.calibration`.
-_LOCAL_SHARE = 0.15
+_SMALLEST_BIN = 50
+_ENOUGH_BINS = 8  # to follow a curved trend; beyond these, the bins and their size both grow as a square root
+_MOST_BINS = 40
+_CLIPPED = 0.005  # the share of a bin's values at each end that are moved in, so that they cannot set its level
 
 
-def trend(abundance: np.ndarray, values: np.ndarray, used: np.ndarray) -> np.ndarray:
-    """The average of `values` among the `used` responses of about each one's abundance."""
+def trend(abundance: np.ndarray, values: np.ndarray, used: np.ndarray, clipped_top: float = _CLIPPED) -> np.ndarray:
+    """The Winsorised average of `values` among the `used` responses of about each one's abundance."""
     order = np.flatnonzero(used)[np.argsort(abundance[used], kind="stable")]
-    bins = np.array_split(order, np.clip(int(np.sqrt(len(order) / _BIN_SIZE)), 1, _MOST_BINS))
-    # A few wild responses must not set the level for the rest.
-    levels = [np.clip(values[b], *np.quantile(values[b], [0.005, 0.995])).mean() for b in bins]
+    room = len(order) // _SMALLEST_BIN
+    count = np.clip(int(np.sqrt(room)), _ENOUGH_BINS, _MOST_BINS)
+    bins = np.array_split(order, np.clip(room, 1, count))
+    levels = [np.clip(values[b], *np.quantile(values[b], [_CLIPPED, 1 - clipped_top])).mean() for b in bins]
     return np.interp(abundance, [np.median(abundance[b]) for b in bins], levels)
 
 
@@ -31,17 +31,16 @@ def moderate(dispersions: np.ndarray, df: np.ndarray, abundance: np.ndarray) -> 
     logs = np.log(np.fmax(dispersions, floor)) - special.digamma(half) + np.log(half)
     centre = trend(abundance, logs, used)
     excess = (logs - centre) ** 2 - special.polygamma(1, half)
-    local, overall = np.maximum(trend(abundance, excess, used), 0), max(excess[used].mean(), 0)
-    prior_half = np.minimum(_inverse_trigamma(overall + _LOCAL_SHARE * (local - overall)), half[used].sum())
+    prior_half = min(_inverse_trigamma(excess[used].mean()), half[used].sum())
     prior = np.exp(centre + special.digamma(prior_half) - np.log(prior_half))
     own_half, own = np.where(used, half, 0), np.where(used, dispersions, 0)
     return (prior_half * prior + own_half * own) / (prior_half + own_half), df + 2 * prior_half
 
 
-def _inverse_trigamma(values: np.ndarray) -> np.ndarray:
+def _inverse_trigamma(value: float) -> float:
     """To about six digits, from a table: the function is nearly straight on log scales."""
     grid = np.geomspace(1e9, 1e-4, 8000)
-    return np.exp(np.interp(np.log(np.maximum(values, 1e-9)), np.log(special.polygamma(1, grid)), np.log(grid)))
+    return np.exp(np.interp(np.log(max(value, 1e-9)), np.log(special.polygamma(1, grid)), np.log(grid)))
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:

@@ -60,6 +60,10 @@ class Outcome:
         return {"params": self.inner[positions], "shape": {name: v[positions] for name, v in self.shape.items()}}
 
     @property
+    def valid(self) -> np.ndarray:
+        return self.status != Status.INVALID
+
+    @property
     def usable(self) -> np.ndarray:
         """Which models reached their optimum or its limit."""
         return self.status <= Status.BOUNDARY

@@ -14,8 +14,13 @@ _PILOT_CHUNKS = 8  # in a batch of more chunks than this, one chunk finds out wh
 _PILOT_TOL = 0.3
 
 
-def fit_with_shapes(engine: Engine, start: np.ndarray, shape: Shapes, cox_reid: bool, tick: Tick) -> Outcome:
-    """Fit every model, estimating the shapes that the settings name. Ticks once for each fit or refit."""
+def fit_with_shapes(
+    engine: Engine, start: np.ndarray, shape: Shapes, cox_reid: bool, tick: Tick
+) -> tuple[Outcome, np.ndarray]:
+    """Fit every model, estimating the shapes that the settings name. Ticks once for each fit or refit.
+
+    Also returns which models are BOUNDARY only because they show no overdispersion, as many do with few rows.
+    """
     m = engine.stack.m
     if m > _PILOT_CHUNKS * engine.chunk:
         sample = np.linspace(0, m - 1, engine.chunk).astype(int)
@@ -80,8 +85,8 @@ class _Profiles:
             start[DISPERSION] = latest.pearson / latest.nobs
         return estimate_shapes(self.score, start, family.ranges, tol) if len(self.live) else (start, latest.status)
 
-    def maximised(self) -> Outcome:
-        """The models at their best values."""
+    def maximised(self) -> tuple[Outcome, np.ndarray]:
+        """The models at their best values, and which of them converged with no overdispersion."""
         values, status = self.search(self.engine.settings.tol)
         self._refit(values, np.arange(len(self.live)))  # a bound need not be possible, and then the model stays
         outcome = jax.tree.map(np.copy, self.latest)
@@ -92,7 +97,19 @@ class _Profiles:
             outcome.shape_root = np.zeros((*outcome.estimates.shape, len(values)))
             if len(inside := np.flatnonzero(status == Status.CONVERGED)):
                 outcome.shape_root[self.live[inside]] = shape_spread(self.score, self._coefficients, values, inside)
-        return outcome
+        not_overdispersed = np.zeros(len(self.models), bool)
+        not_overdispersed[self.live] = (fitted == Status.CONVERGED) & self._at_least_overdispersion(values, status)
+        return outcome, not_overdispersed
+
+    def _at_least_overdispersion(self, values: Shapes, status: np.ndarray) -> np.ndarray | bool:
+        """Which searches ended with the overdispersion on its lower bound, and any other shape inside its range."""
+        model = self.engine.model
+        name = model.family.facts.overdispersion
+        if name not in self.names or model.link is None:  # on the scale of eta, the coefficients run off with it
+            return False
+        ranges = model.family.ranges
+        others_inside = [~np.isin(values[other], ranges[other]) for other in self.names if other != name]
+        return np.all([status == Status.BOUNDARY, values[name] == ranges[name][0], *others_inside], axis=0)
 
     def _coefficients(self, which: np.ndarray) -> np.ndarray:
         return self.engine.outer(self.latest.inner[self.live[which]]).reshape(len(which), -1)

@@ -5,12 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from glmjax.batch import measures
-from glmjax.batch.engine import Engine, take
-from glmjax.batch.moderation import FEWEST, moderate, trend
-from glmjax.batch.outcome import Outcome, Shapes
-from glmjax.batch.verdicts import fit_models
-from glmjax.core.solver.status import Status
-from glmjax.progress import progress_bar
+from glmjax.batch.engine import Engine, Tick, put
+from glmjax.batch.measures import ResidualSums
+from glmjax.batch.outcome import Outcome
+from glmjax.batch.restricted import deviance_gained
+from glmjax.results.tails import upper_tail
+
+
+class ScaledFit(NamedTuple):
+    """What inference rests on: the models' fit, each one's dispersion, and that dispersion's degrees of freedom."""
+
+    outcome: Outcome
+    dispersion: np.ndarray
+    df: np.ndarray  # infinite where the dispersion is taken as known
 
 
 class Tested(NamedTuple):
@@ -19,6 +26,10 @@ class Tested(NamedTuple):
     chi_square: np.ndarray
     tested: np.ndarray
     df: np.ndarray
+
+    @property
+    def p_values(self) -> np.ndarray:
+        return upper_tail(self.chi_square, self.tested, self.df)
 
 
 class Wald(NamedTuple):
@@ -29,75 +40,51 @@ class Wald(NamedTuple):
     chi_square: np.ndarray
 
 
-def deviances(engine: Engine, outcome: Outcome) -> np.ndarray:
-    """Every model's deviance; NaN for the invalid."""
-    result, valid = np.full(len(outcome.status), np.nan), np.flatnonzero(outcome.status != Status.INVALID)
-    if len(valid):
-        result[valid] = engine.measure(measures.deviance, valid, outcome.at(valid))
-    return result
+def residual_sums(engine: Engine, outcome: Outcome) -> ResidualSums:
+    """Every model's sums; NaN for the invalid."""
+    sums = ResidualSums(*np.full((len(ResidualSums._fields), len(outcome.status)), np.nan))
+    if len(valid := np.flatnonzero(outcome.valid)):
+        put(sums, valid, engine.measure(measures.residual_sums, valid, outcome.at(valid)))
+    return sums
 
 
-def _refit(engine: Engine, models: np.ndarray, start: np.ndarray, shape: Shapes) -> Outcome:
-    with progress_bar(engine.settings.progress, len(models), "models") as tick:
-        return fit_models(engine, models, start, shape, tick)
+def standard_errors(engine: Engine, fit: ScaledFit) -> np.ndarray:
+    """Of each model's flat coefficients."""
+    outcome = fit.outcome
+    variances = outcome.variances * fit.dispersion[:, None]
+    if outcome.shape_root is not None:
+        variances += (outcome.shape_root**2).sum(2)
+    variances[~np.isfinite(outcome.estimates)] = np.nan
+    variances[:, ~engine.free.ravel() | (engine.recipe.l1_ratio is not None)] = np.nan
+    return np.sqrt(variances, out=variances)
 
 
-def deviance_gained(engine: Engine, full: Outcome, dropped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Refit without the coefficients `dropped`. Returns the rise in deviance and the fall in rank."""
-    gained, tested = np.full(len(full.status), np.nan), np.zeros(len(full.status), int)
-    if not len(models := np.flatnonzero(full.usable)):
-        return gained, tested
-    smaller = engine.without(dropped)
-    reduced = _refit(smaller, models, smaller.default_starts(len(models)), take(full.shape, models))
-    own = full.at(models) | {"reduced": engine.inner(smaller.outer(reduced.inner))}
-    rise = np.maximum(engine.measure(measures.deviance_gained, models, own), 0)
-    # A response that is at its limit even without these coefficients, such as all zeros, says nothing of them.
-    gained[models] = np.where(reduced.informative, rise, np.nan)
-    tested[models] = full.rank[models] - reduced.rank
-    return gained, tested
-
-
-def quasi_likelihood(engine: Engine, own_shapes: Outcome, dropped: np.ndarray) -> tuple[Tested, np.ndarray]:
-    """The quasi-likelihood F test (Lund et al. 2012), and the coefficients' variances that go with it.
-
-    With enough responses, shape parameters are set to their trend and the dispersions are moderated.
-    """
-    full, m, informative = own_shapes, engine.stack.m, own_shapes.informative
-    mean = np.nan_to_num(own_shapes.mean).reshape(m, -1).sum(1)
-    abundance = np.arcsinh(mean)
-    if informative.sum() >= FEWEST and (names := engine.settings.estimated):
-        shape = own_shapes.shape | {name: trend(abundance, own_shapes.shape[name], informative) for name in names}
-        warm = (own_shapes.status != Status.SEPARATED)[:, None]
-        full = _refit(engine, np.arange(m), np.where(warm, own_shapes.inner, np.nan), shape)
-        full.status = np.where(own_shapes.usable, full.status, own_shapes.status)
-    gained, tested = deviance_gained(engine, full, dropped)
-    df = np.where(full.usable, full.nobs * engine.free[0].size - full.rank - full.spent, np.nan)
+def likelihood_ratio(engine: Engine, fit: ScaledFit, contrasts: np.ndarray, values: np.ndarray, tick: Tick) -> Tested:
+    """Test that `contrasts` @ coefficients is `values`, by the rise in deviance over the dispersion."""
+    gain = deviance_gained(engine, fit.outcome, np.flatnonzero(fit.outcome.usable), contrasts, values, tick)
     with np.errstate(all="ignore"):
-        dispersion = np.where(full.informative & (df > 0), deviances(engine, full) / df, np.nan)
-        if np.isfinite(dispersion).sum() >= FEWEST:
-            dispersion, df = moderate(dispersion, df, abundance)
-        if engine.model.family.facts.overdispersion is not None:
-            # Under one event a row, the deviance is small whatever the dispersion is.
-            dispersion = np.where(mean < 1, np.maximum(dispersion, 1), dispersion)
-        variances = np.where(np.isfinite(own_shapes.estimates), full.variances * dispersion[:, None], np.nan)
-        return Tested(gained / dispersion, tested, df), variances
+        return Tested(gain.deviance / fit.dispersion, gain.rank, fit.df)
 
 
-def wald(engine: Engine, outcome: Outcome, contrasts: np.ndarray, values: np.ndarray, scale: np.ndarray) -> Wald:
-    """Test that `contrasts` @ coefficients is `values`, in the models that have all the coefficients involved."""
+def wald(engine: Engine, fit: ScaledFit, estimates: np.ndarray, contrasts: np.ndarray, values: np.ndarray) -> Wald:
+    """Test that `contrasts` @ `estimates` is `values`, in the models that have a variance for all those involved."""
+    outcome = fit.outcome
     m, involved = len(outcome.status), contrasts.any(0)
-    result = Wald(np.full((m, len(contrasts)), np.nan), np.full((m, len(contrasts)), np.nan), np.full(m, np.nan))
-    models = np.flatnonzero(outcome.usable & np.isfinite(outcome.estimates[:, involved]).all(1))
+    with np.errstate(invalid="ignore"):  # the difference of two infinite estimates
+        contrasted = [(estimates[:, row != 0] * row[row != 0]).sum(1) for row in contrasts]
+    result = Wald(np.column_stack(contrasted), np.full((m, len(contrasts)), np.nan), np.full(m, np.nan))
+    # A model with a mean on its edge has no variances.
+    known = np.isfinite(estimates[:, involved]) & np.isfinite(outcome.variances[:, involved])
+    models = np.flatnonzero(outcome.usable & known.all(1))
     if not len(models):
         return result
-    result.estimates[models] = outcome.estimates[models][:, involved] @ contrasts[:, involved].T
     for here, roots in engine.measure_chunks(measures.contrast_root, models, outcome.at(models), contrasts=contrasts):
         chunk, roots = models[here], np.array(roots, float)
         for row, own in enumerate(outcome.roots[chunk]):
             if own is not None:  # the shared coordinates did not suit this model
                 roots[row] = 0
                 roots[row, :, : own.shape[1]] = contrasts @ own
-        roots *= np.sqrt(scale[chunk])[:, None, None]
+        roots *= np.sqrt(fit.dispersion[chunk])[:, None, None]
         if outcome.shape_root is not None:
             roots = np.concatenate([roots, contrasts @ outcome.shape_root[chunk]], axis=2)
         result.errors[chunk] = np.linalg.norm(roots, axis=2)

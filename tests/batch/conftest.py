@@ -42,7 +42,7 @@ def quietly():
 def same_as_single(quietly):
     """Fits a batch and each of its models alone, and compares them. Options of two axes have a column a model."""
 
-    def compare(X, Y, family, *, deviance=False, many=(), **options):
+    def compare(X, Y, family, *, deviance=False, wald=True, many=(), **options):
         fits = quietly(gj.fit_many, X, Y, family, **options, **dict(many))
         for j in range(len(fits)):
             own = {name: value[:, j] if np.ndim(value) > 1 else value for name, value in options.items()}
@@ -55,7 +55,7 @@ def same_as_single(quietly):
             fit = quietly(gj.fit, design, y, family, **own)
             assert (fits.status[j], fits.nobs[j]) == (fit.status, fit.nobs), j
             np.testing.assert_allclose(fits.params[j], fit.params, rtol=1e-7, atol=1e-7)
-            if fit.status != gj.Status.BOUNDARY and not isinstance(options.get("penalty"), gj.ElasticNet):
+            if wald and not isinstance(options.get("penalty"), gj.ElasticNet):
                 np.testing.assert_allclose(fits.bse[j], fit.bse, rtol=1e-5)
                 np.testing.assert_allclose(fits.pvalues[j], fit.pvalues, atol=1e-5)
             if deviance:

@@ -60,7 +60,12 @@ def test_ill_conditioned_columns(X, counts, same_as_single):
 
 def test_means_on_the_boundary(X, counts, same_as_single):
     counts[X[:, 1] == 0, 1] = 0
-    assert same_as_single(X, counts[:, :3], "poisson", link="identity").status[1] == Status.BOUNDARY
+    fits = same_as_single(X, counts[:, :3], "poisson", link="identity")
+    assert fits.status[1] == Status.BOUNDARY
+    tables = fits.bse, fits.pvalues, fits.conf_int(columns=2), fits.test(contrast="x0 = x1")[["se", "p_value"]]
+    for table in map(np.asarray, tables):
+        assert np.isnan(table[1]).all() and np.isfinite(table[[0, 2]]).all()
+    assert fits.test(2)["p_value"][1] < 1e-10
 
 
 def test_own_designs_offsets_and_weights(counts, same_as_single):
@@ -162,6 +167,8 @@ def test_ridge_meets_its_optimality_condition(X, counts):
     assert np.isnan(fits.bse).all()
     with pytest.raises(ValueError, match="no tests"):
         fits.test(1)
+    with pytest.raises(ValueError, match="no intervals"):
+        fits.conf_int()
 
 
 def test_float32(X, counts, quietly):

@@ -1,5 +1,7 @@
 """Shape parameters, bound for each model or estimated."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -28,20 +30,34 @@ def test_cox_reid_is_the_default_and_matches_scipy(X, overdispersed, quietly):
     fits = quietly(gj.fit_many, X, Y, "negative_binomial")
     expected = [*(cox_reid_alpha(design, y) for y in Y.T[:2]), cox_reid_alpha(design[treated, :2], Y[treated, 2])]
     np.testing.assert_allclose(fits.family_params["alpha"], [*expected, np.nan, 0, np.nan], rtol=1e-5)
-    assert [str(s) for s in fits.status[1:]] == ["CONVERGED", "SEPARATED", "SEPARATED", "BOUNDARY", "INVALID"]
+    assert [str(s) for s in fits.status[1:]] == ["CONVERGED", "SEPARATED", "SEPARATED", "CONVERGED", "INVALID"]
     p_values = fits.test(2)["p_value"]
     assert p_values[2] < 1e-4 and np.isnan(p_values[3])
 
 
 def test_maximum_likelihood_is_the_single_fits(X, overdispersed, same_as_single):
-    fits = same_as_single(X, overdispersed[:, :3], "negative_binomial", many={"shape_method": "ml"})
+    fits = same_as_single(X, overdispersed[:, :3], "negative_binomial", wald=False, many={"shape_method": "ml"})
     single = gj.fit(X, overdispersed[:, 2], "negative_binomial")
     assert fits.family_params["alpha"][2] == pytest.approx(single.family_params["alpha"], rel=1e-6)
 
 
 def test_under_the_canonical_link_errors_include_the_shapes(X, overdispersed, same_as_single):
-    fits = same_as_single(X, overdispersed[:, :2], "negative_binomial", link="canonical", many={"shape_method": "ml"})
+    Y = overdispersed[:, :2]
+    fits = same_as_single(X, Y, "negative_binomial", link="canonical", wald=False, many={"shape_method": "ml"})
+    np.testing.assert_allclose(fits.bse[1], gj.fit(X, Y[:, 1], "negative_binomial", link="canonical").bse, rtol=1e-5)
     np.testing.assert_allclose(fits.test(1)["statistic"], fits.tvalues[:, 1] ** 2, rtol=1e-6)
+    np.testing.assert_allclose(fits.pvalues, 2 * stats.t.sf(abs(fits.tvalues), 37))
+
+
+def test_an_alpha_of_zero_is_ordinary(X, overdispersed):
+    overdispersed[:, 0] = 5 + np.arange(40) % 3
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        fits = gj.fit_many(X, overdispersed, "negative_binomial")
+    assert fits.family_params["alpha"][0] == 0 and fits.converged.all()
+    poisson = gj.fit_many(X, overdispersed, "poisson")
+    np.testing.assert_allclose(fits.params[0], poisson.params[0], atol=1e-8)
+    np.testing.assert_allclose(fits.bse[0], poisson.bse[0], rtol=1e-6)
 
 
 def test_a_value_for_each_model(X, overdispersed):

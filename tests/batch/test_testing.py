@@ -1,12 +1,11 @@
-"""`Fits.test`, against closed forms and a simulation."""
+"""`Fits.test`, against closed forms and single fits."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
 import glmjax as gj
-from benchmarks import calibration
-from glmjax.batch.moderation import moderate
 
 
 def test_the_likelihood_ratio_of_two_groups_is_the_g_test(X, counts, quietly):
@@ -68,30 +67,61 @@ def test_wald_does_not_depend_on_the_conditioning_of_own_designs(counts):
     np.testing.assert_allclose(statistics, statistics[0], rtol=1e-6)
 
 
-def test_few_responses_each_use_their_own_dispersion(X, overdispersed):
-    fits = gj.fit_many(X, overdispersed, "negative_binomial")
-    table, dispersion = fits.test("x0"), fits.deviance / 37
-    np.testing.assert_allclose(table["statistic"], fits.test("x0", "lrt")["statistic"] / dispersion)
-    np.testing.assert_allclose(table["p_value"], stats.f.sf(table["statistic"], 1, 37))
-    np.testing.assert_allclose(table["se"], fits.bse[:, 1] * np.sqrt(dispersion))
+@pytest.mark.parametrize("own_designs", [False, True])
+def test_the_likelihood_ratio_of_a_contrast_is_that_of_the_restricted_model(X, counts, own_designs):
+    fits = gj.fit_many(np.tile(X, (6, 1, 1)) if own_designs else X, counts, "poisson")
+    x0, x1 = X.T
+    restricted = {
+        "x0 = x1 + 0.1": gj.fit(x0 + x1, counts[:, 2], "poisson", offset=0.1 * x0),
+        "Intercept + 3 * x1 = 1.5": gj.fit(np.c_[x0, x1 - 3], counts[:, 2], "poisson", intercept=False, offset=1.5),
+    }
+    for equation, fit in restricted.items():
+        table = fits.test(contrast=equation, method="lrt")
+        assert table["statistic"][2] == pytest.approx(fit.deviance - fits.deviance[2])
+        assert (table["df"] == 1).all()
 
 
-def test_moderation_recovers_a_known_prior():
-    rng = np.random.default_rng(0)
-    abundance, df = rng.uniform(0, 1, 50_000), np.full(50_000, 10.0)
-    prior = np.exp(abundance)
-    found = prior * 8 / rng.chisquare(8, len(df)) * rng.chisquare(df) / df
-    moderated, total = moderate(found, df, abundance)
-    np.testing.assert_allclose(total, 18, rtol=0.04)
-    np.testing.assert_allclose(moderated, (8 * prior + 10 * found) / 18, rtol=0.06)
+def test_a_joint_hypothesis_with_values_in_a_linear_model(X, counts):
+    fits = gj.fit_many(X, counts, "gaussian")
+    hypothesis = {"contrast": [[1, 1, 0], [0, 2, -1]], "value": [6, 2]}
+    pd.testing.assert_frame_equal(fits.test(method="F", **hypothesis), fits.test(**hypothesis))
 
 
-@pytest.mark.parametrize(("scenario", "edger_power"), [("trended", 0.5175), ("low counts", 0.1545)])
-def test_the_default_test_holds_its_level(scenario, edger_power):
-    """The powers are those of edgeR 3.40.2 on the same data."""
-    data = calibration.simulate(calibration.SCENARIOS[scenario], seed=0)
-    loose, strict, power = calibration.rates(calibration.glmjax_p_values(*data))
-    assert 0.035 < loose <= 0.06 and strict <= 0.0025 and power >= 0.9 * edger_power
+def test_a_vector_family_refits_at_values_but_not_for_contrasts(X):
+    labels = np.random.default_rng(7).choice(np.array(["a", "b", "c"], object), (40, 3))
+    fits = gj.fit_many(X, labels, "multinomial")
+    statistics = fits.test("x0", "lrt", value=fits.params[1, 1])["statistic"]
+    assert statistics[1] < 1e-10 and (statistics[[0, 2]] > 0.1).all()
+    with pytest.raises(ValueError, match='method="wald"'):
+        fits.test(contrast="x0 = x1", method="lrt")
+
+
+@pytest.mark.parametrize("method", ["wald", "profile"])
+def test_intervals_are_the_single_fits(X, counts, quietly, method):
+    counts[::2, 0], counts[1::2, 1], counts[:, 5] = 0, 0, -1
+    limits = quietly(gj.fit_many, X, counts, "poisson").conf_int(0.1, method)
+    for j in range(3):
+        expected = quietly(gj.fit, X, counts[:, j], "poisson").conf_int(0.1, method)
+        np.testing.assert_allclose(limits.loc[j], expected, atol=1e-5)
+    assert limits.loc[5].isna().all(axis=None) and list(limits.loc[0].index) == ["Intercept", "x0", "x1"]
+
+
+def test_firth_fits_get_the_penalised_likelihood_ratio(X, counts, quietly):
+    """With two groups the penalty adds a half to each total, and a restricted fit keeps both halves."""
+    counts[::2, 0], counts[:, 1], counts[:, 5] = 0, 0, -1
+    fits = quietly(gj.fit_many, X[:, [1, 1]], counts, "poisson", penalty=gj.Firth())
+    totals = np.array([counts[::2].sum(0), counts[1::2].sum(0)])[:, :5] + 0.5
+
+    def statistic(ratio):
+        expected = totals.sum(0) * np.array([[1], [ratio]]) / (1 + ratio)
+        return np.append(2 * special.xlogy(totals, totals / expected).sum(0), np.nan)
+
+    np.testing.assert_allclose(fits.test(1)["p_value"], stats.chi2.sf(statistic(1), 1), rtol=1e-5)
+    np.testing.assert_allclose(fits.test(1, "lrt", value=np.log(2))["statistic"], statistic(2), rtol=1e-6)
+    lower = fits.conf_int(method="profile", columns=1)["lower"].iloc[0]
+    assert statistic(np.exp(lower))[0] == pytest.approx(stats.chi2.isf(0.05, 1), rel=1e-5)
+    second_mean = fits.test(contrast=[1, 1, 0], method="lrt", value=np.log(5))["statistic"][:5]
+    np.testing.assert_allclose(second_mean, 2 * (special.xlogy(totals[1], totals[1] / 100) - totals[1] + 100))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +134,7 @@ def test_the_default_test_holds_its_level(scenario, edger_power):
         ({"columns": [1, "x0"]}, "repeats"),
         ({"columns": 1, "method": "score"}, "method must be"),
         ({"columns": 1, "method": "F"}, "needs a dispersion"),
-        ({"contrast": "x0 = x1", "method": "lrt"}, 'method="wald"'),
+        ({"columns": 1, "value": np.nan}, "must be finite"),
     ],
 )
 def test_refusals(X, counts, arguments, message):

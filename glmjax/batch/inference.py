@@ -1,0 +1,200 @@
+"""Chooses and runs a batch's inference, on flat coefficients. `Fits` reads the requests and labels the results."""
+
+from functools import cached_property
+
+import numpy as np
+
+from glmjax.batch import kernels, testing
+from glmjax.batch.engine import Engine
+from glmjax.batch.firth import penalised_limits, penalised_ratio
+from glmjax.batch.intervals import profile_limits
+from glmjax.batch.outcome import Outcome
+from glmjax.batch.quasi import quasi_likelihood
+from glmjax.batch.restricted import can_refit, contrast_as_coefficient
+from glmjax.batch.testing import ScaledFit, Tested
+from glmjax.core.exponential.family import Family
+from glmjax.penalties import ElasticNet, Firth
+from glmjax.progress import progress_bar
+from glmjax.results.tails import critical_value, two_sided
+
+
+class Inference:
+    """Standard errors, tests and intervals for every model. What needs a pass over the data waits for its first use.
+
+    Attributes:
+        is_quasi: Whether the default is moderated quasi-likelihood inference.
+    """
+
+    def __init__(self, engine: Engine, outcome: Outcome) -> None:
+        self._engine = engine
+        self._outcome = outcome
+        self._family = engine.model.family
+        estimates_overdispersion = self._family.facts.overdispersion in engine.settings.estimated
+        self._estimates_variance = self._family.dispersion or estimates_overdispersion
+        self._is_firth = isinstance(engine.settings.penalty, Firth)
+        self._is_shrunk = isinstance(engine.settings.penalty, ElasticNet)
+        # Under the canonical link the coefficients change their meaning with the shapes, which cannot then be held.
+        self._holds_shapes = outcome.shape_root is None
+        self.is_quasi = estimates_overdispersion and self._holds_shapes and not self._is_shrunk
+
+    @cached_property
+    def df_resid(self) -> np.ndarray:
+        outcome = self._outcome
+        return np.where(outcome.valid, outcome.nobs * self._engine.free[0].size - outcome.rank, np.nan)
+
+    @property
+    def lacks_replicates(self) -> bool:
+        return bool(self._outcome.valid.any() and not (self.df_resid > 0).any())
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        if not self._family.dispersion:
+            return np.where(self._outcome.valid, 1, np.nan)
+        return self._outcome.pearson / np.where(self.df_resid > 0, self.df_resid, np.nan)
+
+    @cached_property
+    def deviance(self) -> np.ndarray:
+        self._check_unchanged()
+        return testing.residual_sums(self._engine, self._outcome).deviance
+
+    def _check_unchanged(self) -> None:
+        """The inputs are not copied, so their rows are summed again and compared with the fit's sums."""
+        valid = np.flatnonzero(self._outcome.valid)
+        rtol = np.finfo(self._engine.settings.dtype).eps ** 0.6
+        if len(valid):
+            sums = self._engine.measure(kernels.checksum, valid, self._outcome.at(valid))
+            if not np.allclose(sums, self._outcome.checksum[valid], rtol=rtol, atol=0):
+                raise ValueError("The inputs were changed after fit_many, and this needs them. Fit again, on copies.")
+
+    @cached_property
+    def _quasi_fit(self) -> ScaledFit:
+        self._check_unchanged()
+        return quasi_likelihood(self._engine, self._outcome)
+
+    def _own_fit(self, finite_df: bool) -> ScaledFit:
+        return ScaledFit(self._outcome, self.scale, self.df_resid if finite_df else np.full(len(self.scale), np.inf))
+
+    @property
+    def _default_fit(self) -> ScaledFit:
+        return self._quasi_fit if self.is_quasi else self._own_fit(self._estimates_variance)
+
+    def standard_errors(self, fit: ScaledFit | None = None) -> np.ndarray:
+        own = self._outcome
+        errors = testing.standard_errors(self._engine, fit or self._default_fit)
+        return np.where(np.isfinite(own.estimates) & ~np.isnan(own.variances), errors, np.nan)
+
+    @cached_property
+    def _ratio_statistics(self) -> np.ndarray:
+        """The statistic of the default test of each coefficient."""
+        engine = self._engine
+        fit = self._quasi_fit
+        self._check_unchanged()
+        statistics = np.full(fit.outcome.estimates.shape, np.nan)
+        cells = np.flatnonzero(engine.basis.estimable)
+        with progress_bar(engine.settings.progress, len(cells) * int(fit.outcome.usable.sum()), "fits") as tick:
+            for cell in cells:
+                result = testing.likelihood_ratio(engine, fit, np.eye(1, engine.free.size, cell), np.zeros(1), tick)
+                statistics[:, cell] = np.where(result.tested > 0, result.chi_square, np.nan)
+        return statistics
+
+    def t_values(self) -> np.ndarray:
+        if self.is_quasi:
+            return np.sign(self._outcome.estimates) * np.sqrt(self._ratio_statistics)
+        with np.errstate(all="ignore"):
+            return self._outcome.estimates / self.standard_errors()
+
+    def p_values(self) -> np.ndarray:
+        # A coefficient that separation leaves undetermined has no sign, but it has a test.
+        sizes = np.sqrt(self._ratio_statistics) if self.is_quasi else self.t_values()
+        return two_sided(sizes, self._default_fit.df[:, None])
+
+    def limits(self, alpha: float, method: str | None, cells: np.ndarray) -> np.ndarray:
+        """The (m, cells, 2) confidence limits of some coefficients."""
+        if method is None:
+            method = "profile" if self.is_quasi else "wald"
+        if method not in ("wald", "profile"):
+            raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
+        if self._is_shrunk:
+            raise ValueError(
+                "Elastic-net fits have no intervals: their estimates are shrunk. Refit without the penalty."
+            )
+        if method == "wald":
+            reach = critical_value(alpha, self._default_fit.df)[..., None] * self.standard_errors()[:, cells]
+            return self._outcome.estimates[:, cells, None] + reach[..., None] * [-1, 1]
+        if not self._holds_shapes:
+            raise ValueError('A shape estimated under the canonical link needs method="wald".')
+        self._check_unchanged()
+        # As in a single fit, a plain profile takes Pearson's dispersion as known.
+        fit = self._default_fit if self.is_quasi or self._is_firth else self._own_fit(finite_df=False)
+        critical = np.broadcast_to(critical_value(alpha, fit.df), fit.df.shape)
+        with progress_bar(self._engine.settings.progress, None, "fits") as tick:
+            if self._is_firth:
+                return penalised_limits(self._engine, fit, critical, tick)[:, cells]
+            return np.stack([profile_limits(self._engine, fit, critical, cell, tick) for cell in cells], axis=1)
+
+    def choose_method(self, method: str | None, matrix: np.ndarray, is_plain: bool) -> str:
+        """The test asked for, or the default. A plain hypothesis is that some named columns are zero."""
+        family = self._family
+        if self._is_shrunk:
+            raise ValueError("Elastic-net fits have no tests: their estimates are shrunk. Refit without the penalty.")
+        needs_wald = not (self._holds_shapes and can_refit(self._engine, matrix))
+        if method is None and (needs_wald or not (is_plain or self.is_quasi)):
+            method = "wald"
+        elif method is None:
+            method = "ql" if self.is_quasi else "F" if family.dispersion else "lrt"
+        if method not in ("lrt", "F", "ql", "wald"):
+            raise ValueError(f'method must be "lrt", "F", "ql" or "wald", not {method!r}.')
+        if needs_wald and method != "wald":
+            raise ValueError(
+                'A shape estimated under the canonical link, and a vector family\'s contrast, need method="wald".'
+            )
+        if method == "ql" and self._is_firth:
+            raise ValueError('The quasi-likelihood test is for unpenalised fits. With Firth\'s penalty, use "lrt".')
+        if method == "F" and not family.dispersion:
+            raise ValueError(f'An F test needs a dispersion, which {family.name} lacks. Use "lrt" or "ql".')
+        if (method == "ql" or self._estimates_variance) and self.lacks_replicates:
+            raise ValueError(no_replicates(family))
+        return method
+
+    def test(self, matrix: np.ndarray, values: np.ndarray, method: str) -> tuple[Tested, dict[str, np.ndarray]]:
+        """Test that `matrix` @ coefficients is `values`. A single restriction also has an `estimate` and an `se`."""
+        engine = self._engine
+        self._check_unchanged()
+        fit = self._quasi_fit if method == "ql" else self._default_fit
+        if method == "wald":
+            wald = testing.wald(engine, fit, self._outcome.estimates, matrix, values)
+            result = Tested(wald.chi_square, np.full(len(fit.df), len(matrix)), fit.df)
+            return result, {"estimate": wald.estimates[:, 0], "se": wald.errors[:, 0]} if len(matrix) == 1 else {}
+        tested_fit = fit if method == "ql" else self._own_fit(finite_df=method == "F")
+        ratio = penalised_ratio if self._is_firth else testing.likelihood_ratio
+        with progress_bar(engine.settings.progress, int(tested_fit.outcome.usable.sum()), "models") as tick:
+            result = ratio(engine, tested_fit, matrix, values, tick)
+        return result, self._contrast(fit, matrix, result) if len(matrix) == 1 else {}
+
+    def _contrast(self, fit: ScaledFit, matrix: np.ndarray, result: Tested) -> dict[str, np.ndarray]:
+        """The estimate of one contrast, and its standard error."""
+        estimates = self._outcome.estimates
+        if len(cells := np.flatnonzero(matrix)) == 1:  # its variance is known without a pass over the data
+            weight = matrix[0, cells[0]]
+            errors = self.standard_errors(fit)[:, cells[0]]
+            return {"estimate": weight * estimates[:, cells[0]], "se": abs(weight) * errors}
+        wald = testing.wald(self._engine, fit, estimates, matrix, np.zeros(1))
+        estimate = wald.estimates[:, 0]
+        error = wald.errors[:, 0]
+        # If the baseline group is all zeros, the other groups' coefficients are infinite, but not their differences.
+        if len(models := np.flatnonzero(np.isnan(estimate) & ~np.isnan(result.p_values))):
+            estimate[models], variances = contrast_as_coefficient(self._engine, self._outcome, models, matrix)
+            if fit.outcome is not self._outcome:
+                variances = contrast_as_coefficient(self._engine, fit.outcome, models, matrix)[1]
+            error[models] = np.sqrt(variances * fit.dispersion[models])
+        return {"estimate": estimate, "se": error}
+
+
+def no_replicates(family: Family) -> str:
+    """Why a saturated design has no tests, and what to do."""
+    name = family.facts.overdispersion
+    remedy = "" if name is None else f", or bind {name} to a value from similar data, as in {family.name}({name}=0.1)"
+    return (
+        "The design has no replicates: it has as many coefficients as rows, so no degrees of freedom are left to "
+        f"estimate the variance, and there are no standard errors or tests. Drop a term{remedy}."
+    )

@@ -1,0 +1,95 @@
+"""Profile intervals in every model of a batch: the values of a coefficient that its test does not reject."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from glmjax.batch.engine import Engine, Tick
+from glmjax.batch.restricted import deviance_gained
+from glmjax.batch.testing import ScaledFit, standard_errors
+from glmjax.core.solver.status import Status
+
+_MAX_REFITS = 50
+_FARTHEST = 2.0**12  # first steps, beyond which a limit is taken to be infinite
+
+# excess(which, steps) is how far the root of those models' test statistics is over its critical value.
+Excess = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def profile_limits(engine: Engine, fit: ScaledFit, critical: np.ndarray, cell: int, tick: Tick) -> np.ndarray:
+    """The (m, 2) values of one flat coefficient at which the deviance has risen by dispersion * critical^2."""
+    outcome = fit.outcome
+    estimates = outcome.estimates[:, cell]
+    errors = standard_errors(engine, fit)[:, cell]
+    testable = outcome.informative & (critical * fit.dispersion > 0) & engine.basis.estimable.ravel()[cell]
+    limits = np.full((len(estimates), 2), np.nan)
+    # The other coefficients make up for any value of one that separation leaves undetermined.
+    limits[testable & np.isnan(estimates) & (outcome.status == Status.SEPARATED)] = -np.inf, np.inf
+    restriction = (np.arange(engine.free.size) == cell)[None].astype(float)
+
+    def search(models: np.ndarray, origin: np.ndarray, step: np.ndarray, from_estimate: bool) -> np.ndarray:
+        def excess(which: np.ndarray, steps: np.ndarray) -> np.ndarray:
+            here = models[which]
+            values = origin[which] + steps * step[which]
+            rise = deviance_gained(engine, outcome, here, restriction, values[:, None], tick).deviance[here]
+            return np.sqrt(rise / fit.dispersion[here]) - critical[here]
+
+        at_origin = -critical[models] if from_estimate else excess(np.arange(len(models)), np.zeros(len(models)))
+        return origin + step * _crossings(excess, at_origin, max(engine.settings.tol, 1e-6))
+
+    finite = np.flatnonzero(testable & np.isfinite(estimates))
+    runaway = np.flatnonzero(testable & np.isinf(estimates))
+    first_steps = critical * errors
+    if (lacking := testable & ~np.isnan(estimates) & ~(errors > 0)).any():
+        first_steps[lacking] = 1 / _largest_entry(engine, cell)
+    for side, sign in enumerate((-1, 1)):
+        limits[finite, side] = search(finite, estimates[finite], sign * first_steps[finite], from_estimate=True)
+        limits[runaway, side] = sign * np.inf
+        bounded = runaway[sign * estimates[runaway] < 0]
+        limits[bounded, side] = search(
+            bounded, np.zeros(len(bounded)), sign * first_steps[bounded], from_estimate=False
+        )
+    return limits
+
+
+def _largest_entry(engine: Engine, cell: int) -> float:
+    """The size of a coefficient's column, over all the designs."""
+    stack = engine.stack
+    column = cell // engine.free[0].size - int(stack.layout.has_intercept and not stack.shares_design)
+    if column < 0:
+        return 1.0
+    sizes = abs(np.asarray(stack.X[..., column], float))
+    return sizes[np.isfinite(sizes)].max()
+
+
+def _crossings(excess: Excess, at_zero: np.ndarray, tol: float) -> np.ndarray:
+    """Where each of many rising functions is zero, by secant steps inside a bracket. NaN counts as positive."""
+    below = at_zero < 0
+    low = np.where(below, 0, -np.inf)
+    high = np.where(below, np.inf, 0)
+    last = np.zeros(len(at_zero))
+    last_excess = at_zero.copy()
+    steps = np.where(below, 1.0, -1.0)
+    active = np.arange(len(at_zero))
+    for _ in range(_MAX_REFITS):
+        if not len(active):
+            return steps
+        here = steps[active]
+        value = excess(active, here)
+        low[active] = np.where(value < 0, here, low[active])
+        high[active] = np.where(value < 0, high[active], here)
+        with np.errstate(all="ignore"):
+            secant = here - value * (here - last[active]) / (value - last_excess[active])
+        # Without a bracket the distance from zero at most doubles.
+        floor = np.where(np.isinf(low[active]), 2 * here, low[active])
+        ceiling = np.where(np.isinf(high[active]), 2 * here, high[active])
+        fallback = np.where(np.isinf(high - low)[active], 2 * here, (floor + ceiling) / 2)
+        proposal = np.where((floor < secant) & (secant < ceiling), secant, fallback)
+        last[active] = here
+        last_excess[active] = value
+        settled = (abs(value) <= tol) | (ceiling - floor <= tol)
+        unbounded = ~settled & (abs(proposal) > _FARTHEST)
+        steps[active] = np.select([settled, unbounded], [here, np.copysign(np.inf, here)], proposal)
+        active = active[~settled & ~unbounded]
+    steps[active] = np.nan
+    return steps

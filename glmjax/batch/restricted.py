@@ -1,0 +1,133 @@
+"""Refits a batch under a linear hypothesis, L @ coefficients = v.
+
+Each restriction is solved for one coefficient, its pivot. The coefficients that satisfy the hypothesis are then
+`particular + transform @ others`, with zeros in the pivots' places in `others`. So the restricted model has the
+design `X @ transform` without the pivots' columns, and `X @ particular` more in its offset.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import linalg
+
+from glmjax.batch import measures
+from glmjax.batch.engine import Engine, Tick, take
+from glmjax.batch.outcome import Outcome
+from glmjax.batch.stack import Stack
+from glmjax.batch.verdicts import fit_models
+from glmjax.inputs.arrays import Layout
+
+
+class Gain(NamedTuple):
+    """For each model, what a hypothesis costs: the rise in deviance, and the fall in rank."""
+
+    deviance: np.ndarray
+    rank: np.ndarray
+
+
+def can_refit(engine: Engine, matrix: np.ndarray) -> bool:
+    """A vector family's components share one design, so its restrictions can only fix coefficients."""
+    return not engine.model.family.is_vector or np.count_nonzero(matrix.any(0)) == len(matrix)
+
+
+def deviance_gained(
+    engine: Engine, full: Outcome, models: np.ndarray, matrix: np.ndarray, values: np.ndarray, tick: Tick
+) -> Gain:
+    """Refit `models` with `matrix` @ coefficients held at `values`, which may have a row for each of them.
+
+    The result has a row for every model of the batch. The others have a deviance of NaN.
+    """
+    m = engine.stack.m
+    gain = Gain(np.full(m, np.nan), np.zeros(m, int))
+    if not len(models):
+        return gain
+    pivots, transform = eliminate(matrix)
+    particular = np.zeros((m, engine.free.size))
+    particular[np.ix_(models, pivots)] = values @ np.linalg.inv(matrix[:, pivots]).T
+    stack = _Shifted.of(engine.stack, particular.reshape(m, *engine.free.shape)) if particular.any() else engine.stack
+    free = engine.free.copy()
+    free.flat[pivots] = False
+    smaller = reparametrised(engine, stack, transform, free)
+    reduced = fit_models(smaller, models, smaller.default_starts(len(models)), take(full.shape, models), tick)
+
+    others = smaller.outer(reduced.inner).reshape(len(models), -1)
+    params = particular[models] + np.einsum("pq,mq->mp", transform, others)
+    own = full.at(models) | {"reduced": engine.inner(params.reshape(len(models), *free.shape))}
+    rise = np.maximum(engine.measure(measures.deviance_gained, models, own), 0)
+    # A response that is at its limit even under the hypothesis, such as all zeros, says nothing of it.
+    gain.deviance[models] = np.where(reduced.informative, rise, np.nan)
+    gain.rank[models] = full.rank[models] - reduced.rank
+    return gain
+
+
+def contrast_as_coefficient(
+    engine: Engine, full: Outcome, models: np.ndarray, matrix: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The estimate and unscaled variance of one contrast, from a refit of `models` in which it is a coefficient."""
+    (pivot,), transform = eliminate(matrix)
+    other = reparametrised(engine, engine.stack, transform, engine.free)
+    refitted = fit_models(other, models, other.default_starts(len(models)), take(full.shape, models))
+    estimates = matrix[0, pivot] * refitted.estimates[:, pivot]
+    return estimates, np.where(np.isfinite(estimates), matrix[0, pivot] ** 2 * refitted.variances[:, pivot], np.nan)
+
+
+def eliminate(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pivots and the transform."""
+    order = linalg.qr(matrix, mode="r", pivoting=True)[1]
+    pivots, others = np.split(order, [len(matrix)])
+    transform = np.eye(len(order))
+    transform[np.ix_(pivots, others)] = -np.linalg.solve(matrix[:, pivots], matrix[:, others])
+    return pivots, transform
+
+
+def reparametrised(engine: Engine, stack: Stack, transform: np.ndarray, free: np.ndarray) -> Engine:
+    """The same models on the designs `X @ transform`, with the coefficients `free`."""
+    if not np.array_equal(transform, np.eye(len(transform))):
+        stack = _Transformed.of(stack, transform)
+    return Engine(stack, engine.model, engine.branch, engine.settings, free, engine.devices)
+
+
+def _product(left: Any, right: np.ndarray) -> Any:
+    """A product on the host, or on the accelerator that holds `left`. A row with a NaN stays one."""
+    with jax.default_matmul_precision("highest"), np.errstate(invalid="ignore"):
+        return left @ right.astype(left.dtype)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Shifted(Stack):
+    """A stack with `X @ particular` added to each model's offset."""
+
+    particular: np.ndarray  # (m, p[, k])
+
+    @classmethod
+    def of(cls, stack: Stack, particular: np.ndarray) -> "_Shifted":
+        return cls(**vars(stack), particular=particular)
+
+    def take(self, models: np.ndarray, dtype: Any) -> dict[str, Any]:
+        taken = super().take(models, dtype)
+        held = self.particular[models]
+        shift = _product(taken.get("X", self.X), held.reshape(*held.shape[:2], -1))
+        offset = taken.get("offset", self.shared.get("offset", 0))
+        return taken | {"offset": (offset + shift.reshape(len(models), self.n, *held.shape[2:])).astype(dtype)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Transformed(Stack):
+    """A stack with the designs `X @ transform`."""
+
+    original: Stack
+    transform: np.ndarray
+
+    @classmethod
+    def of(cls, stack: Stack, transform: np.ndarray) -> "_Transformed":
+        X = _product(stack.X, transform) if stack.shares_design else stack.X
+        # The first column need no longer be ones.
+        layout = Layout((tuple(stack.layout.names),), by_name=(False,), has_intercept=False)
+        rows = (stack.shared, stack.own, stack.m, stack.models, stack.labelled, stack.classes)
+        return cls(X, layout, *rows, original=stack, transform=transform)
+
+    def take(self, models: np.ndarray, dtype: Any) -> dict[str, Any]:
+        taken = self.original.take(models, dtype)
+        return taken if self.shares_design else taken | {"X": _product(taken["X"], self.transform)}
