@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_MOST_PADDED_LETTERS = 100_000
+
 
 def to_plain(value: Any) -> Any:
     """Returns JSON values. What JSON has no type for becomes `{kind: content}`.
@@ -49,8 +51,15 @@ def to_plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not plain data")
 
 
+def _array(items: Any) -> np.ndarray:
+    """Text stays as objects where padding each item to the longest would take much memory."""
+    objects = np.array(items, dtype=object)
+    longest = max((len(item) for item in objects.flat if isinstance(item, str)), default=0)
+    return objects if objects.size * longest > _MOST_PADDED_LETTERS else np.array(items)
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "array": np.array,
+    "array": _array,
     "date": datetime.date.fromisoformat,
     "datetime64": np.datetime64,
     "dict": dict,

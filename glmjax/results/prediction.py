@@ -69,8 +69,8 @@ def linear_predictor(found: Estimate, rows: NewRows, for_mean: bool) -> np.ndarr
         limit = at_limit(found.separation, found.model, rows.matrix, predictor, for_mean)
     _warn_of_nan(
         any_component(np.isnan(limit)) & ~any_component(np.isnan(predictor)),
-        "the data are separated and do not determine them, as for a row in the gap between the groups. "
-        "Refit with a penalty to predict such rows.",
+        "the data are separated and do not determine them, as for a row in the gap between the groups or, "
+        "in a loaded model, near it. Refit with a penalty to predict such rows.",
     )
     return limit
 

@@ -1,15 +1,13 @@
-"""Saved models: one zip file of JSON and plain arrays. `docs/saving.md` describes the format."""
+"""A `Fit` as a header and plain arrays, and back. `docs/saving.md` describes the format."""
 
-import io
 import json
 import os
-import uuid
-import warnings
 import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, BinaryIO
+from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
@@ -24,19 +22,20 @@ from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.runaway import Runaway
 from glmjax.fitting.separation import Separation
 from glmjax.inputs.arrays import Layout
+from glmjax.inputs.formulas import function_probes
 from glmjax.inputs.formulas.encoder import Encoder
-from glmjax.inputs.plain_values import from_plain, to_plain
+from glmjax.inputs.plain_values import to_plain
 from glmjax.inputs.study import Labels
 from glmjax.penalties import ElasticNet, Firth
+from glmjax.results import archive, file_checks
+from glmjax.results.archive import Arrays, Header
 from glmjax.results.coefficients import Record
 from glmjax.results.effects import ZERO_ONE, zero_one_variables
+from glmjax.results.file_checks import CONE, FIGURES, PROBES, SEPARATION
 from glmjax.results.fit import Fit
-from glmjax.results.messages import FitWarning, listing
+from glmjax.results.saved_separation import without_rows
 
 FORMAT, VERSION = "glmjax-model", 2
-_FIGURES = ("deviance", "null_deviance", "llf", "llnull", "_pearson")
-_SEPARATION = ("direction", "unsettled", "limits")
-_PROBES = 9
 # What reading a damaged or foreign file can raise.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -46,7 +45,10 @@ _DAMAGE = (
     TypeError,
     ValueError,
     AttributeError,
+    ArithmeticError,
     RuntimeError,
+    SyntaxError,
+    TokenError,
     MemoryError,
 )
 
@@ -65,62 +67,52 @@ def _probes(found: Estimate) -> np.ndarray:
     """The centre of the fitted linear predictors, which is valid as the domain is convex, and points around it."""
     finite = found.predictor[np.isfinite(found.predictor).reshape(len(found.predictor), -1).all(1)]
     if not len(finite):
-        return 2 * np.sin(np.arange(_PROBES))
+        return 2 * np.sin(np.arange(PROBES))
     centre = finite.mean(0)
     reach = finite.std(0) + abs(centre) / 10 + 0.1 * (centre == 0)
-    shares = np.cos(np.arange(_PROBES * centre.size)).reshape(_PROBES, *centre.shape)
+    shares = np.cos(np.arange(PROBES * centre.size)).reshape(PROBES, *centre.shape)
     shares[0] = 0  # `load` prepares the family at the first probe's mean
     return centre + shares * reach
 
 
-def _runaway_arrays(runaway: Runaway) -> dict[str, np.ndarray]:
-    """The separating directions, from only the constraints that bound them, with no trace of the rows' order."""
-    rows = runaway.cone.extreme_rows() if runaway.cone.rows.size else runaway.cone.rows
-    arrays = {"cone_basis": runaway.basis, "cone_rows": rows, "cone_interior": runaway.cone.interior}
-    return arrays if runaway.lone is None else arrays | {"cone_lone": runaway.lone}
+def _separation_arrays(separation: Separation) -> Arrays:
+    arrays = {name: getattr(separation, name) for name in SEPARATION}
+    if (runaway := separation.runaway) is not None:
+        arrays |= zip(CONE, (runaway.basis, runaway.cone.rows, runaway.cone.interior), strict=True)
+        if runaway.lone is not None:
+            arrays["cone_lone"] = runaway.lone
+    return arrays
 
 
-def _read_runaway(arrays: dict[str, np.ndarray]) -> Runaway | None:
-    if "cone_basis" not in arrays:
+def _read_separation(arrays: Arrays) -> Separation | None:
+    if "limits" not in arrays:
         return None
-    basis, rows, interior = (arrays[f"cone_{name}"] for name in ("basis", "rows", "interior"))
-    lone = arrays.get("cone_lone")
-    size = arrays["params"].size
-    if (
-        basis.shape != (size, len(interior))
-        or not len(interior) <= min(size, len(rows))
-        or not all(np.isfinite(array).all() for array in (basis, rows, interior))
-        or not (rows @ interior > 0).all()
-        or (lone is not None and lone.shape != (size,))
-    ):
-        raise ValueError("its separating directions do not match its columns")
-    return Runaway(basis, DualCone(rows, interior), lone)
+    runaway = None
+    if "cone_basis" in arrays:
+        basis, rows, interior = (arrays[name] for name in CONE)
+        runaway = Runaway(basis, DualCone(rows, interior), arrays.get("cone_lone"))
+    direction, unsettled, limits = (arrays[name] for name in SEPARATION)
+    return Separation(direction, unsettled, limits, limits != 0, np.zeros(0, bool), None, runaway)
 
 
-def _warn_of_revealed_rows(fit: Fit, arrays: dict[str, np.ndarray]) -> None:
-    """A constraint is a training row as the separating directions see it."""
-    sizes = abs(arrays["cone_rows"])
-    # Empty cells of a table give indicators, one for each direction, which say no more than the estimates do.
-    if len(sizes) == sizes.shape[1]:
-        sizes = sizes[~np.isclose(sizes, sizes.round()).all(1)]
-    involved = np.count_nonzero(arrays["cone_basis"][:, sizes.any(0)], axis=1).reshape(fit._free.shape)
-    involved[: int(fit._labels.layout.has_intercept)] = 0
-    if len(columns := fit._columns_where(involved)) > 1:
-        warnings.warn(
-            f"The file reveals the values of {listing(columns)} in the training rows that border the gap between "
-            "the separated groups, since those decide which new rows can be predicted. If the rows are "
-            "confidential, save a fit with a penalty instead.",
-            FitWarning,
-            stacklevel=4,
-        )
+def _formula(encoder: Encoder) -> tuple[dict[str, Any], function_probes.Outputs]:
+    """The encoder's state, and what its functions give. Both are tried on the encoder that `load` will build."""
+    state = encoder.to_json()
+    functions = {name: value for each in encoder.expressions.values() for name, value in each.outside().items()}
+    loaded = Encoder.from_json(json.loads(json.dumps(state)), functions)
+    function_probes.refuse_costly_terms(loaded)
+    return state, function_probes.record(loaded)
 
 
-def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _contents(fit: Fit) -> tuple[Header, Arrays]:
     found, labels, record, model = fit._estimate, fit._labels, fit._record, fit._estimate.model
     penalty: Any = None if record.penalty is None else "firth"
     if isinstance(record.penalty, ElasticNet):
         penalty = {"strength": float(record.penalty.strength), "l1_ratio": float(record.penalty.l1_ratio)}
     is_array = isinstance(labels.layout, Layout)
+    formula, outputs = (None, {}) if is_array else _formula(labels.layout)
+    if fit._training is not None:  # a loaded model's cone is a bound already
+        found = without_rows(found, labels.layout, zero_one_variables(fit))
     named_link = model.link is None or LINKS.get(model.link.name) == model.link
     plain = {
         "family": {
@@ -135,15 +127,16 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "labels": {name: getattr(labels, name) for name in ("response_name", "components", "classes", "shifts")},
         "record": vars(record) | {"penalty": penalty},
         "result": {"n_iter": found.n_iter, "pearson": found.pearson, "shape_at_bound": found.shape_at_bound},
-        "figures": {name: getattr(fit, name) for name in _FIGURES},
+        "figures": {name: getattr(fit, name) for name in FIGURES},
         "zero_one": zero_one_variables(fit),
+        "functions": list(outputs),
     }
     header = {"format": FORMAT, "version": VERSION, "status": found.status.name}
     try:
         header |= {name: to_plain(value) for name, value in plain.items()}
     except TypeError as error:
         raise ValueError(f"The model cannot be saved, because of a label: {error}. Use text or numbers.") from error
-    header["formula"] = None if is_array else labels.layout.to_json()
+    header["formula"] = formula
 
     arrays = {"params": found.params, "estimable": found.estimable, "aliasing": found.aliasing}
     if found.root is not None:
@@ -153,56 +146,37 @@ def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if found.confounded is not None:
         arrays["confounded"] = found.confounded
     if found.separation is not None:
-        arrays |= {name: getattr(found.separation, name) for name in _SEPARATION}
-        if found.separation.runaway is not None:
-            arrays |= _runaway_arrays(found.separation.runaway)
+        arrays |= _separation_arrays(found.separation)
+    arrays |= {f"function_{j}": values for j, values in enumerate(outputs.values())}
     # A loaded model keeps its probes where the rows were, so that it can be saved again.
     probes = found.predictor if fit._training is None else _probes(found)
     arrays |= {"probes": probes, "fingerprint": _fingerprint(model, probes)}
-    return header | {"arrays": list(arrays)}, arrays
+    header["arrays"] = list(arrays)
+    header["checksum"] = archive.checksum(header, arrays)
+    try:
+        saved = file_checks.read_sections(header)
+        file_checks.check_arrays(header, saved, arrays, labels.layout)
+        file_checks.check_classes(saved["labels"], model.family)
+    except ValueError as error:
+        raise ValueError(f"The model cannot be saved, because the file would not load: {error}.") from error
+    return header, arrays
 
 
 def save(fit: Fit, path: str | os.PathLike) -> None:
-    """Write beside `path`, then rename, so that a failure leaves an earlier file whole."""
-    header, arrays = _contents(fit)
-    if "cone_rows" in arrays:
-        _warn_of_revealed_rows(fit, arrays)
-    target = Path(path).expanduser().resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with open(scratch, "xb") as file:
-            if target.exists():
-                scratch.chmod(target.stat().st_mode & 0o777)
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr("model.json", json.dumps(header, allow_nan=False, indent=1))
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(scratch, target)
-    finally:
-        scratch.unlink(missing_ok=True)
+    """Write a model that `load` can open, or raise ValueError."""
+    archive.write(path, *_contents(fit))
 
 
 class _Refusal(ValueError):
     """The file is whole, but cannot be opened with what the caller has."""
 
 
-def _read(file: BinaryIO) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    with zipfile.ZipFile(file) as archive:
-        # Members are stored as they are, so that a small file cannot unpack into a huge one.
-        if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-            raise ValueError("it is compressed")
-        header = json.loads(archive.read("model.json"))
-        if header["format"] != FORMAT:
-            raise ValueError("it has another format")
-        if header["version"] > VERSION:
-            raise _Refusal(
-                f"{file.name} has format version {header['version']}, from a newer glmjax. Upgrade to open it."
-            )
-        members = {name: io.BytesIO(archive.read(f"{name}.npy")) for name in header["arrays"]}
-        return header, {name: np.load(member, allow_pickle=False) for name, member in members.items()}
+def _check_version(header: Any, path: str | os.PathLike) -> None:
+    if header["format"] != FORMAT:
+        raise ValueError("it has another format")
+    file_checks.require(type(header["version"]) is int and header["version"] > 0, "version")
+    if header["version"] > VERSION:
+        raise _Refusal(f"{path} has format version {header['version']}, from a newer glmjax. Upgrade to open it.")
 
 
 def _is_like(family: Family, about: dict[str, Any]) -> bool:
@@ -217,7 +191,7 @@ def _is_like(family: Family, about: dict[str, Any]) -> bool:
     )
 
 
-def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Family | None, link: Any) -> Model:
+def _model(saved: dict[str, Any], arrays: Arrays, family: Family | None, link: Any) -> Model:
     about, name = saved["family"], saved["record"]["family"]
     if family is None and about["built_in"] is None:
         raise _Refusal(f"The model has a family of its own, {name}. Pass it, as in gj.load(path, family=...).")
@@ -240,45 +214,56 @@ def _model(saved: dict[str, Any], arrays: dict[str, np.ndarray], family: Family 
     return model
 
 
-def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray], family: Any, link: Any, functions: Any) -> Fit:
-    names = ("family", "link", "columns", "labels", "record", "result", "figures")
-    saved = {name: from_plain(header[name]) for name in names}
+def _read_layout(header: Header, saved: dict[str, Any], functions: Any) -> Layout | Encoder:
+    if saved["columns"] is not None:
+        return Layout(**saved["columns"])
     try:
-        layout = Layout(**saved["columns"]) if saved["columns"] else Encoder.from_json(header["formula"], functions)
+        return Encoder.from_json(header["formula"], functions)
     except ValueError as error:
         raise _Refusal(str(error)) from None
-    model, params, root = _model(saved, arrays, family, link), arrays["params"], arrays.get("covariance_root")
-    shape = (len(layout.names), *([model.family.dim] if model.family.dim else []))
-    shaped = [name for name in ("params", "estimable", "aliasing", "confounded", *_SEPARATION) if name in arrays]
-    if any(arrays[name].shape != shape for name in shaped) or (root is not None and len(root) != params.size):
-        raise ValueError("its arrays do not match its columns")
 
-    separation = None
-    if "limits" in arrays:
-        direction, unsettled, limits = (arrays[name] for name in _SEPARATION)
-        separation = Separation(
-            direction, unsettled, limits, limits != 0, np.zeros(0, bool), None, _read_runaway(arrays)
-        )
+
+def _check_functions(layout: Any, saved: dict[str, Any], arrays: Arrays) -> None:
+    recorded = {key: arrays[f"function_{j}"] for j, key in enumerate(saved.get("functions", ()))}
+    if recorded:
+        file_checks.require(isinstance(layout, Encoder), "list of functions")
+        try:
+            function_probes.refuse_other_functions(layout, recorded)
+        except ValueError as error:
+            raise _Refusal(str(error)) from None
+
+
+def _restore(header: Header, arrays: Arrays, family: Any, link: Any, functions: Any) -> Fit:
+    # Anyone can compute a checksum, and format 1 has none, so the other checks do not rely on it.
+    saved = file_checks.read_sections(header)
+    layout = _read_layout(header, saved, functions)
+    file_checks.check_arrays(header, saved, arrays, layout)
+    if "checksum" in saved and saved["checksum"] != archive.checksum(header, arrays):
+        raise ValueError("it was changed after it was saved")
+    _check_functions(layout, saved, arrays)
+    model = _model(saved, arrays, family, link)
+    file_checks.check_classes(saved["labels"], model.family)
+
+    root = arrays.get("covariance_root")
     penalty = saved["record"]["penalty"]
     penalty = Firth() if penalty == "firth" else penalty and ElasticNet(**penalty)
     found = Estimate(
         model=model,
-        params=params,
+        params=arrays["params"],
         known_root=root,
         estimable=arrays["estimable"],
         aliasing=arrays["aliasing"],
         predictor=arrays["probes"],
         status=Status[header["status"]],
-        separation=separation,
+        separation=_read_separation(arrays),
         confounded=arrays.get("confounded"),
         shape_root=arrays.get("shape_root"),
         **saved["result"],
     )
     record = Record(**saved["record"] | {"penalty": penalty})
     fit = Fit(Labels(layout, **saved["labels"]), record, found, training=None, covariance_root=root)
-    vars(fit).update({name: saved["figures"][name] for name in _FIGURES})  # where cached_property keeps them
-    zero_one = from_plain(header.get("zero_one"))
-    vars(fit)[ZERO_ONE] = None if zero_one is None else [str(name) for name in zero_one]
+    vars(fit).update({name: saved["figures"][name] for name in FIGURES})  # where cached_property keeps them
+    vars(fit)[ZERO_ONE] = saved.get("zero_one")
     return fit
 
 
@@ -295,14 +280,16 @@ def load(
         path: The file.
         family: The model's family, if it is not built in. It is checked against stored values of A.
         link: The model's link, if it is not built in. It is checked likewise.
-        functions: Functions of your own that the formula calls, by name.
+        functions: Functions of your own that the formula calls, by name. They are checked against stored values.
     """
     # A mistake in these is the caller's, and must not be reported as damage to the file.
     family = None if family is None else families.resolve(family)
     link = link if link is None or link == "canonical" else resolve_link(link)
     with open(Path(path).expanduser(), "rb") as file:
         try:
-            return _restore(*_read(file), family, link, functions)
+            header, arrays = archive.read(file)
+            _check_version(header, path)
+            return _restore(header, arrays, family, link, functions)
         except _Refusal as refusal:
             raise ValueError(str(refusal)) from None
         except _DAMAGE as error:

@@ -12,7 +12,7 @@ import glmjax as gj
 from glmjax.fitting import separation
 from tests.results.samples import warned
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(separated|reveals):glmjax.FitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*separated:glmjax.FitWarning")
 GAP = pd.DataFrame({"x": [1.0, 2, 3, 4, 10, 11, 12, 13], "y": [0] * 4 + [1] * 4})
 
 
@@ -31,6 +31,11 @@ def signs_of(linear):
 
 def with_ones(X):
     return np.column_stack([np.ones(len(X)), X])
+
+
+def assert_same_or_nan(bounded, exact):
+    known = ~np.isnan(bounded)
+    assert_array_equal(bounded[known], exact[known])
 
 
 def reloaded(fit, folder):
@@ -68,14 +73,14 @@ def test_limits_equal_a_linear_programme(family, tmp_path):
         fit = gj.fit(X, y, family)
         new = np.vstack([X[:4], rng.integers(-3, 4, (12, 3))])
         expected = signs_by_programme(with_ones(new), *constraints)
-        for model in (fit, reloaded(fit, tmp_path)):
-            assert_array_equal(signs_of(model.predict(new, which="linear")), expected)
+        assert_array_equal(signs_of(fit.predict(new, which="linear")), expected)
+        assert_same_or_nan(signs_of(reloaded(fit, tmp_path).predict(new, which="linear")), expected)
         seen |= set(map(str, expected))
     assert seen == {"1.0", "-1.0", "0.0", "nan"}
 
 
-@pytest.mark.parametrize(("n", "p"), [(40, 8), (1000, 4)])
-def test_many_new_rows_share_a_few_least_squares_problems(n, p, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("n", "p", "share_kept"), [(40, 8, 0), (1000, 4, 0.9)])
+def test_many_new_rows_share_a_few_least_squares_problems(n, p, share_kept, tmp_path, monkeypatch):
     rng = np.random.default_rng(1)
     X, new = rng.normal(size=(n, p)), rng.normal(size=(30_000, p))
     y = X.sum(1) > 0
@@ -87,9 +92,9 @@ def test_many_new_rows_share_a_few_least_squares_problems(n, p, tmp_path, monkey
     checked = np.r_[:15, np.flatnonzero(np.isnan(signs))[:5], np.argsort(abs(new.sum(1)) + np.isnan(signs))[:5]]
     expected = signs_by_programme(with_ones(new[checked]), with_ones(X) * (2 * y - 1)[:, None])
     assert_array_equal(signs[checked], expected)
-    loaded = reloaded(fit, tmp_path)
-    assert_array_equal(signs_of(loaded.predict(new, which="linear")), signs)
-    assert_array_equal(loaded.predict(X), y)
+    bounded = signs_of(reloaded(fit, tmp_path).predict(new, which="linear"))
+    assert_same_or_nan(bounded, signs)
+    assert np.isfinite(bounded).sum() > share_kept * np.isfinite(signs).sum()
 
 
 def test_a_level_of_zero_counts_with_its_own_slope_is_known_only_over_its_range():
@@ -153,5 +158,8 @@ def test_a_wide_fit_gives_nan_where_separated_levels_pull_both_ways(tmp_path):
         [1, 0, 1, 1, 0],
         [0, 0, 0, 0, 1],
     ]
-    for model in (fit, reloaded(fit, tmp_path)):
-        assert_allclose(model.predict(new), [0, 1, np.nan, 1, np.nan, np.nan, 0.5], atol=1e-6)
+    expected = np.array([0, 1, np.nan, 1, np.nan, np.nan, 0.5])
+    assert_allclose(fit.predict(new), expected, atol=1e-6)
+    bounded = reloaded(fit, tmp_path).predict(new)
+    assert bounded[3] != 0  # the one row that needs the joint columns, of which a file keeps only a bound
+    assert_allclose(np.delete(bounded, 3), np.delete(expected, 3), atol=1e-6)

@@ -72,6 +72,13 @@ def test_a_loaded_model_answers_exactly_as_before(kind, path):
         assert loaded.marginal_effects(NEW).equals(fit.marginal_effects(NEW))
 
 
+def test_a_scalar_family_may_have_a_list_of_one_design(path):
+    designs = [DATA[["x", "z"]]]
+    fit = gj.fit(designs, DATA["size"], "gaussian")
+    fit.save(path)
+    assert_allclose(gj.load(path).predict(designs), fit.predict(designs))
+
+
 def test_no_training_rows_are_saved(path):
     sizes = []
     for n in (80, 1000):
@@ -100,31 +107,13 @@ def test_a_fit_can_be_saved_after_its_dataset_has_gone(path):
     assert gj.load(path).predict(NEW).equals(fit.predict(NEW))
 
 
-def test_an_empty_cell_reveals_nothing_of_its_rows(path):
-    KINDS["separated"]().save(path)
-    assert np.load(path)["cone_rows"].tolist() == [[-1]]
-
-
-def test_a_gap_in_one_column_reveals_only_its_ends(path):
-    KINDS["all separated"]().save(path)
-    rows = np.load(path)["cone_rows"]
-    assert_allclose(sorted(rows[:, 1] / rows[:, 0]), [DATA.x[DATA.x < 0].max(), DATA.x[DATA.x > 0].min()])
-
-
-def test_saving_warns_if_a_gap_reveals_rows(path):
-    fit = warned("separated", "event ~ x + z", DATA.assign(event=DATA.x > DATA.z - 2), "bernoulli")
-    with pytest.warns(gj.FitWarning, match="reveals the values of 'x', 'z'") as caught:
-        fit.save(path)
-    assert caught[0].filename == __file__
-    assert len(np.load(path)["cone_rows"]) < 10
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"family": None}, "family of its own"),
         ({"link": None}, "link of its own"),
         ({"functions": None}, "uses halved"),
+        ({"functions": {"halved": lambda values: values / 3}}, "halved in functions= is not the one"),
         ({"family": gj.families.geometric}, "not the one"),
         ({"family": gj.families.quasipoisson}, "not the one"),
         ({"link": "log"}, "not the one"),

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -40,8 +41,9 @@ FUNCTIONS: dict[str, Any] = (
     | {f"np.{name}": getattr(np, name) for name in _NUMPY.split()}
     | CONTRASTS
 )
-_CONSTANTS = ("np.e", "np.inf", "np.nan", "np.pi")
+CONSTANTS = ("np.e", "np.inf", "np.nan", "np.pi")
 _TYPES = ("bool", "float", "int", "str", "category", "float64", "int64")
+_BOUNDED_CHOICE = re.compile(r"None|sort|bool|double|(u?int|float|[iuf])\d*")  # of an algorithm or a dtype
 
 # The arguments that set how much a call allocates: their positions, their keywords and their limit.
 _SIZES = {
@@ -90,6 +92,15 @@ def check(expression: Expression, trusted: Collection[str]) -> None:
         ) from None
     except (SyntaxError, RecursionError, MemoryError) as error:  # the last two: nesting too deep to parse
         raise ValueError(f"The saved term {expression.text[:200]} cannot be parsed.") from error
+
+
+def _is_unsafe(keyword: ast.keyword, is_trusted: bool) -> bool:
+    """Whether a keyword writes somewhere, or picks an algorithm or a type whose cost has no bound."""
+    if keyword.arg in ("out", "engine"):
+        return True
+    if is_trusted or keyword.arg not in ("dtype", "kind", "sig", "signature"):
+        return False
+    return not (isinstance(keyword.value, ast.Constant) and _BOUNDED_CHOICE.fullmatch(str(keyword.value.value)))
 
 
 class _Checker:
@@ -147,7 +158,7 @@ class _Checker:
             return None
         if dotted in self.context:
             found = self.context[dotted]
-        elif dotted in FUNCTIONS or (dotted in _CONSTANTS and not called):
+        elif dotted in FUNCTIONS or (dotted in CONSTANTS and not called):
             found = FUNCTIONS.get(dotted)
         else:
             raise _Refused(node, f"is off the allow-list. If you trust it, pass functions={{{dotted!r}: ...}}")
@@ -159,7 +170,8 @@ class _Checker:
         if not isinstance(node.func, ast.Name | ast.Attribute):
             raise _Refused(node.func, "is called but is not the name of a function")
         function = self.name(node.func, called=True)
-        if any(key.arg is None or key.arg.startswith("_") or key.arg in ("out", "engine") for key in node.keywords):
+        is_trusted = ".".join(syntax.path_of(node.func) or ()) in self.trusted
+        if any(key.arg is None or key.arg.startswith("_") or _is_unsafe(key, is_trusted) for key in node.keywords):
             raise _Refused(node, "has a keyword off the allow-list")
         if getattr(node.func, "attr", None) == "astype" or function is np.array:
             if len(node.args) != 1 or node.keywords:
@@ -171,7 +183,7 @@ class _Checker:
                     return
         self.values(*node.args, *(key.value for key in node.keywords))
         sizes = [size for name, size in _SIZES.items() if function is FUNCTIONS[name]]
-        if function is None and getattr(node.func, "attr", None) == "round":
+        if function is None and not is_trusted and getattr(node.func, "attr", None) == "round":
             sizes = [((0,), ("decimals",), MAX_DEGREE)]
         for positions, keywords, limit in sizes:
             arguments = [node.args[i] for i in positions if i < len(node.args)]

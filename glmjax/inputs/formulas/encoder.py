@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.inputs.formulas.blocks import Block, assemble, is_small
+from glmjax.inputs.formulas.budget import Budget
 from glmjax.inputs.formulas.expressions import Expression
 from glmjax.inputs.formulas.factors import Numbers, codes_of, evaluate
 from glmjax.inputs.formulas.splines import BeyondRange
@@ -36,6 +37,7 @@ class Encoder:
         levels: The levels of the factors that have them.
         blocks: The runs of columns, in order.
         types: What data columns held in training, in the words of `Variable.holds`. New rows must match.
+        saved_size: If it was read from a file, the length of its JSON, which sets the budget of its terms.
     """
 
     formula: str | list[str]
@@ -48,6 +50,7 @@ class Encoder:
     levels: dict[str, list]
     blocks: tuple[Block, ...]
     types: dict[str, str]
+    saved_size: int | None = None
 
     @property
     def has_intercept(self) -> bool:
@@ -91,16 +94,27 @@ class Encoder:
             return {}, valid
         rows = {name: variable if n == len(valid) else variable.take(valid) for name, variable in variables.items()}
         rows |= {name: rows[name].as_trained(trained) for name, trained in self.types.items()}
+        budget = self.budget(rows)
         values = {}
         for text, expression in self.expressions.items():
             try:
-                values[text] = evaluate(expression, rows, n, learn=False, numeric=text not in self.levels)
+                values[text] = evaluate(
+                    expression, rows, n, learn=False, numeric=text not in self.levels, budget=budget
+                )
             except BeyondRange as beyond:
                 _warn(f"{beyond.rows.sum():,} of {len(valid):,} rows give NaN, because in {text} {beyond}")
                 within = valid.copy()
                 within[valid] = ~beyond.rows
                 return self._evaluate(variables, within)
         return values, valid
+
+    def budget(self, rows: Mapping[str, Variable]) -> Budget | None:
+        """What the terms may compute on these rows. Only those read from a file have a bound."""
+        if self.saved_size is None:
+            return None
+        computed = (expression for expression in self.expressions.values() if not expression.is_column)
+        read = {name for expression in computed for name in expression.columns.values()}
+        return Budget(self.saved_size, [variable for name, variable in rows.items() if name in read])
 
     def design(self, values: Mapping[str, Numbers | Marked], n: int, all_dense: bool) -> Columns:
         """Builds the design from the values of the factors on `n` rows."""

@@ -1,10 +1,13 @@
 """An encoder as JSON. Reading one never parses the formula's text, because formulaic's parser runs code."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmjax.inputs.formulas import allow_list
 from glmjax.inputs.formulas.blocks import Block, Part
@@ -13,6 +16,16 @@ from glmjax.inputs.formulas.expressions import Expression
 from glmjax.inputs.plain_values import from_plain, to_plain
 
 VERSION = 1
+
+_OPTIONAL_ARRAY = Real | np.ndarray | list | tuple | None
+_RANGE = {"lower_bound": Real, "upper_bound": Real, "knots": list}
+_STATES: tuple[dict[str, Any], ...] = (  # of scale, poly, ns, bs and the cubic splines
+    {"ddof": Real, "center": _OPTIONAL_ARRAY, "scale": _OPTIONAL_ARRAY},
+    {"alpha": dict, "norms2": dict},
+    {"knots": list},
+    _RANGE,
+    _RANGE | {"constraints": _OPTIONAL_ARRAY, "cyclic": bool},
+)
 
 
 class _Malformed(Exception):
@@ -71,7 +84,7 @@ def _write_part(part: Part) -> dict[str, Any]:
 def from_json(state: Any, functions: Mapping[str, Any]) -> Encoder:
     """Reads the state, checking its shape and every factor."""
     try:
-        if state["version"] != VERSION:
+        if state["version"] != VERSION or type(state["version"]) is not int:
             raise _Malformed(f"it has version {state['version']!r}, and this glmjax reads {VERSION}")
         encoder = _read_encoder(state)
     except (_Malformed, LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
@@ -99,7 +112,8 @@ def _supplied(expression: Expression, needs: list[str], functions: Mapping[str, 
     expression = replace(expression, context=expression.context | passed)
     allow_list.check(expression, passed)
     used = expression.outside()
-    return replace(expression, context={k: v for k, v in expression.context.items() if k in used})
+    context = {name: value for name, value in expression.context.items() if name in used}
+    return replace(expression, context=context, supplied=tuple(name for name in context if name in passed))
 
 
 def _require(holds: bool, what: str) -> None:
@@ -121,10 +135,12 @@ def _read_encoder(state: Any) -> Encoder:
     formula, names, droppable = state["formula"], state["names"], state["droppable"]
     _require(isinstance(formula, str) or _is_list(formula, str), "formula")
     _require(_is_list(names, str) and len(set(names)) == len(names), "names")
+    _require(all(_is_list(state[key], list) for key in ("terms", "variables")), "terms or variables")
     terms = dict(state["terms"])
     _require(_is_list(list(terms), str) and all(_is_list(at, int) for at in terms.values()), "terms")
     _require(sorted(j for at in terms.values() for j in at) == list(range(len(names))), "terms")
     _require(_is_list(droppable, str) and set(droppable) <= set(terms), "droppable terms")
+    _require(state["free"] is None or all(_is_list(row, bool) for row in state["free"]), "components")
     free = None if state["free"] is None else np.array(state["free"], dtype=bool).reshape(-1, len(formula))
     _require(isinstance(formula, str) if free is None else len(free) == len(names), "components")
     variables = {name: _read_levels(levels) for name, levels in state["variables"]}
@@ -138,10 +154,15 @@ def _read_encoder(state: Any) -> Encoder:
     blocks = []
     for block in state["blocks"]:
         _require(type(block["scale"]) in (int, float) and np.isfinite(float(block["scale"])), "scale")
+        _require(_is_list(block["parts"], dict), "parts of a term")
         parts = tuple(_read_part(part, expressions, levels) for part in block["parts"])
         blocks.append(Block(parts, float(block["scale"])))
+    saved_size = len(json.dumps(state))
+    _require(all(part.size <= saved_size for block in blocks for part in block.parts), "part of a term")
     _require(sum(block.width for block in blocks) == len(names), "number of columns")
-    return Encoder(formula, names, terms, droppable, free, variables, expressions, levels, tuple(blocks), types)
+    return Encoder(
+        formula, names, terms, droppable, free, variables, expressions, levels, tuple(blocks), types, saved_size
+    )
 
 
 def _read_factor(factor: Any, variables: Mapping[str, Any]) -> Expression:
@@ -150,10 +171,24 @@ def _read_factor(factor: Any, variables: Mapping[str, Any]) -> Expression:
     _require(_is_list(list(columns), str) and set(columns.values()) <= set(variables), f"columns of {text}")
     _require(text in columns or not factor["is_column"], f"columns of {text}")
     _require(isinstance(state, dict) and _is_list(list(state), int), f"state of {text}")
+    _require(factor["needs"] or all(map(_is_learnt, state.values())), f"state of {text}")
     _require(_is_list([factor["values"], factor["aliases"]], dict) and _is_list(factor["needs"], str), "context")
     context = {name: from_plain(value) for name, value in factor["values"].items()}
     context |= {name: allow_list.FUNCTIONS[listed] for name, listed in factor["aliases"].items()}
     return Expression(text, factor["is_column"], columns, context, state, factor["rowwise"])
+
+
+def _is_learnt(value: Any) -> bool:
+    """Whether this is a summary of a column, or has the keys and types of a standard transform's state."""
+    if not isinstance(value, dict):
+        return isinstance(value, Real | pd.Timestamp | pd.Timedelta)
+    return any(
+        value.keys() == types.keys() and all(isinstance(value[key], types[key]) for key in types) for types in _STATES
+    ) and _is_numbers([value.get("knots", []), *(list(value.get(key, {}).values()) for key in ("alpha", "norms2"))])
+
+
+def _is_numbers(lists: list[list]) -> bool:
+    return all(isinstance(item, Real) for items in lists for item in items)
 
 
 def _read_part(part: Any, expressions: Mapping[str, Expression], levels: Mapping[str, list]) -> Part:

@@ -14,6 +14,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from glmjax.inputs.formulas import syntax
+from glmjax.inputs.formulas.budget import Budget
 from glmjax.inputs.formulas.pitfalls import refuse_pitfalls
 from glmjax.inputs.formulas.transforms import STANDARD
 from glmjax.inputs.frames import is_frame, no_such_column
@@ -39,6 +40,7 @@ class Expression:
         context: The caller's functions and values that it uses, by their dotted names.
         state: By the number of a call, what a transform learnt or the single number that the call gave.
         rowwise: False if the value of a row was seen to depend on other rows in a way `state` does not hold.
+        supplied: In a loaded model, the names in `context` that came from the caller and not from the file.
     """
 
     text: str
@@ -47,6 +49,7 @@ class Expression:
     context: dict[str, Any] = field(default_factory=dict)
     state: dict[int, Any] = field(default_factory=dict)
     rowwise: bool = True
+    supplied: tuple[str, ...] = ()
 
     @property
     def makes_labels(self) -> bool:
@@ -75,8 +78,11 @@ class Expression:
                 found[name] = self.context[name] if name in self.context else _follow(reference.path, STANDARD)
         return found
 
-    def run(self, variables: Mapping[str, Variable], learn: bool) -> Any:
-        """Computes it on rows with no missing value. Only if `learn` may `state` change."""
+    def run(self, variables: Mapping[str, Variable], learn: bool, budget: Budget | None = None) -> Any:
+        """Computes it on rows with no missing value. Only if `learn` may `state` change.
+
+        A loaded model passes a `budget`, which is charged for each operation.
+        """
         if self.is_column:
             return variables[self.columns[self.text]]
         outside = self.outside()
@@ -87,13 +93,23 @@ class Expression:
             "__builtins__": {},
             "_column": columns,
             "_outside": list(outside.values()),
-            "_call": functools.partial(self._call, learn),
+            "_call": functools.partial(self._call, learn, budget),
             "_arithmetic": syntax.arithmetic,
+            "_operands": budget and budget.operands,
         }
+        code = syntax.compiled(self.text, tuple(self.columns), tuple(outside), budget is not None)
         with np.errstate(all="ignore"):  # the caller reports what is not finite, naming the term
-            return eval(syntax.compiled(self.text, tuple(self.columns), tuple(outside)), scope)
+            result = eval(code, scope)
+        if budget is not None:
+            budget.operands(result)  # a list is cheap until the caller makes an array of it
+        return result
 
-    def _call(self, learn: bool, number: int, function: Callable, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(
+        self, learn: bool, budget: Budget | None, number: int, function: Callable, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if budget is not None:
+            learnt = self.state.get(number)
+            budget.call(function, args, kwargs, learnt if isinstance(learnt, dict) else {})
         if getattr(function, "__is_stateful_transform__", False):
             state = dict(self.state.get(number, {}))
             result = function(*args, _state=state, **kwargs)

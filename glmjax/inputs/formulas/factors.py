@@ -12,6 +12,7 @@ from formulaic.materializers.types import FactorValues
 from formulaic.utils.cast import as_columns
 
 from glmjax.inputs.formulas import syntax
+from glmjax.inputs.formulas.budget import Budget
 from glmjax.inputs.formulas.expressions import Expression
 from glmjax.inputs.formulas.spellings import advice_on_spelling
 from glmjax.inputs.formulas.splines import BeyondRange
@@ -42,6 +43,7 @@ def evaluate(
     learn: bool,
     numeric: bool = False,
     inspect_text: bool = True,
+    budget: Budget | None = None,
 ) -> Numbers | Marked:
     """Computes a factor on `n` rows with no missing value. Labels come back as a marked `Variable`.
 
@@ -52,13 +54,14 @@ def evaluate(
         learn: Whether these are training rows, from which transforms learn and in which text is inspected.
         numeric: Whether anything but numbers is an error.
         inspect_text: False if these rows are too few to judge whether text is really numbers.
+        budget: What a loaded model may still compute.
     """
     text = expression.text
     inspect_text = learn and inspect_text
     if inspect_text:
         refuse_misread_text(expression, variables)
         refuse_futile_comparisons(expression, variables)
-    result = _run(expression, variables, n, learn)
+    result = _run(expression, variables, n, learn, budget)
 
     if isinstance(result, Marked):
         variable = _variable(text, result.data, n).labelled()
@@ -91,10 +94,10 @@ def evaluate(
     return Numbers(columns, [pattern.format(name=text, field=key) for key in fields], redundant)
 
 
-def _run(expression: Expression, variables: Mapping[str, Variable], n: int, learn: bool) -> Any:
+def _run(expression: Expression, variables: Mapping[str, Variable], n: int, learn: bool, budget: Budget | None) -> Any:
     """Runs a factor, and words whatever goes wrong. In new rows, `BeyondRange` is left for the caller."""
     try:
-        return expression.run(variables, learn)
+        return expression.run(variables, learn, budget)
     except Exception as error:  # a formula may call any function
         if isinstance(error, BeyondRange) and not learn and error.rows.shape == (n,):
             raise

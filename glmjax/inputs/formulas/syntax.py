@@ -103,11 +103,12 @@ def longest_prefix(path: tuple[str, ...], called: bool, names: Any) -> str | Non
 
 
 @functools.lru_cache(maxsize=1024)
-def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...]) -> CodeType:
-    """Compiles a factor so that it reaches its surroundings only through four names.
+def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...], charged: bool) -> CodeType:
+    """Compiles a factor so that it reaches its surroundings only through five names.
 
     They are `_column[i]`, `_outside[i]` (functions and values, by their whole dotted name),
-    `_call(number, function, ...)` and `_arithmetic(name, left, right)`.
+    `_call(number, function, ...)`, `_arithmetic(name, left, right)` and, if operators are `charged`,
+    `_operands(...)`, which sees the operands of each before it runs and returns them.
     """
     calls = 0
 
@@ -137,11 +138,39 @@ def compiled(text: str, columns: tuple[str, ...], outside: tuple[str, ...]) -> C
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             node = ast.BinOp(node.operand, ast.Mult(), ast.Constant(-1))  # pandas takes -flag to mean "not flag"
         if isinstance(node, ast.BinOp) and type(node.op) in _GUARDED:
-            return ast.Call(name("_arithmetic"), [ast.Constant(_GUARDED[type(node.op)]), node.left, node.right], [])
-        return node
+            operands = [_through_operands([node.left, node.right])] if charged else [node.left, node.right]
+            return ast.Call(name("_arithmetic"), [ast.Constant(_GUARDED[type(node.op)]), *operands], [])
+        return _charged(node) if charged else node
 
     tree = ast.Expression(rewrite(copy.deepcopy(parse(text))))
     return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
+
+
+def _through_operands(operands: list[ast.expr]) -> ast.expr:
+    return ast.Starred(ast.Call(ast.Name("_operands", ast.Load()), operands, []), ast.Load())
+
+
+def _charged(node: Any) -> Any:
+    """Turns an operator such as `a < b` into `(lambda _0, _1: _0 < _1)(*_operands(a, b))`."""
+
+    def parameter(position: int) -> ast.expr:
+        return ast.Name(f"_{position}", ast.Load())
+
+    body: ast.expr
+    match node:
+        case ast.UnaryOp(op, operand):
+            operands = [operand]
+            body = ast.UnaryOp(op, parameter(0))
+        case ast.BinOp(left, op, right):
+            operands = [left, right]
+            body = ast.BinOp(parameter(0), op, parameter(1))
+        case ast.Compare(left, ops, others):
+            operands = [left, *others]
+            body = ast.Compare(parameter(0), ops, [parameter(j + 1) for j in range(len(others))])
+        case _:
+            return node
+    parameters = ast.arguments([], [ast.arg(f"_{j}") for j in range(len(operands))], None, [], [], None, [])
+    return ast.Call(ast.Lambda(parameters, body), [_through_operands(operands)], [])
 
 
 def arithmetic(name: str, left: Any, right: Any) -> Any:

@@ -10,6 +10,7 @@ import pandas as pd
 from formulaic.utils.cast import as_columns
 
 from glmjax.inputs.formulas import derivatives
+from glmjax.inputs.formulas.budget import Budget
 from glmjax.inputs.formulas.encoder import Encoder
 from glmjax.inputs.formulas.expressions import Expression
 from glmjax.inputs.formulas.splines import BeyondRange
@@ -22,7 +23,7 @@ class _Given(Expression):
 
     values: Any = None
 
-    def run(self, variables: Mapping[str, Variable], learn: bool) -> Any:
+    def run(self, variables: Mapping[str, Variable], learn: bool, budget: Budget | None = None) -> Any:
         return self.values
 
 
@@ -72,7 +73,7 @@ def _factor_slopes(encoder: Encoder, text: str, frame: pd.DataFrame, name: str) 
     variables = {column: read_variable(column, frame[column]) for column in expression.columns.values()}
     variables |= {key: variables[key].as_trained(held) for key, held in encoder.types.items() if key in variables}
     width = next(part.size for block in encoder.blocks for part in block.parts if part.factor == text)
-    function = partial(_factor_values, expression, variables, name, width)
+    function = partial(_factor_values, encoder, text, variables, name, width)
     x = frame[name].to_numpy(float)
     if derivatives.jumps_within(function, x):
         return None
@@ -84,16 +85,22 @@ def _factor_slopes(encoder: Encoder, text: str, frame: pd.DataFrame, name: str) 
 
 
 def _factor_values(
-    expression: Expression, variables: Mapping[str, Variable], name: str, width: int, rows: np.ndarray, x: np.ndarray
+    encoder: Encoder,
+    text: str,
+    variables: Mapping[str, Variable],
+    name: str,
+    width: int,
+    rows: np.ndarray,
+    x: np.ndarray,
 ) -> np.ndarray:
     """The factor's columns in some rows, with `x` for the variable. They are NaN where it is not defined."""
     moved = {column: variable.take(rows) for column, variable in variables.items()} | {name: Variable(name, x)}
     values = np.full((len(rows), width), np.nan)
     try:
-        result = as_columns(expression.run(moved, learn=False))
+        result = as_columns(encoder.expressions[text].run(moved, learn=False, budget=encoder.budget(moved)))
     except BeyondRange as beyond:
         if (within := ~beyond.rows).any():
-            values[within] = _factor_values(expression, variables, name, width, rows[within], x[within])
+            values[within] = _factor_values(encoder, text, variables, name, width, rows[within], x[within])
         return values
     except Exception:  # a formula may call any function, which may refuse values that the data never had
         return values

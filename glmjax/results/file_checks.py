@@ -1,0 +1,180 @@
+"""What the header and the arrays of a saved model must be like. Each check raises ValueError with what is wrong."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from glmjax.core.exponential.family import Family
+from glmjax.core.exponential.link import LINKS
+from glmjax.core.solver.status import Status
+from glmjax.inputs.options import COV_TYPES
+from glmjax.inputs.plain_values import from_plain
+from glmjax.inputs.response import baseline_position
+from glmjax.results.archive import Arrays, Header
+
+FIGURES = ("deviance", "null_deviance", "llf", "llnull", "_pearson")
+SEPARATION = ("direction", "unsettled", "limits")
+CONE = ("cone_basis", "cone_rows", "cone_interior")
+PROBES = 9
+
+# A rule is a type, a test, a constant, a tuple of alternatives, or a dict with a rule for each key.
+Rule = Any
+
+
+def _count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**63
+
+
+def _positive(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value < np.inf
+
+
+def _each(kind: type[Any], rule: Rule) -> Callable[[Any], bool]:
+    return lambda value: type(value) is kind and all(_follows(item, rule) for item in value)
+
+
+def _mapping(keys: Rule, values: Rule) -> Callable[[Any], bool]:
+    return lambda value: _each(dict, keys)(value) and _each(list, values)(list(value.values()))
+
+
+def _labels(value: Any) -> bool:
+    if type(value) is not tuple or not all(isinstance(label, Hashable) for label in value):
+        return False
+    is_sortable = len({isinstance(label, tuple) for label in value}) == 1
+    return is_sortable and len(set(value)) == len(value)
+
+
+_NUMBER = (float, _count)
+_SECTIONS: dict[str, Rule] = {
+    "family": {
+        "built_in": (str, None),
+        "params": _mapping(str, _NUMBER),
+        "options": _mapping("baseline", lambda label: isinstance(label, Hashable)),
+        "dim": (_count, None),
+        "dispersion": bool,
+    },
+    "link": ("canonical", *LINKS, None),
+    "columns": (
+        {
+            "parts": _each(tuple, _each(tuple, str)),
+            "by_name": _each(tuple, bool),
+            "has_intercept": bool,
+            "listed": bool,
+        },
+        None,
+    ),
+    "labels": {
+        "response_name": str,
+        "components": (_labels, None),
+        "classes": (_labels, None),
+        "shifts": _mapping(("offset", "exposure"), (str, _each(list, str), None)),
+    },
+    "record": {
+        "family": str,
+        "link": str,
+        "solver": ("newton", "lbfgs", "optax"),
+        "cov_type": COV_TYPES,
+        "penalty": ("firth", {"strength": float, "l1_ratio": float}, None),
+        "estimated": _each(tuple, str),
+        "nobs": _positive,
+        "n_missing": _count,
+        "n_clusters": (_count, None),
+    },
+    "result": {"n_iter": _count, "pearson": _NUMBER, "shape_at_bound": bool},
+    "figures": dict.fromkeys(FIGURES, _NUMBER),
+}
+_SECTIONS_SINCE_2: dict[str, Rule] = {
+    "zero_one": (_each(list, str), None),
+    "functions": _each(list, lambda pair: _each(tuple, str)(pair) and len(pair) == 2),
+    "checksum": str,
+}
+_OTHER_KEYS = {"format", "version", "status", "formula", "arrays"}
+
+
+def _follows(value: Any, rule: Rule) -> bool:
+    if isinstance(rule, dict):
+        has_keys = type(value) is dict and value.keys() == rule.keys()
+        return has_keys and all(_follows(value[key], rule[key]) for key in rule)
+    if isinstance(rule, tuple):
+        return any(_follows(value, option) for option in rule)
+    if isinstance(rule, type):
+        return type(value) is rule
+    return rule(value) if callable(rule) else type(value) is type(rule) and value == rule
+
+
+def require(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"its {what} cannot be right")
+
+
+def read_sections(header: Header) -> dict[str, Any]:
+    """The header's sections as Python values, once each has the right keys and types and they agree."""
+    rules = _SECTIONS if header["version"] == 1 else _SECTIONS | _SECTIONS_SINCE_2
+    if odd := header.keys() ^ (rules.keys() | _OTHER_KEYS):
+        raise ValueError(f"the key {min(odd)!r} is missing or unknown")
+    saved = {name: from_plain(header[name]) for name in rules}
+    if header["version"] == 1:
+        saved["record"].setdefault("n_clusters", None)  # the first files of that format lack it
+    for name, rule in rules.items():
+        require(_follows(saved[name], rule), repr(name))
+    require(_follows(header["status"], tuple(Status.__members__)), "status")
+
+    record, columns, dim = saved["record"], saved["columns"], saved["family"]["dim"]
+    components = saved["labels"]["components"]
+    require(dim != 0 and dim == (None if components is None else len(components)), "components")
+    require((record["cov_type"] == "cluster") == bool(record["n_clusters"]), "number of clusters")
+    require(record["n_clusters"] != 0, "number of clusters")
+    require(set(record["estimated"]) <= set(saved["family"]["params"]), "estimated shapes")
+    require((columns is None) != (header["formula"] is None), "formula")
+    if columns is not None:
+        designs = (dim or 1) if columns["listed"] else 1
+        require(len(columns["parts"]) == len(columns["by_name"]) == designs, "columns")
+    return saved
+
+
+def check_arrays(header: Header, saved: dict[str, Any], arrays: Arrays, layout: Any) -> None:
+    """Checks that the arrays are those listed, and have the types and shapes that the header implies."""
+    require(_each(list, str)(header["arrays"]) and sorted(header["arrays"]) == sorted(arrays), "list of arrays")
+    dim = saved["family"]["dim"]
+    components = () if dim is None else (dim,)
+    shape = (len(layout.names), *components)
+    size = shape[0] * (dim or 1)
+    require(layout.free is None or layout.free.shape == (shape[0], dim or 1), "components")
+
+    # None stands for an axis of any length.
+    shapes: dict[str, tuple] = dict.fromkeys(("params", "estimable", "aliasing"), shape)
+    shapes |= {"probes": (PROBES, *components), "fingerprint": (PROBES, 2 * (dim or 1) + 1)}
+    optional = {"covariance_root": (size, None), "shape_root": (size, None), "confounded": shape}
+    if "limits" in arrays:
+        shapes |= dict.fromkeys(SEPARATION, shape)
+    if "limits" in arrays and "cone_interior" in arrays:
+        directions = arrays["cone_interior"].size
+        shapes |= dict(zip(CONE, [(size, directions), (None, directions), (directions,)], strict=True))
+        optional["cone_lone"] = (size,)
+    shapes |= {f"function_{j}": (None,) for j in range(len(saved.get("functions", ())))}
+    require(shapes.keys() <= arrays.keys() <= shapes.keys() | optional.keys(), "list of arrays")
+    for name, array in arrays.items():
+        wanted = shapes[name] if name in shapes else optional[name]
+        fits = array.ndim == len(wanted) and all(n in (None, m) for n, m in zip(wanted, array.shape, strict=True))
+        is_mask = name in ("estimable", "confounded")
+        require(fits and (array.dtype == bool) == is_mask, f"array {name!r}")
+        require(array.size or max(array.shape) <= size, f"array {name!r}")
+    require("limits" in arrays or header["status"] != Status.SEPARATED.name, "status")
+
+    if "cone_interior" in arrays:
+        basis, rows, interior = (arrays[name] for name in CONE)
+        is_finite = all(np.isfinite(array).all() for array in (basis, rows, interior))
+        is_bounded = len(interior) <= min(size, len(rows))
+        require(is_finite and is_bounded and (rows @ interior > 0).all(), "separating directions")
+
+
+def check_classes(labels: dict[str, Any], family: Family) -> None:
+    """A categorical family's classes are its components and its baseline. Any other has two classes, or none."""
+    classes = labels["classes"]
+    if not family.facts.categorical:
+        require(classes is None or len(classes) == 2, "classes")
+        return
+    require(classes, "classes")
+    baseline = baseline_position(family, classes)
+    require(classes[:baseline] + classes[baseline + 1 :] == labels["components"], "classes")

@@ -1,0 +1,105 @@
+"""What a file may keep of a separated fit, whose constraints are training rows.
+
+The separating directions fall into groups that constrain each other. A group within one term, with at most one
+numeric variable, is a set of empty cells or the ends of a gap, and is kept exactly. Any other gets an outer bound.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from glmjax.fitting.dual_cone import DualCone
+from glmjax.fitting.outer_bound import outer_bound
+from glmjax.fitting.result import Estimate
+from glmjax.fitting.runaway import Runaway
+from glmjax.inputs.arrays import Layout
+
+
+class _Reads(NamedTuple):
+    """The variables behind a design column, and those of them that are neither factors nor 0/1."""
+
+    variables: frozenset[str] = frozenset()
+    numeric: frozenset[str] = frozenset()
+
+
+def _reads_by_column(layout: Any, zero_one: set[str]) -> list[_Reads]:
+    if isinstance(layout, Layout):
+        named = [_Reads(frozenset([name]), frozenset({name} - zero_one)) for name in layout.droppable]
+        return [_Reads()] * layout.has_intercept + named
+    reads = []
+    for block in layout.blocks:
+        columns = [(part, name) for part in block.parts for name in layout.expressions[part.factor].columns.values()]
+        numeric = {name for part, name in columns if not part.is_labels} - zero_one
+        reads += [_Reads(frozenset(name for _, name in columns), frozenset(numeric))] * block.width
+    return reads
+
+
+def _groups(rows: np.ndarray) -> Iterator[np.ndarray]:
+    """The sets of directions that the constraints tie together."""
+    from scipy.sparse.csgraph import connected_components
+
+    pattern = sparse.csr_array(rows != 0, dtype=np.float64)
+    count, labels = connected_components(pattern.T @ pattern, directed=False)
+    return (np.flatnonzero(labels == label) for label in range(count))
+
+
+def _pins_a_row(reads: list[set[_Reads]]) -> bool:
+    """Whether the directions themselves give the values of several variables in the rows with a finite fit.
+
+    If all those rows have x = a, as a single row does, one direction moves x by 1 and the intercept by -a.
+    """
+    pinned: set[str] = set()
+    for columns in reads:
+        numeric = {name for column in columns for name in column.numeric}
+        if any(not column.numeric for column in columns) and len(numeric) == 1:
+            pinned |= numeric
+    return len(pinned) > 1
+
+
+def without_rows(estimate: Estimate, layout: Any, zero_one: list[str] | None) -> Estimate:
+    """The estimate with a cone from which no row can be read. It gives a limit only where the exact cone does."""
+    separation = estimate.separation
+    if separation is None or separation.runaway is None or not separation.runaway.cone.rows.size:
+        return estimate
+    basis, cone, lone = separation.runaway.basis, separation.runaway.cone, separation.runaway.lone
+    by_column = _reads_by_column(layout, set(zero_one or ()))
+    components = len(basis) // len(by_column)
+    terms = set(by_column)
+    extreme = cone.extreme_rows()
+
+    constraints = [np.zeros((0, basis.shape[1]))]
+    kept = np.ones(basis.shape[1], bool)
+    for group in _groups(extreme):
+        reads = [{by_column[j // components] for j in np.flatnonzero(basis[:, direction])} for direction in group]
+        variables = {name for columns in reads for column in columns for name in column.variables}
+        rows: np.ndarray | None
+        if len(group) == 1 or any(variables <= term.variables and len(variables & term.numeric) <= 1 for term in terms):
+            rows = extreme[:, group][extreme[:, group].any(1)]
+        elif _pins_a_row(reads):
+            rows = None
+        else:
+            moving = cone.rows[:, group]
+            rows = outer_bound(DualCone(moving[moving.any(1)], cone.interior[group]))
+        if rows is None:
+            kept[group] = False
+        else:
+            constraints.append(np.zeros((len(rows), basis.shape[1])))
+            constraints[-1][:, group] = rows
+
+    # A group with no safe bound is forgotten: any row that meets one of its coefficients is undetermined.
+    forgotten = basis[:, ~kept].any(1)
+    if forgotten.any():
+        lone = np.where(forgotten, np.nan, 0 if lone is None else lone)
+    forgotten = forgotten.reshape(estimate.params.shape)
+    generic = np.random.default_rng(0).uniform(1, 2, forgotten.shape)
+    runaway = Runaway(basis[:, kept], DualCone(np.vstack(constraints)[:, kept], cone.interior[kept]), lone)
+    separation = replace(
+        separation,
+        direction=np.where(forgotten, 0, separation.direction),
+        unsettled=np.where(forgotten, generic, separation.unsettled),
+        runaway=runaway,
+    )
+    return replace(estimate, params=np.where(forgotten, 0, estimate.params), separation=separation)
