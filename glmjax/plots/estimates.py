@@ -32,7 +32,7 @@ def coefficients(
     columns: str | Sequence[str] | None = None,
     *,
     alpha: float = 0.05,
-    method: str = "wald",
+    method: str | None = None,
     exponentiate: bool = False,
 ) -> Figure:
     """Plot estimates with their confidence intervals. Those that are separated or aliased say so.
@@ -56,7 +56,7 @@ def coefficients(
         chosen = pd.unique(np.concatenate([known[name] for name in names]))
     cells = np.arange(fit._free.size).reshape(len(layout.names), -1)
     at = cells[chosen][fit._free.reshape(cells.shape)[chosen]]
-    estimates, has_intervals = np.ravel(fit.params), fit._has_errors or (alpha, method) != (0.05, "wald")
+    estimates, has_intervals = np.ravel(fit.params), fit._has_errors or alpha != 0.05 or method not in (None, "wald")
     limits = fit.conf_int(alpha, method).to_numpy() if has_intervals else np.full((cells.size, 2), np.nan)
     separated, total = fit._limits.ravel() != 0, len(at)
     sizes = np.where(separated, np.inf, abs(np.ravel(fit.tvalues) if fit._has_errors else estimates))

@@ -211,8 +211,7 @@ class Coefficients:
         return self.df_resid if self.family.dispersion else np.inf
 
     @property
-    def pvalues(self) -> Any:
-        """Two-sided, from the normal distribution, or from Student's t with clusters or an estimated dispersion."""
+    def _wald_pvalues(self) -> Any:
         return self._by_coefficient(two_sided(self.tvalues.to_numpy(), self._df_test))
 
     def cov_params(self) -> pd.DataFrame:

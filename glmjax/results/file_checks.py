@@ -85,6 +85,7 @@ _SECTIONS: dict[str, Rule] = {
     "figures": dict.fromkeys(FIGURES, _NUMBER),
 }
 _SECTIONS_SINCE_2: dict[str, Rule] = {
+    "result": _SECTIONS["result"] | {"mean_on_edge": bool},
     "zero_one": (_each(list, str), None),
     "functions": _each(list, lambda pair: _each(tuple, str)(pair) and len(pair) == 2),
     "checksum": str,
@@ -146,6 +147,8 @@ def check_arrays(header: Header, saved: dict[str, Any], arrays: Arrays, layout: 
     shapes: dict[str, tuple] = dict.fromkeys(("params", "estimable", "aliasing"), shape)
     shapes |= {"probes": (PROBES, *components), "fingerprint": (PROBES, 2 * (dim or 1) + 1)}
     optional = {"covariance_root": (size, None), "shape_root": (size, None), "confounded": shape}
+    if saved["record"]["penalty"] == "firth":
+        optional["profile"] = (size, 3)
     if "limits" in arrays:
         shapes |= dict.fromkeys(SEPARATION, shape)
     if "limits" in arrays and "cone_interior" in arrays:

@@ -17,6 +17,7 @@ from scipy import linalg
 from glmjax.core.exponential.conjugate import loss_difference
 from glmjax.core.exponential.model import Model
 from glmjax.core.solver.row import Row, row_terms
+from glmjax.fitting.data import Data
 from glmjax.fitting.descent import NoValidStart
 from glmjax.fitting.rowwise import rowwise
 from glmjax.matrices.pieces import Rows
@@ -33,6 +34,11 @@ _FIRST_RADIUS = 4.0  # the longest first step, in standard errors
 _SUFFICIENT = 0.1  # share of the predicted decrease that a step must achieve
 _CONVERGED = 1e-13  # predicted decrease, relative to the objective, at which to stop
 _STALLED = 1e-7  # the same, once rounding leaves no step that helps
+
+# Profiling takes some fifty passes over the rows for each column. Work is in multiplications for one such pass.
+_ROW_WORK = 400  # that evaluating A on a row is worth
+_OVERHEAD_ROWS = 1000  # that the fixed cost of a pass is worth
+_MOST_WORK = 1e9
 
 
 class _Point(NamedTuple):
@@ -224,6 +230,13 @@ class PenalisedLikelihood:
                 return moved
             step = step / 2
         return None
+
+
+def is_affordable(data: Data) -> bool:
+    """Whether every coefficient can be profiled in well under a minute, and by this process alone."""
+    columns = len(data.free)
+    work = (data.n_rows + _OVERHEAD_ROWS) * (columns**2 + _ROW_WORK) * columns
+    return work <= _MOST_WORK and not data.devices.spans_processes
 
 
 def tests(training: Training, scale: float, terms: Sequence[Sequence[int]]) -> list[tuple[float, int]]:

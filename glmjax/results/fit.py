@@ -11,11 +11,14 @@ import pandas as pd
 from glmjax.fitting.result import Estimate
 from glmjax.inputs.options import solver_name
 from glmjax.inputs.study import Study
-from glmjax.results import hypotheses, margins, prediction, profile, simulation, wald
+from glmjax.results import firth, hypotheses, margins, prediction, profile, simulation, wald
 from glmjax.results.coefficients import Coefficients, Record
+from glmjax.results.messages import warn_of_wald_default
 from glmjax.results.summary import Summary, summarise
-from glmjax.results.tails import critical_value
+from glmjax.results.tails import critical_value, upper_tail
 from glmjax.results.training import Training
+
+_USUAL_ALPHA = 0.05  # a Firth fit keeps its profile intervals at this level, and saves them
 
 
 class Fit(Coefficients):
@@ -206,23 +209,66 @@ class Fit(Coefficients):
 
     # Inference
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
+    @cached_property
+    def _profiled(self) -> bool:
+        """Whether `pvalues`, `conf_int` and the summary come from Firth's penalised likelihood, as in logistf."""
+        return self._could_be_profiled and firth.is_affordable(self._rows.data)
+
+    @property
+    def _could_be_profiled(self) -> bool:
+        return self._is_firth and self._training is not None and self.converged and self._record.cov_type == "nonrobust"
+
+    @cached_property
+    def _ratios(self) -> np.ndarray:
+        """Each coefficient's penalised likelihood-ratio statistic."""
+        columns = [[j] for j in range(self._free.size)]
+        return np.array([statistic for statistic, _ in firth.tests(self._rows, self.scale, columns)])
+
+    @cached_property
+    def _usual_limits(self) -> np.ndarray:
+        return self._penalised_limits(_USUAL_ALPHA)
+
+    def _penalised_limits(self, alpha: float) -> np.ndarray:
+        critical = critical_value(alpha, self._df_test)
+        if self._training is None:
+            raise ValueError(
+                "A loaded model has no training rows, which this profile interval needs. Fit it again to the data, "
+                'or use conf_int(alpha, method="wald").'
+            )
+        return profile.penalised_intervals(self._training, critical, self.scale)
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided, from the normal distribution, or from Student's t with clusters or an estimated dispersion.
+
+        With Firth's penalty, they are those of the penalised likelihood ratio.
+        """
+        if self._profiled:
+            return self._by_coefficient(upper_tail(self._ratios, 1, self._df_test))
+        warn_of_wald_default(self)
+        return self._wald_pvalues
+
+    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
         """Confidence intervals, with columns `lower` and `upper`, by "wald" or by the "profile" likelihood.
 
-        A separated coefficient has no Wald interval, and a profile interval that is unbounded. With a fitted mean on
-        the edge of its range, there are only profile intervals.
+        The default is "wald", or "profile" with Firth's penalty. A separated coefficient has no Wald interval, and a
+        profile interval that is unbounded. With a fitted mean on the edge of its range, there are only profile
+        intervals.
         """
+        if method is None:
+            warn_of_wald_default(self)
+            method = "profile" if self._profiled else "wald"
         if method not in ("wald", "profile"):
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
         se = self._standard_errors()  # or the reason that there are none, which holds for a profile too
-        if method == "profile":
+        if method == "wald":
+            limits = self._estimate.params.reshape(-1, 1) + np.outer(se, [-1, 1]) * critical_value(alpha, self._df_test)
+        else:
             hypotheses.require_likelihood(self, "A profile interval", holds_shape=True)
             if self._is_firth:
-                limits = profile.penalised_intervals(self._rows, critical_value(alpha, self._df_test), self.scale)
+                limits = self._usual_limits.copy() if alpha == _USUAL_ALPHA else self._penalised_limits(alpha)
             else:
                 limits = profile.intervals(self._rows, self._finite, critical_value(alpha, np.inf), self.scale)
-        else:
-            limits = self._estimate.params.reshape(-1, 1) + np.outer(se, [-1, 1]) * critical_value(alpha, self._df_test)
         return pd.DataFrame(limits, self._flat_names, ["lower", "upper"])
 
     def drop1(self, test: str | None = None) -> pd.DataFrame:

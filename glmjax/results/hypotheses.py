@@ -91,7 +91,7 @@ def _penalised_table(fit: "Fit", df: float) -> dict[str, dict]:
 def drop1(fit: "Fit", test: str | None) -> pd.DataFrame:
     """Refit without each term, at the same shape parameters, or test it by Wald."""
     plain = not fit._shrunk and fit._record.cov_type == "nonrobust" and fit._estimate.shape_root is None
-    if fit._is_firth and fit._training is None:
+    if fit._is_firth and fit._training is None and not fit._profiled:  # saved with Wald figures
         plain = False
     test = test or ("chisq" if plain else "wald")
     if test not in ("chisq", "F", "wald"):

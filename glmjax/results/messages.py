@@ -1,5 +1,6 @@
 """What went wrong in a fit, and what to do about it."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,18 @@ def _mean_on_edge(fit: "Fit") -> str:
         f'predictions still work, and so do{condition} drop1(), gj.anova and conf_int(method="profile"). '
         f"For standard errors, use {remedy}."
     )
+
+
+TOO_LARGE_TO_PROFILE = (
+    "This Firth fit is too large to profile by default, so its p-values and intervals are Wald's, which are "
+    'conservative for a column that nearly separates the data. drop1() and conf_int(method="profile") use the '
+    "penalised likelihood, at any cost."
+)
+
+
+def warn_of_wald_default(fit: "Fit") -> None:
+    if fit._could_be_profiled and not fit._profiled:
+        warnings.warn(TOO_LARGE_TO_PROFILE, FitWarning, stacklevel=3)
 
 
 def troubles(fit: "Fit") -> list[str]:

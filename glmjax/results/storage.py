@@ -126,7 +126,7 @@ def _contents(fit: Fit) -> tuple[Header, Arrays]:
         "columns": asdict(labels.layout) if is_array else None,
         "labels": {name: getattr(labels, name) for name in ("response_name", "components", "classes", "shifts")},
         "record": vars(record) | {"penalty": penalty},
-        "result": {"n_iter": found.n_iter, "pearson": found.pearson, "shape_at_bound": found.shape_at_bound},
+        "result": {name: getattr(found, name) for name in ("n_iter", "pearson", "shape_at_bound", "mean_on_edge")},
         "figures": {name: getattr(fit, name) for name in FIGURES},
         "zero_one": zero_one_variables(fit),
         "functions": list(outputs),
@@ -141,6 +141,8 @@ def _contents(fit: Fit) -> tuple[Header, Arrays]:
     arrays = {"params": found.params, "estimable": found.estimable, "aliasing": found.aliasing}
     if found.root is not None:
         arrays["covariance_root"] = fit._root
+    if fit._profiled:
+        arrays["profile"] = np.column_stack([fit._ratios, fit._usual_limits])
     if found.shape_root is not None:
         arrays["shape_root"] = found.shape_root
     if found.confounded is not None:
@@ -264,6 +266,8 @@ def _restore(header: Header, arrays: Arrays, family: Any, link: Any, functions: 
     fit = Fit(Labels(layout, **saved["labels"]), record, found, training=None, covariance_root=root)
     vars(fit).update({name: saved["figures"][name] for name in FIGURES})  # where cached_property keeps them
     vars(fit)[ZERO_ONE] = saved.get("zero_one")
+    if (profile := arrays.get("profile")) is not None:
+        vars(fit).update(_profiled=True, _ratios=profile[:, 0], _usual_limits=profile[:, 1:])
     return fit
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.penalties import ElasticNet
-from glmjax.results.messages import troubles
+from glmjax.results.messages import TOO_LARGE_TO_PROFILE, troubles
 from glmjax.results.tails import critical_value
 
 if TYPE_CHECKING:
@@ -120,6 +120,10 @@ def _notes(fit: "Fit") -> list[str]:
         notes.append("Robust standard errors do not hold, because no degrees of freedom are left for the residuals.")
     elif fit._has_errors and fit._record.n_clusters:
         notes.append(f"Tests and intervals use Student's t on {fit._df_test:,} df, one fewer than the groups.")
+    if fit._profiled:
+        notes.append("Tests and intervals are from the profile of the penalised likelihood.")
+    elif fit._is_firth:
+        notes.append(TOO_LARGE_TO_PROFILE if fit._could_be_profiled else "Tests and intervals are Wald's.")
     if np.isnan(fit.deviance):
         notes.append(
             "There is no deviance, because some observation has no finite saturated fit in this family, or A cannot "
@@ -148,9 +152,18 @@ def _ratio_name(fit: "Fit") -> str:
     return _RATIOS[fit.link]
 
 
+def _tests(fit: "Fit") -> tuple[str, object, object]:
+    """The name of the coefficients' test statistic, its values and their p-values."""
+    known_scale = np.isinf(fit._df_test)
+    if fit._profiled:
+        return "chi-square" if known_scale else "F", fit._ratios, fit.pvalues
+    return "z" if known_scale else "t", fit.tvalues, fit._wald_pvalues
+
+
 def summarise(fit: "Fit", alpha: float, exponentiate: bool) -> Summary:
     """Lay out a fit's figures, with intervals at level `alpha`."""
-    labels, reach = fit._labels, critical_value(alpha, fit._df_test)
+    labels = fit._labels
+    critical_value(alpha, np.inf)  # refuses a bad alpha, even where there are no intervals
     heading = _ratio_name(fit) if exponentiate else "estimate"
 
     def table(values: object) -> np.ndarray:
@@ -163,14 +176,14 @@ def summarise(fit: "Fit", alpha: float, exponentiate: bool) -> Summary:
     params = table(fit.params)
     columns: dict[str, tuple[np.ndarray, Callable[[float], str]]] = {heading: (shown(params), _number)}
     if fit._has_errors:
-        se = table(fit.bse)
-        letter = "z" if np.isinf(fit._df_test) else "t"
         if not exponentiate:
-            columns["std. error"] = (se, lambda value: _number(value, 4))
-        columns[letter] = (table(fit.tvalues), _statistic)
-        columns["p-value"] = (table(fit.pvalues), _p_value)
-        columns[f"{50 * alpha:g}%"] = (shown(params - reach * se), _number)
-        columns[f"{100 - 50 * alpha:g}%"] = (shown(params + reach * se), _number)
+            columns["std. error"] = (table(fit.bse), lambda value: _number(value, 4))
+        name, statistics, p_values = _tests(fit)
+        columns[name] = (table(statistics), _statistic)
+        columns["p-value"] = (table(p_values), _p_value)
+        limits = fit.conf_int(alpha, "profile" if fit._profiled else "wald")
+        columns[f"{50 * alpha:g}%"] = (shown(table(limits["lower"])), _number)
+        columns[f"{100 - 50 * alpha:g}%"] = (shown(table(limits["upper"])), _number)
 
     names, tables = labels.layout.names, {}
     baseline = [label for label in labels.classes or () if label not in (labels.components or ())]

@@ -39,10 +39,44 @@ def fitted(case):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_intervals_are_logistfs(case):
+def test_the_default_figures_are_logistfs(case):
+    assert_allclose(fitted(case).pvalues, LOGISTF[case, "pvalues"], rtol=1e-6)
     assert_allclose(fitted(case).params, LOGISTF[case, "params"], rtol=1e-6)
-    for side, limits in fitted(case).conf_int(method="profile").items():
+    for side, limits in fitted(case).conf_int().items():
         assert_allclose(limits, LOGISTF[case, side], rtol=1e-6)
+
+
+def test_the_summary_shows_them():
+    summary = fitted("separated").summary()
+    shown = np.array(summary.tables[""])[:, 4:].astype(float)
+    assert summary.header[3:] == ["chi-square", "p-value", "2.5%", "97.5%"]
+    assert_allclose(shown.T, [LOGISTF["separated", figure] for figure in ("pvalues", "lower", "upper")], atol=1e-3)
+
+
+def test_a_saved_model_keeps_them_and_refuses_other_levels(tmp_path):
+    fitted("separated").save(tmp_path / "model")
+    loaded = gj.load(tmp_path / "model")
+    assert_allclose(loaded.pvalues, LOGISTF["separated", "pvalues"], rtol=1e-6)
+    assert_allclose(loaded.conf_int()["upper"], LOGISTF["separated", "upper"], rtol=1e-6)
+    with pytest.raises(ValueError, match=r'no training rows.*method="wald"'):
+        loaded.conf_int(0.1)
+
+
+def test_a_fit_too_large_to_profile_says_that_its_figures_are_walds(monkeypatch):
+    monkeypatch.setattr(firth, "_MOST_WORK", 0)
+    fit = penalised("y ~ x + z", STEPS)
+    with pytest.warns(gj.FitWarning, match="too large to profile"):
+        assert_allclose(fit.pvalues, 2 * stats.norm.sf(abs(fit.tvalues)))
+    with pytest.warns(gj.FitWarning, match="too large to profile"):
+        assert fit.conf_int().equals(fit.conf_int(method="wald"))
+    assert "z" in fit.summary().header and "too large" in fit.summary().notes[0]
+    assert_allclose(fit.drop1()["p_value"], LOGISTF["separated", "pvalues"][1:], rtol=1e-6)
+
+
+def test_a_robust_covariance_is_not_ignored():
+    fit = penalised("y ~ x + z", STEPS, cov_type="HC0")
+    assert_allclose(fit.pvalues, 2 * stats.norm.sf(abs(fit.tvalues)))
+    assert_allclose(fit.drop1()["p_value"], fit.pvalues[1:])
 
 
 def test_tests_of_terms_are_logistfs():
@@ -95,6 +129,7 @@ def test_least_squares_keeps_its_exact_inference():
     fit = penalised("size ~ x + g", data, "gaussian")
     plain = gj.glm("size ~ x + g", data, "gaussian")
     assert_allclose(fit.conf_int(0.1, "profile"), plain.conf_int(0.1), rtol=1e-7)
+    assert_allclose(fit.pvalues, plain.pvalues, rtol=1e-7)
     assert_allclose(fit.drop1("F"), plain.drop1("F"), rtol=1e-7)
     smaller = ["size ~ 1", "size ~ x"]
     expected = gj.anova(*(gj.glm(formula, data, "gaussian") for formula in smaller), plain)

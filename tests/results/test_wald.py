@@ -96,10 +96,11 @@ def test_a_batch_withholds_the_same_figures():
     assert fits.test(1, "wald")["p_value"].isna().tolist() == [True, False]
 
 
-def test_the_edge_shows_beside_separation():
+def test_the_edge_shows_beside_separation(tmp_path):
     data = pd.DataFrame({"g": np.repeat(["a", "b", "c"], 4), "y": [1, 1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0]})
     fit = warned("separated.*on the boundary", "y ~ g", data, "bernoulli", link="log")
     assert fit.status == gj.Status.SEPARATED and fit.bse.isna().all()
+    assert reloaded(fit, tmp_path).summary() == fit.summary()
 
 
 def test_every_mean_on_the_edge():
