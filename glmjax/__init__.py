@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from glmjax.regularisation import CrossValidation, Path, cross_validate, path
     from glmjax.results.storage import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CrossValidation",

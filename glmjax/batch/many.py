@@ -20,6 +20,7 @@ from glmjax.batch.verification import refuse_unverified
 from glmjax.core.compilation import quick_jit
 from glmjax.core.exponential.family import Family
 from glmjax.core.exponential.model import Model
+from glmjax.core.precision import on_host
 from glmjax.core.solver.observations import statistics
 from glmjax.core.solver.status import Status
 from glmjax.fitting.data import Settings
@@ -126,7 +127,7 @@ _compiled_statistics = quick_jit(_statistics)
 
 def _peek(stack: Stack, family: Family) -> tuple[Family, np.ndarray | None]:
     """The family with its `dim`, and a typical mean of T(y) if its domain has to be probed."""
-    with jax.enable_x64(True):
+    with on_host():
         rows = {name: np.broadcast_to(values, (_PEEKED, *values.shape)) for name, values in stack.shared.items()}
         rows |= stack.take_rows(np.linspace(0, stack.m - 1, _PEEKED).astype(int), np.float64)
         y, trials = rows.pop("y"), rows.get("trials")

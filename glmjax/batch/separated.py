@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from glmjax.batch import measures
 from glmjax.batch.engine import Engine, take
 from glmjax.batch.measures import Tails
 from glmjax.batch.outcome import Outcome
+from glmjax.core.precision import on_host
 from glmjax.core.solver.status import Status
 from glmjax.fitting.devices import Devices
 from glmjax.fitting.separation import (
@@ -36,7 +36,7 @@ def mark_separated(engine: Engine, models: np.ndarray, outcome: Outcome, suspect
     The loop has taken them to the infimum, so their other estimates are already those of the limit.
     """
     model, marked = engine.model, np.zeros(len(models), bool)
-    with jax.enable_x64(True):
+    with on_host():
         edges = corners(model) if model.family.is_vector else np.array(mean_limits(model))
     if edges is None or (edges.ndim == 1 and inner_limits(model, edges).any()):
         return np.flatnonzero(marked)
@@ -86,5 +86,5 @@ def _decide(engine: Engine, used: np.ndarray, constraints: Constraints, inner: n
         if np.linalg.matrix_rank(orthonormal[used], rtol=1e-7) < np.linalg.matrix_rank(orthonormal, rtol=1e-7):
             return None
     matrix, guess = ArrayMatrix(engine.X, False).subset(used), engine.outer(inner[None])[0]
-    with jax.enable_x64(True):
+    with on_host():
         return separate(matrix, Devices(), constraints, engine.basis.estimable, guess)

@@ -1,9 +1,9 @@
 """The linear predictors of new rows under a separated fit: each at its limit, or NaN if it has none."""
 
-import jax
 import numpy as np
 
 from glmjax.core.exponential.model import Model
+from glmjax.core.precision import on_host
 from glmjax.fitting.runaway import Runaway
 from glmjax.fitting.separation import Separation, corners
 from glmjax.matrices.matrix import Matrix
@@ -59,7 +59,7 @@ def _far_out(runaway: Runaway, model: Model, matrix: Matrix, predictor: np.ndarr
 
     It has a limit if, in every separating direction, no vertex gains on one that leads in the direction stored.
     """
-    with jax.enable_x64(True):
+    with on_host():
         vertices = corners(model)
     assert vertices is not None
     leaders = vertices[(rates @ vertices.T).argmax(1)]

@@ -292,6 +292,7 @@ def family(A: Function | None = None, **facts: Any) -> Family | Callable[[Functi
             - `ranges`, `shape_start`: for shape parameters by name, (lowest, highest) and a starting value.
             - `sampler(...)`, `cdf(y, ...)`: functions of whole arrays, passed whichever they name of `eta`,
               `mean`, `dispersion` and `trials`. A sampler also names `rng` (NumPy) or `key` (JAX).
+            - `log_tails(y, ...)`: like `cdf`, but the pair log P(Y <= y), log P(Y > y), for accuracy far out.
             - `overdispersion`: the shape parameter that only adds variance, which a batch estimates with the
               Cox-Reid adjustment and pools for its tests.
             - `validity_hint`: a sentence for error messages on why A may be NaN.
