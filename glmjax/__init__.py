@@ -4,22 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from glmjax import datasets, families
-from glmjax.core.exponential import stable
-from glmjax.core.exponential.family import Family, family
-from glmjax.core.exponential.link import Link
-from glmjax.core.solver.status import Status
+from glmjax.api.single import fit, glm
+from glmjax.exponential import stable
+from glmjax.exponential.family import Family, family
+from glmjax.exponential.link import Link
 from glmjax.penalties import ElasticNet, Firth
 from glmjax.results.fit import Fit
 from glmjax.results.hypotheses import anova
 from glmjax.results.messages import FitWarning
-from glmjax.single import fit, glm
+from glmjax.solver.status import Status
 
 if TYPE_CHECKING:
-    from glmjax.batch.fits import Fits
-    from glmjax.batch.many import fit_many
-    from glmjax.core.exponential.safety import FamilyError
-    from glmjax.pure import solve
-    from glmjax.regularisation import CrossValidation, Path, cross_validate, path
+    from glmjax.api.many import fit_many
+    from glmjax.api.paths import Path, path
+    from glmjax.api.solve import solve
+    from glmjax.api.validation import CrossValidation, cross_validate
+    from glmjax.exponential.stabilise import FamilyError
+    from glmjax.results.fits import Fits
     from glmjax.results.storage import load
 
 __version__ = "0.2.0"
@@ -52,12 +53,15 @@ __all__ = [
 
 # A script that fits one model should not wait for the rest to be imported.
 _ON_FIRST_USE = {
-    "Fits": "batch.fits",
-    "fit_many": "batch.many",
-    "FamilyError": "core.exponential.safety",
-    "solve": "pure",
+    "CrossValidation": "api.validation",
+    "FamilyError": "exponential.stabilise",
+    "Fits": "results.fits",
+    "Path": "api.paths",
+    "cross_validate": "api.validation",
+    "fit_many": "api.many",
     "load": "results.storage",
-    **dict.fromkeys(("CrossValidation", "Path", "cross_validate", "path"), "regularisation"),
+    "path": "api.paths",
+    "solve": "api.solve",
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glmjax.core.precision import is_traced
+from glmjax.runtime.precision import is_traced
 
 
 @dataclass(frozen=True, eq=False)

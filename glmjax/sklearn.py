@@ -11,47 +11,47 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from glmjax import families
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.status import Status
+from glmjax.api.single import estimate_problem
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.centring import column_scales, rough_centre
 from glmjax.fitting.penalised import PenalisedPath, UnpenalisedSeparation
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.ties import lasso_ties, shortest
+from glmjax.inference import prediction, rows
 from glmjax.inputs.options import given_options
+from glmjax.inputs.problem import Problem, make_problem, with_starting_shapes
 from glmjax.inputs.sources import from_arrays, per_row_options
-from glmjax.inputs.study import Study, make_study, with_starting_shapes
 from glmjax.penalties import ElasticNet
-from glmjax.results import prediction, rows
 from glmjax.results.fit import Fit
 from glmjax.results.messages import FitWarning, listing, troubles
-from glmjax.single import estimate_study
+from glmjax.runtime.rowwise import rowwise
+from glmjax.solver.status import Status
 
 _ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 _FAINT = 1e-8
 
 
-def _faint_ridge(study: Study) -> Estimate:
+def _faint_ridge(problem: Problem) -> Estimate:
     """Finite estimates for separated data. Between two groups, the boundary is near the one of widest margin."""
-    settings = replace(study.settings, penalty=ElasticNet(_FAINT, 0, standardize=True), tol=1e-12)
-    factors = np.ones(len(study.data.free))
-    factors[: int(study.data.intercept)] = 0  # or the boundary would depend on where the columns have their zero
+    settings = replace(problem.settings, penalty=ElasticNet(_FAINT, 0, standardize=True), tol=1e-12)
+    factors = np.ones(len(problem.data.free))
+    factors[: int(problem.data.intercept)] = 0  # or the boundary would depend on where the columns have their zero
     try:
-        path = PenalisedPath(study.data, study.model, settings, factors)
+        path = PenalisedPath(problem.data, problem.likelihood, settings, factors)
     except UnpenalisedSeparation:  # a class has no rows, so the intercept runs off too
-        path = PenalisedPath(study.data, study.model, settings, np.ones(len(factors)))
+        path = PenalisedPath(problem.data, problem.likelihood, settings, np.ones(len(factors)))
     return path.fit(_FAINT)
 
 
-def _untied_params(study: Study, found: Estimate, is_dependent: bool) -> np.ndarray:
+def _untied_params(problem: Problem, found: Estimate, is_dependent: bool) -> np.ndarray:
     """Coefficients that do not depend on the order of the columns. `is_dependent` if the fit found some aliased."""
-    data, layout, penalty = study.data, study.labels.layout, study.settings.penalty
+    data, layout, penalty = problem.data, problem.labels.layout, problem.settings.penalty
     movable, signs = data.free, np.zeros(data.free.shape)
     if isinstance(penalty, ElasticNet) and penalty.strength > 0:
         l1 = penalty.strength * penalty.column_factors(layout.names, layout.has_intercept, layout.terms)
         if penalty.l1_ratio == 1:
             scales = column_scales(data, rough_centre(data)) if penalty.standardize else 1
-            slopes = rows.influence(found.model, data.t, found.predictor).slope
+            slopes = rows.influence(found.likelihood, data.t, found.predictor).slope
             return shortest(data, found.params, *lasso_ties(data, found.params, slopes, l1 * scales))
         movable = (data.free.T & (l1 == 0)).T  # a ridge has settled the others
     return shortest(data, found.params, movable, signs) if is_dependent else found.params
@@ -116,9 +116,9 @@ class _GLM(BaseEstimator):
         source = from_arrays(X, y, self.fit_intercept, per_row_options(options))
         if hasattr(self, "feature_names_in_"):  # for a penalty's factors, and for warnings
             source = replace(source, layout=replace(source.layout, parts=(tuple(self.feature_names_in_),)))
-        study = make_study(source, family, options)
-        found = estimate_study(study)
-        fit = Fit.of(study, found)
+        problem = make_problem(source, family, options)
+        found = estimate_problem(problem)
+        fit = Fit.of(problem, found)
         self.status_ = found.status
         # Pipelines need numbers, so here nothing is NaN or infinite.
         messages = [message for message in troubles(fit) if " are aliased: " not in message]
@@ -128,18 +128,18 @@ class _GLM(BaseEstimator):
                 "This estimator shares the effect among collinear columns, as a vanishing ridge would."
             )
         if found.separation is not None:
-            found = _faint_ridge(study)
+            found = _faint_ridge(problem)
             messages.append(f"To keep coef_ finite, this estimator used a ridge of strength {_FAINT:g}.")
         if messages:
             warnings.warn(" ".join(messages), ConvergenceWarning if self.status_ == Status.MAX_ITER else FitWarning, 3)
 
-        params = _untied_params(study, found, bool(fit.aliased))
+        params = _untied_params(problem, found, bool(fit.aliased))
         self.coef_ = params[int(self.fit_intercept) :].T
         self.intercept_ = params[0] if self.fit_intercept else np.zeros(params.shape[1:])[()]
-        self.family_params_ = {name: float(value) for name, value in found.model.family.params.items()}
+        self.family_params_ = {name: float(value) for name, value in found.likelihood.family.params.items()}
         self.n_iter_ = max(found.n_iter, 1)
-        self._model: Model = found.model
-        self._labels = study.labels
+        self._model: Likelihood = found.likelihood
+        self._labels = problem.labels
         return self
 
     def _linear(self, X: Any) -> np.ndarray:
@@ -159,10 +159,10 @@ class GLMRegressor(RegressorMixin, _GLM):
         tags = super().__sklearn_tags__()
         try:
             family = with_starting_shapes(families.resolve(self.family or "gaussian"))[0]
-            chart = None if family.is_vector else family.prepared().chart
+            domain = None if family.is_vector else family.prepared().domain
         except ValueError:  # `fit` will say what is wrong with it
             return tags
-        tags.target_tags.positive_only = chart is not None and bool(chart.mean_lower >= 0)
+        tags.target_tags.positive_only = domain is not None and bool(domain.mean_lower >= 0)
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -195,8 +195,12 @@ class GLMClassifier(ClassifierMixin, _GLM):
             raise ValueError(f"A classifier needs two or more classes, but y has one class, {self.classes_[0]!r}.")
         family = families.resolve(self.family or ("bernoulli" if len(self.classes_) == 2 else "multinomial"))
         if not family.facts.categorical:
-            chart = with_starting_shapes(family)[0].prepared().chart
-            if len(self.classes_) > 2 or chart is None or not np.allclose([chart.mean_lower, chart.mean_upper], [0, 1]):
+            domain = with_starting_shapes(family)[0].prepared().domain
+            if (
+                len(self.classes_) > 2
+                or domain is None
+                or not np.allclose([domain.mean_lower, domain.mean_upper], [0, 1])
+            ):
                 raise ValueError(f"Family {family.name} cannot model {len(self.classes_)} classes. Leave family out.")
             self._fit(X, codes.astype(float), family, sample_weight)
             self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
@@ -216,7 +220,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         linear = self._linear(X)
         if self._model.family.is_vector:
             return linear[:, 0] if len(self.classes_) == 2 else linear
-        even, likely = rowwise(Model.predictor, self._model, np.array([0.5, 0.75]))
+        even, likely = rowwise(Likelihood.predictor, self._model, np.array([0.5, 0.75]))
         return (linear[:, 0] - even) * np.sign(likely - even)
 
     def predict_proba(self, X: Any) -> np.ndarray:

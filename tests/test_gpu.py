@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import glmjax as gj
-from glmjax.batch import engine, kernels, measures
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.design import Dense, Indexed
-from glmjax.core.solver.directions import Newton
-from glmjax.core.solver.loop import minimise_on_device
-from glmjax.core.solver.objective import Block, Objective, block_sums
-from glmjax.core.solver.state import Limits
+from glmjax.batch import engine, kernels, statistics
+from glmjax.designs.kernels import Dense, Indexed
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.solver.directions import Newton
+from glmjax.solver.loop import minimise_on_device
+from glmjax.solver.objective import Block, Objective, block_sums
+from glmjax.solver.state import Limits
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 2))
@@ -55,7 +55,7 @@ def test_batch_programs_lower(monkeypatch, arguments):
     with jax.enable_x64(True):
         check_lowers(partial(kernels.fit, recipe), shared, own)
         if own["shape"]:
-            score = partial(kernels.each, measures.ShapeScore("alpha", cox_reid=True))
+            score = partial(kernels.each, statistics.ShapeScore("alpha", cox_reid=True))
             check_lowers(score, shared, own | {"params": own["start"]})
 
 
@@ -67,7 +67,7 @@ def test_solve_and_its_gradient_lower():
 def test_the_single_fits_programs_lower(coded):
     values, column = jnp.ones((2048, 2)), jnp.ones(2048)
     design = Indexed(values, jnp.full((2048, 2), 2), values, (0, 1), 3) if coded else Dense(values, ones=True)
-    block, objective = Block(design, column, column, column), Objective(Model.of(gj.families.poisson))
+    block, objective = Block(design, column, column, column), Objective(Likelihood.of(gj.families.poisson))
     check_lowers(block_sums, block, objective, jnp.zeros(3), True)
     check_lowers(minimise_on_device, block, objective, Newton(), Limits(1e-3, 100, 2048.0), jnp.zeros(3))
 

@@ -12,17 +12,17 @@ from jax.sharding import Mesh
 from glmjax.batch import kernels
 from glmjax.batch.kernels import Fitted, Inputs, Recipe
 from glmjax.batch.stack import Stack
-from glmjax.core.compilation import quick_jit
-from glmjax.core.exponential.model import Model
-from glmjax.core.precision import on_host
-from glmjax.core.solver.design import Dense, Shared
-from glmjax.core.solver.linalg import PLAIN_LIMIT
-from glmjax.core.solver.status import RUNNING, Status
-from glmjax.fitting.basis import Basis, choose_basis
+from glmjax.designs.arrays import ArrayMatrix
+from glmjax.designs.basis import Basis, choose_basis
+from glmjax.designs.kernels import Dense, Shared
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Settings
-from glmjax.fitting.devices import CORES, Devices, side_by_side
-from glmjax.matrices.arrays import ArrayMatrix
 from glmjax.penalties import ElasticNet, Firth
+from glmjax.runtime.compilation import compiled
+from glmjax.runtime.devices import CORES, Devices, side_by_side
+from glmjax.runtime.precision import on_host
+from glmjax.solver.linalg import PLAIN_LIMIT
+from glmjax.solver.status import RUNNING, Status
 
 _CPU_CELLS = 2**17  # values in one array of a chunk, so that a pass over its rows stays in cache
 _CPU_MODELS = 1024  # more in a chunk gain nothing, and a few slow models would cost a large chunk's time
@@ -44,7 +44,7 @@ def take(tree: Any, models: np.ndarray | int) -> Any:
 
 @cache
 def _compiled(kernel: Callable[..., Any], quick: bool) -> Callable[..., Any]:
-    return (quick_jit if quick else jax.jit)(kernel, static_argnums=0)
+    return compiled(kernel, quick=quick, static=1)
 
 
 class Engine:
@@ -60,7 +60,7 @@ class Engine:
     def __init__(
         self,
         stack: Stack,
-        model: Model,
+        model: Likelihood,
         branch: np.ndarray | None,
         settings: Settings,
         free: np.ndarray,
@@ -70,7 +70,7 @@ class Engine:
         self.one_at_a_time = devices.on_cpu and free.size * _column_sets(free) > PLAIN_LIMIT
         if self.one_at_a_time and devices.mesh is not None:
             devices = Devices(Mesh(np.array(devices.local[:1]), ("models",)))
-        self.stack, self.model, self.branch = stack, model, branch
+        self.stack, self.likelihood, self.branch = stack, model, branch
         self.settings, self.free, self.devices = settings, free, devices
         by_products = stack.shares_design and stack.n * len(free) ** 2 <= _PRODUCT_CELLS
         components = free[0].size
@@ -97,7 +97,7 @@ class Engine:
 
     def without(self, dropped: np.ndarray) -> "Engine":
         """The same models with the coefficients `dropped` held at zero."""
-        return Engine(self.stack, self.model, self.branch, self.settings, self.free & ~dropped, self.devices)
+        return Engine(self.stack, self.likelihood, self.branch, self.settings, self.free & ~dropped, self.devices)
 
     def _penalty(self) -> tuple[Recipe, Inputs]:
         penalty, layout = self.settings.penalty, self.stack.layout

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from glmjax.api.single import estimate_problem
+from glmjax.batch.diagnose import _problem
 from glmjax.batch.engine import Engine, Tick
+from glmjax.batch.hypothesis_tests import ScaledFit, Tested
 from glmjax.batch.restricted import eliminate, reparametrised
-from glmjax.batch.testing import ScaledFit, Tested
-from glmjax.batch.verdicts import _study
-from glmjax.results.firth import PenalisedLikelihood
-from glmjax.results.profile import penalised_intervals
-from glmjax.results.training import Training
-from glmjax.single import estimate_study
+from glmjax.inference.firth import PenalisedLikelihood
+from glmjax.inference.profile import penalised_intervals
+from glmjax.inference.training import Training
 
 
 def penalised_ratio(engine: Engine, fit: ScaledFit, contrasts: np.ndarray, values: np.ndarray, tick: Tick) -> Tested:
@@ -50,6 +50,6 @@ def _single_fits(engine: Engine, fit: ScaledFit, starts: np.ndarray, tick: Tick)
     for model in np.flatnonzero(outcome.usable).tolist():
         if fit.dispersion[model] > 0 and np.isfinite(outcome.variances[model]).any():
             shape = {name: float(values[model]) for name, values in outcome.shape.items()}
-            study = replace(_study(engine, model, shape), start=starts[model])
-            yield model, Training(study, estimate_study(study))
+            problem = replace(_problem(engine, model, shape), start=starts[model])
+            yield model, Training(problem, estimate_problem(problem))
         tick(1)

@@ -4,18 +4,18 @@ from functools import cached_property
 
 import numpy as np
 
-from glmjax.batch import kernels, testing
+from glmjax.batch import hypothesis_tests, kernels
 from glmjax.batch.engine import Engine
 from glmjax.batch.firth import penalised_limits, penalised_ratio
+from glmjax.batch.hypothesis_tests import ScaledFit, Tested
 from glmjax.batch.intervals import profile_limits
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.quasi import quasi_likelihood
 from glmjax.batch.restricted import can_refit, contrast_as_coefficient
-from glmjax.batch.testing import ScaledFit, Tested
-from glmjax.core.exponential.family import Family
+from glmjax.exponential.family import Family
+from glmjax.inference.tails import critical_value, two_sided
 from glmjax.penalties import ElasticNet, Firth
-from glmjax.progress import progress_bar
-from glmjax.results.tails import critical_value, two_sided
+from glmjax.runtime.progress import progress_bar
 
 
 class Inference:
@@ -28,7 +28,7 @@ class Inference:
     def __init__(self, engine: Engine, outcome: Outcome) -> None:
         self._engine = engine
         self._outcome = outcome
-        self._family = engine.model.family
+        self._family = engine.likelihood.family
         estimates_overdispersion = self._family.facts.overdispersion in engine.settings.estimated
         self._estimates_variance = self._family.dispersion or estimates_overdispersion
         self._is_firth = isinstance(engine.settings.penalty, Firth)
@@ -55,7 +55,7 @@ class Inference:
     @cached_property
     def deviance(self) -> np.ndarray:
         self._check_unchanged()
-        return testing.residual_sums(self._engine, self._outcome).deviance
+        return hypothesis_tests.residual_sums(self._engine, self._outcome).deviance
 
     def _check_unchanged(self) -> None:
         """The inputs are not copied, so their rows are summed again and compared with the fit's sums."""
@@ -80,7 +80,7 @@ class Inference:
 
     def standard_errors(self, fit: ScaledFit | None = None) -> np.ndarray:
         own = self._outcome
-        errors = testing.standard_errors(self._engine, fit or self._default_fit)
+        errors = hypothesis_tests.standard_errors(self._engine, fit or self._default_fit)
         return np.where(np.isfinite(own.estimates) & ~np.isnan(own.variances), errors, np.nan)
 
     @cached_property
@@ -92,8 +92,10 @@ class Inference:
         statistics = np.full(fit.outcome.estimates.shape, np.nan)
         cells = np.flatnonzero(engine.basis.estimable)
         with progress_bar(engine.settings.progress, len(cells) * int(fit.outcome.usable.sum()), "fits") as tick:
-            for cell in cells:
-                result = testing.likelihood_ratio(engine, fit, np.eye(1, engine.free.size, cell), np.zeros(1), tick)
+            for cell in cells.tolist():
+                result = hypothesis_tests.likelihood_ratio(
+                    engine, fit, np.eye(1, engine.free.size, cell), np.zeros(1), tick
+                )
                 statistics[:, cell] = np.where(result.tested > 0, result.chi_square, np.nan)
         return statistics
 
@@ -162,11 +164,11 @@ class Inference:
         self._check_unchanged()
         fit = self._quasi_fit if method == "ql" else self._default_fit
         if method == "wald":
-            wald = testing.wald(engine, fit, self._outcome.estimates, matrix, values)
+            wald = hypothesis_tests.wald(engine, fit, self._outcome.estimates, matrix, values)
             result = Tested(wald.chi_square, np.full(len(fit.df), len(matrix)), fit.df)
             return result, {"estimate": wald.estimates[:, 0], "se": wald.errors[:, 0]} if len(matrix) == 1 else {}
         tested_fit = fit if method == "ql" else self._own_fit(finite_df=method == "F")
-        ratio = penalised_ratio if self._is_firth else testing.likelihood_ratio
+        ratio = penalised_ratio if self._is_firth else hypothesis_tests.likelihood_ratio
         with progress_bar(engine.settings.progress, int(tested_fit.outcome.usable.sum()), "models") as tick:
             result = ratio(engine, tested_fit, matrix, values, tick)
         return result, self._contrast(fit, matrix, result) if len(matrix) == 1 else {}
@@ -178,7 +180,7 @@ class Inference:
             weight = matrix[0, cells[0]]
             errors = self.standard_errors(fit)[:, cells[0]]
             return {"estimate": weight * estimates[:, cells[0]], "se": abs(weight) * errors}
-        wald = testing.wald(self._engine, fit, estimates, matrix, np.zeros(1))
+        wald = hypothesis_tests.wald(self._engine, fit, estimates, matrix, np.zeros(1))
         estimate = wald.estimates[:, 0]
         error = wald.errors[:, 0]
         # If the baseline group is all zeros, the other groups' coefficients are infinite, but not their differences.

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from glmjax.batch.engine import Engine, Tick
+from glmjax.batch.hypothesis_tests import ScaledFit, standard_errors
 from glmjax.batch.restricted import deviance_gained
-from glmjax.batch.testing import ScaledFit, standard_errors
-from glmjax.core.solver.status import Status
+from glmjax.solver.status import Status
 
 _MAX_REFITS = 50
 _FARTHEST = 2.0**12  # first steps, beyond which a limit is taken to be infinite

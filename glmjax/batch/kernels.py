@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.directions import Method
-from glmjax.core.solver.linalg import inflation, matmul
-from glmjax.core.solver.loop import begin, turn
-from glmjax.core.solver.objective import Block, Objective, total_of
-from glmjax.core.solver.observations import Observations, elastic_net, observe, without_gaps
-from glmjax.core.solver.restarts import response_start
-from glmjax.core.solver.start import edge_predictors
-from glmjax.core.solver.state import Limits, State, choose
-from glmjax.core.solver.status import RUNNING, Status
-from glmjax.fitting.shapes import DISPERSION
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.nuisance import DISPERSION
+from glmjax.solver.directions import Method
+from glmjax.solver.linalg import inflation, matmul
+from glmjax.solver.loop import begin, turn
+from glmjax.solver.objective import Block, Objective, total_of
+from glmjax.solver.observations import Observations, elastic_net, observe, without_gaps
+from glmjax.solver.restarts import response_start
+from glmjax.solver.start import edge_predictors
+from glmjax.solver.state import Limits, State, choose
+from glmjax.solver.status import RUNNING, Status
 
 ROW_OPTIONS = ("offset", "exposure", "weights", "freq_weights", "trials")
 _ALL_ON_EDGE = 1e-6  # a mean distance from the edge so small that it is no yardstick for the least
@@ -61,7 +61,7 @@ class Fitted(NamedTuple):
     valid: Values  # whether the inputs were, whatever became of the start
 
 
-def read(inputs: Inputs) -> tuple[Model, Observations]:
+def read(inputs: Inputs) -> tuple[Likelihood, Observations]:
     """One model at its own shape values, and its checked rows."""
     model = inputs["model"]
     if shape := {name: value for name, value in inputs.get("shape", {}).items() if name != DISPERSION}:
@@ -110,7 +110,7 @@ def fit(recipe: Recipe, shared: Inputs, own: Inputs) -> Fitted:
         return block._replace(design=shared.get("design", block.design), offset=offset)
 
     def one_start(seen: Observations, objective: Objective, given: Array) -> Array:
-        default = seen._replace(block=whole(seen.block)).start(objective.model, has_offset)
+        default = seen._replace(block=whole(seen.block)).start(objective.likelihood, has_offset)
         return jnp.where(jnp.isnan(given).any(), default * shared.get("free", 1), given)
 
     def one_turn(block: Block, objective: Objective, limits: Limits, state: State) -> State:
@@ -167,12 +167,12 @@ def _finish(recipe: Recipe, inputs: Inputs, state: State) -> Fitted:
         checksum=checksum(inputs),
         inflation=inflation(root),
         looseness=(lengths * variances * free).sum(),
-        wall_gap=_wall_gap(objective.model, seen.block, inner),
+        wall_gap=_wall_gap(objective.likelihood, seen.block, inner),
         valid=seen.valid,
     )
 
 
-def _wall_gap(model: Model, block: Block, inner: Array) -> Array:
+def _wall_gap(model: Likelihood, block: Block, inner: Array) -> Array:
     """The least distance of a row from a wall, as a share of the rows' mean distance from it."""
     if model.linear:
         return jnp.full((), jnp.inf, inner.dtype)

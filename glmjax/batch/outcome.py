@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from glmjax.batch.kernels import Fitted, Inputs
-from glmjax.core.solver.status import Status
+from glmjax.solver.status import Status
 
 Shapes = dict[str, np.ndarray]  # each shape parameter's value for each model
 

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy import special
 
+from glmjax.batch.diagnose import fit_models
 from glmjax.batch.engine import Engine
-from glmjax.batch.measures import ResidualSums
+from glmjax.batch.hypothesis_tests import ScaledFit, residual_sums
 from glmjax.batch.moderation import FEWEST, moderate, trend
 from glmjax.batch.outcome import Outcome
-from glmjax.batch.testing import ScaledFit, residual_sums
-from glmjax.batch.verdicts import fit_models
-from glmjax.core.solver.status import Status
-from glmjax.progress import progress_bar
+from glmjax.batch.statistics import ResidualSums
+from glmjax.runtime.progress import progress_bar
+from glmjax.solver.status import Status
 
 # A response is an outlier if its own dispersion exceeds the one it was given at this level of a chi-square test,
 # or by this factor, as that test sees little in a few rows. Both were chosen with `benchmarks.calibration`.
@@ -36,7 +36,7 @@ def quasi_likelihood(engine: Engine, own_shapes: Outcome) -> ScaledFit:
         dispersion, df = moderate(dispersion, residual_df, abundance)
         dispersion[~full.informative] = np.nan  # an all-zero response has no test
 
-    overdispersion = engine.model.family.facts.overdispersion
+    overdispersion = engine.likelihood.family.facts.overdispersion
     if overdispersion is not None:
         # Under one event a row, the deviance is small whatever the dispersion is. And where the response's own
         # overdispersion is fitted, a small deviance is an accident, such as replicates with equal counts.

@@ -12,11 +12,11 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from glmjax.batch import measures
+from glmjax.batch import statistics
+from glmjax.batch.diagnose import fit_models
 from glmjax.batch.engine import Engine, Tick, take
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.stack import Stack
-from glmjax.batch.verdicts import fit_models
 from glmjax.inputs.arrays import Layout
 
 
@@ -29,7 +29,7 @@ class Gain(NamedTuple):
 
 def can_refit(engine: Engine, matrix: np.ndarray) -> bool:
     """A vector family's components share one design, so its restrictions can only fix coefficients."""
-    return not engine.model.family.is_vector or np.count_nonzero(matrix.any(0)) == len(matrix)
+    return not engine.likelihood.family.is_vector or np.count_nonzero(matrix.any(0)) == len(matrix)
 
 
 def deviance_gained(
@@ -55,7 +55,7 @@ def deviance_gained(
     others = smaller.outer(reduced.inner).reshape(len(models), -1)
     params = particular[models] + np.einsum("pq,mq->mp", transform, others)
     own = full.at(models) | {"reduced": engine.inner(params.reshape(len(models), *free.shape))}
-    rise = np.maximum(engine.measure(measures.deviance_gained, models, own), 0)
+    rise = np.maximum(engine.measure(statistics.deviance_gained, models, own), 0)
     # A response that is at its limit even under the hypothesis, such as all zeros, says nothing of it.
     gain.deviance[models] = np.where(reduced.informative, rise, np.nan)
     gain.rank[models] = full.rank[models] - reduced.rank
@@ -86,7 +86,7 @@ def reparametrised(engine: Engine, stack: Stack, transform: np.ndarray, free: np
     """The same models on the designs `X @ transform`, with the coefficients `free`."""
     if not np.array_equal(transform, np.eye(len(transform))):
         stack = _Transformed.of(stack, transform)
-    return Engine(stack, engine.model, engine.branch, engine.settings, free, engine.devices)
+    return Engine(stack, engine.likelihood, engine.branch, engine.settings, free, engine.devices)
 
 
 def _product(left: Any, right: np.ndarray) -> Any:

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from glmjax.batch import measures
+from glmjax.batch import statistics
 from glmjax.batch.engine import Engine, take
-from glmjax.batch.measures import Tails
 from glmjax.batch.outcome import Outcome
-from glmjax.core.precision import on_host
-from glmjax.core.solver.status import Status
-from glmjax.fitting.devices import Devices
+from glmjax.batch.statistics import Tails
+from glmjax.designs.arrays import ArrayMatrix
 from glmjax.fitting.separation import (
     Constraints,
     Separation,
@@ -22,7 +20,9 @@ from glmjax.fitting.separation import (
     scalar_sides,
     separate,
 )
-from glmjax.matrices.arrays import ArrayMatrix
+from glmjax.runtime.devices import Devices
+from glmjax.runtime.precision import on_host
+from glmjax.solver.status import Status
 
 _REMEMBERED = 4096  # patterns whose verdicts are kept from one chunk to the next
 
@@ -35,13 +35,13 @@ def mark_separated(engine: Engine, models: np.ndarray, outcome: Outcome, suspect
 
     The loop has taken them to the infimum, so their other estimates are already those of the limit.
     """
-    model, marked = engine.model, np.zeros(len(models), bool)
+    model, marked = engine.likelihood, np.zeros(len(models), bool)
     with on_host():
         edges = corners(model) if model.family.is_vector else np.array(mean_limits(model))
     if edges is None or (edges.ndim == 1 and inner_limits(model, edges).any()):
         return np.flatnonzero(marked)
     verdicts: dict[bytes, Separation | None] = {}
-    for here, tails in engine.measure_chunks(measures.tails, models[suspects], outcome.at(suspects)):
+    for here, tails in engine.measure_chunks(statistics.tails, models[suspects], outcome.at(suspects)):
         chunk = suspects[here]
         scale = outcome.pearson[chunk] / outcome.nobs[chunk] if model.family.dispersion else np.ones(len(chunk))
         groups = _vector_groups(edges, tails) if model.family.is_vector else _scalar_groups(edges, tails, scale)

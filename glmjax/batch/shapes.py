@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 
+from glmjax.batch.diagnose import fit_models
 from glmjax.batch.engine import Engine, Tick, put, take
-from glmjax.batch.measures import ShapeScore
 from glmjax.batch.outcome import Outcome, Shapes
-from glmjax.batch.verdicts import fit_models
-from glmjax.core.solver.status import Status
-from glmjax.fitting.shapes import DISPERSION, estimate_shapes, shape_spread
+from glmjax.batch.statistics import ShapeScore
+from glmjax.fitting.nuisance import DISPERSION, estimate_shapes, shape_spread
+from glmjax.solver.status import Status
 
 _PILOT_CHUNKS = 8  # in a batch of more chunks than this, one chunk finds out where the others should begin
 _PILOT_TOL = 0.3
@@ -79,7 +79,7 @@ class _Profiles:
 
     def search(self, tol: float) -> tuple[Shapes, np.ndarray]:
         """The best values for the `live` models, and how each search ended."""
-        family, latest = self.engine.model.family, take(self.latest, self.live)
+        family, latest = self.engine.likelihood.family, take(self.latest, self.live)
         start = {name: latest.shape[name] for name in self.names}
         if family.dispersion:
             start[DISPERSION] = latest.pearson / latest.nobs
@@ -93,7 +93,7 @@ class _Profiles:
         fitted = outcome.status[self.live]
         separation_first = (fitted == Status.SEPARATED) & (status == Status.BOUNDARY)
         outcome.status[self.live] = np.where(separation_first, fitted, np.maximum(fitted, status))
-        if self.engine.model.link is None and self.engine.recipe.l1_ratio is None:
+        if self.engine.likelihood.link is None and self.engine.recipe.l1_ratio is None:
             outcome.shape_root = np.zeros((*outcome.estimates.shape, len(values)))
             if len(inside := np.flatnonzero(status == Status.CONVERGED)):
                 outcome.shape_root[self.live[inside]] = shape_spread(self.score, self._coefficients, values, inside)
@@ -103,7 +103,7 @@ class _Profiles:
 
     def _at_least_overdispersion(self, values: Shapes, status: np.ndarray) -> np.ndarray | bool:
         """Which searches ended with the overdispersion on its lower bound, and any other shape inside its range."""
-        model = self.engine.model
+        model = self.engine.likelihood
         name = model.family.facts.overdispersion
         if name not in self.names or model.link is None:  # on the scale of eta, the coefficients run off with it
             return False

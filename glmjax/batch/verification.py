@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from glmjax.batch import measures
+from glmjax.api.single import estimate_problem
+from glmjax.batch import statistics
+from glmjax.batch.diagnose import _problem
 from glmjax.batch.engine import Engine, take
 from glmjax.batch.outcome import Outcome
-from glmjax.batch.verdicts import _study
-from glmjax.core.solver.status import Status
-from glmjax.single import estimate_study
+from glmjax.solver.status import Status
 
 _SHAPES_TRIED = 16  # where models have their own shape values, this many stand for a set of them
 _MOST_REFUSED = 100  # past this the fault is the family's, and not that of a few models
@@ -19,15 +19,15 @@ def refuse_unverified(engine: Engine, outcome: Outcome) -> None:
     Raises:
         FamilyError: If that is all of them, or a great many, or if the data do not settle the branch of A.
     """
-    family, models = engine.model.family, np.flatnonzero(outcome.status == Status.CONVERGED)
+    family, models = engine.likelihood.family, np.flatnonzero(outcome.status == Status.CONVERGED)
     if family.facts.stable and family.facts.domain is not None:
         return
-    from glmjax.core.exponential.safety import refuse_rival_branches, verify
+    from glmjax.exponential.stabilise import refuse_rival_branches, verify
 
     refuse_rival_branches(family)
     if family.facts.stable or not len(models):
         return
-    etas = engine.measure(measures.eta_spread, models, outcome.at(models))
+    etas = engine.measure(statistics.eta_spread, models, outcome.at(models))
     etas = etas if family.is_vector else etas[..., 0]
 
     def verify_all(rows: np.ndarray) -> None:
@@ -56,7 +56,7 @@ def refuse_unverified(engine: Engine, outcome: Outcome) -> None:
         # The single fit has the standard errors, by which it judges whether the error can matter.
         model = models[rows[0]]
         try:
-            estimate_study(_study(engine, model, {name: float(v[model]) for name, v in outcome.shape.items()}))
+            estimate_problem(_problem(engine, model, {name: float(v[model]) for name, v in outcome.shape.items()}))
         except ValueError as error:
             outcome.status[model] = Status.INVALID
             outcome.refusals[model] = str(error)

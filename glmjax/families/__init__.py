@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from glmjax.core.exponential.family import Family
+from glmjax.exponential.family import Family
 from glmjax.families.catalogue import (
     continuous_bernoulli,
     exponential,

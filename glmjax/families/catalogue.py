@@ -11,9 +11,9 @@ from jax.scipy.special import gammaln
 from numpy import ndarray
 from numpy.random import Generator
 
-from glmjax.core.exponential.family import family
-from glmjax.core.exponential.stable import log1mexp, log_cosh, log_exprel, softplus
-from glmjax.families import laws
+from glmjax.exponential.family import family
+from glmjax.exponential.stable import log1mexp, log_cosh, log_exprel, softplus
+from glmjax.families import sampling
 from glmjax.families.combinatorics import on_counts
 from glmjax.families.incomplete import Tails, beta_tails, from_one_tail
 from glmjax.families.standard import NEGATIVE, REAL_LINE, SCALE_FAMILY, gamma_log_partition
@@ -29,8 +29,8 @@ exponential = family(
     gamma_log_partition,
     name="exponential",
     log_base_measure=_exponential_measure,
-    sampler=laws.draw_gamma,
-    log_tails=laws.scaled_gamma_tails,
+    sampler=sampling.draw_gamma,
+    log_tails=sampling.scaled_gamma_tails,
     **SCALE_FAMILY,
 )
 
@@ -54,7 +54,7 @@ def _draw_geometric(rng: Generator, eta: ndarray) -> Any:
 
 
 def _geometric_tails(y: ndarray, eta: ndarray) -> Tails:
-    return laws.on_support(from_one_tail((np.floor(y) + 1) * eta, is_upper=True), y < 0)
+    return sampling.on_support(from_one_tail((np.floor(y) + 1) * eta, is_upper=True), y < 0)
 
 
 geometric = family(
@@ -88,11 +88,11 @@ def _draw_zero_truncated_poisson(rng: Generator, eta: ndarray) -> Any:
 
 def _zero_truncated_poisson_tails(y: ndarray, eta: ndarray) -> Tails:
     rate = np.exp(np.maximum(eta, -700))
-    lower, upper = laws.poisson_tails(y, rate)
+    lower, upper = sampling.poisson_tails(y, rate)
     without_zero = lower + np.log(-np.expm1(-rate - lower))
     is_upper = y + 1 > rate
     tail = np.where(is_upper, upper, without_zero) - np.log(-np.expm1(-rate))
-    return laws.on_support(from_one_tail(tail, is_upper), y < 1)
+    return sampling.on_support(from_one_tail(tail, is_upper), y < 1)
 
 
 zero_truncated_poisson = family(

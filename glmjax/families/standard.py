@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
 
-from glmjax.core.exponential.family import family
-from glmjax.core.exponential.link import identity
-from glmjax.core.exponential.stable import log1mexp, logsumexp, softplus
-from glmjax.families import laws
+from glmjax.exponential.family import family
+from glmjax.exponential.link import identity
+from glmjax.exponential.stable import log1mexp, logsumexp, softplus
+from glmjax.families import sampling
 from glmjax.families.combinatorics import log_multichoose, log_power_over_gamma, on_counts
 
 REAL_LINE = (-math.inf, math.inf)
@@ -30,8 +30,8 @@ def _gaussian_peak(y: Array, dispersion: Array) -> Array:
 gaussian = family(
     _gaussian,
     name="gaussian",
-    sampler=laws.draw_gaussian,
-    log_tails=laws.gaussian_tails,
+    sampler=sampling.draw_gaussian,
+    log_tails=sampling.gaussian_tails,
     saturated_log_density=_gaussian_peak,
     dispersion=True,
     domain=REAL_LINE,
@@ -64,16 +64,16 @@ _LOGISTIC: dict = {
 bernoulli = family(
     _bernoulli,
     name="bernoulli",
-    sampler=laws.draw_binomial,
-    log_tails=laws.binomial_tails,
+    sampler=sampling.draw_binomial,
+    log_tails=sampling.binomial_tails,
     log_base_measure=_bernoulli_measure,
     **_LOGISTIC,
 )
 binomial = family(
     _bernoulli,
     name="binomial",
-    sampler=laws.draw_binomial,
-    log_tails=laws.binomial_tails,
+    sampler=sampling.draw_binomial,
+    log_tails=sampling.binomial_tails,
     log_base_measure=_binomial_measure,
     trials=True,
     **_LOGISTIC,
@@ -100,8 +100,8 @@ _LOG_LINEAR: dict = {
 poisson = family(
     _poisson,
     name="poisson",
-    sampler=laws.draw_poisson,
-    log_tails=laws.poisson_tails,
+    sampler=sampling.draw_poisson,
+    log_tails=sampling.poisson_tails,
     saturated_log_density=_poisson_peak,
     **_LOG_LINEAR,
 )
@@ -134,8 +134,8 @@ SCALE_FAMILY: dict = {
 gamma = family(
     gamma_log_partition,
     name="gamma",
-    sampler=laws.draw_gamma,
-    log_tails=laws.scaled_gamma_tails,
+    sampler=sampling.draw_gamma,
+    log_tails=sampling.scaled_gamma_tails,
     saturated_log_density=_gamma_peak,
     dispersion=True,
     link="inverse",
@@ -162,8 +162,8 @@ def _inverse_gaussian_peak(y: Array, dispersion: Array) -> Array:
 inverse_gaussian = family(
     _inverse_gaussian,
     name="inverse_gaussian",
-    sampler=laws.draw_inverse_gaussian,
-    log_tails=laws.inverse_gaussian_tails,
+    sampler=sampling.draw_inverse_gaussian,
+    log_tails=sampling.inverse_gaussian_tails,
     saturated_log_density=_inverse_gaussian_peak,
     dispersion=True,
     domain=NEGATIVE,
@@ -200,8 +200,8 @@ def _negative_binomial_measure(y: Array, alpha: Array) -> Array:
 negative_binomial = family(
     _negative_binomial,
     name="negative_binomial",
-    sampler=laws.draw_negative_binomial,
-    log_tails=laws.negative_binomial_tails,
+    sampler=sampling.draw_negative_binomial,
+    log_tails=sampling.negative_binomial_tails,
     log_base_measure=_negative_binomial_measure,
     domain=NEGATIVE,
     anchor=_negative_binomial_anchor,
@@ -238,8 +238,8 @@ def _tweedie_anchor(power: Array) -> Array:
 tweedie = family(
     _tweedie,
     name="tweedie",
-    sampler=laws.draw_tweedie,
-    log_tails=laws.tweedie_tails,
+    sampler=sampling.draw_tweedie,
+    log_tails=sampling.tweedie_tails,
     dispersion=True,
     domain=_tweedie_domain,
     anchor=_tweedie_anchor,
@@ -264,7 +264,7 @@ def _multinomial_measure(y: Array, trials: Array) -> Array:
 multinomial = family(
     _multinomial,
     name="multinomial",
-    sampler=laws.draw_multinomial,
+    sampler=sampling.draw_multinomial,
     log_base_measure=_multinomial_measure,
     categorical=True,
     domain=REAL_LINE,

@@ -12,9 +12,9 @@ from jax.scipy.special import gammaln
 from numpy import ndarray
 from numpy.random import Generator
 
-from glmjax.core.exponential.family import family
-from glmjax.core.exponential.stable import log_i0_norm, logsumexp
-from glmjax.families import laws
+from glmjax.exponential.family import family
+from glmjax.exponential.stable import log_i0_norm, logsumexp
+from glmjax.families import sampling
 from glmjax.families.combinatorics import on_counts
 from glmjax.families.incomplete import Tails, beta_tails
 from glmjax.families.standard import REAL_LINE
@@ -39,7 +39,7 @@ def _draw_gaussian(rng: Generator, eta: ndarray, mean: ndarray) -> Any:
 
 
 def _gaussian_tails(y: ndarray, eta: ndarray, mean: ndarray) -> Tails:
-    return laws.gaussian_tails(y, mean[..., 0], -0.5 / eta[..., 1])
+    return sampling.gaussian_tails(y, mean[..., 0], -0.5 / eta[..., 1])
 
 
 heteroscedastic_gaussian = family(

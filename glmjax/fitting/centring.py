@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from glmjax.core.solver.design import Dense, Design, Indexed
+from glmjax.designs.kernels import Dense, Design, Indexed
+from glmjax.designs.matrix import Mapped
+from glmjax.designs.pieces import Rows, explicit
 from glmjax.fitting.data import Data
-from glmjax.matrices.matrix import Mapped
-from glmjax.matrices.pieces import Rows, explicit
 
 _SAMPLE_ROWS = 512
 

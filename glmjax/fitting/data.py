@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from glmjax.core.solver.directions import Method
-from glmjax.fitting.devices import Devices
-from glmjax.matrices.matrix import Matrix
+from glmjax.designs.matrix import Matrix
 from glmjax.penalties import ElasticNet, Firth
+from glmjax.runtime.devices import Devices
+from glmjax.solver.directions import Method
 
 MAX_HESSIAN = 4096  # coefficients up to which a Hessian is formed
 _SAMPLE_STRIDE, _SAMPLE_CELLS = 16, 2**23

@@ -2,10 +2,10 @@
 
 from scipy import sparse
 
-from glmjax.core.solver.directions import Newton
+from glmjax.designs.pieces import explicit
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.unfactorised import unrecovered
-from glmjax.matrices.pieces import explicit
+from glmjax.solver.directions import Newton
 
 MAX_STEPS = 40  # of conjugate gradients here, and then of L-BFGS before Newton takes over
 _FEWEST_SLOTS, _FEWEST_COLUMNS = 8, 512  # below either, a Hessian costs only a few passes

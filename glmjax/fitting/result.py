@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.status import Status
-from glmjax.fitting.problem import Problem, Solution
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.executor import Executor, Solution
 from glmjax.fitting.separation import Separation
+from glmjax.solver.status import Status
 
 
 @dataclass(frozen=True)
 class Estimate:
     """A fitted model, without labels. Coefficient arrays are (p,) or (p, k), in the user's coordinates."""
 
-    model: Model
+    likelihood: Likelihood
     params: np.ndarray  # always finite: zero where aliased, and one solution among many where separated
     known_root: np.ndarray | Callable[[], np.ndarray] | None  # see `root`; a function forms it on first use
     estimable: np.ndarray
@@ -46,10 +46,10 @@ class Estimate:
         return np.full_like(root, np.nan) if root is not None and self.mean_on_edge else root
 
 
-def collect(problem: Problem, model: Model, solution: Solution, predictor: np.ndarray) -> Estimate:
-    basis, root = problem.basis, None
+def collect(executor: Executor, likelihood: Likelihood, solution: Solution, predictor: np.ndarray) -> Estimate:
+    basis, root = executor.basis, None
     if solution.metric.ndim == 2:
         inner = solution.metric[:, basis.free.ravel()]
         root = basis.outer(inner.reshape(*basis.free.shape, inner.shape[1])).reshape(basis.estimable.size, -1)
     ending = solution.status, solution.n_iter, solution.pearson
-    return Estimate(model, basis.outer(solution.params), root, basis.estimable, basis.aliasing, predictor, *ending)
+    return Estimate(likelihood, basis.outer(solution.params), root, basis.estimable, basis.aliasing, predictor, *ending)

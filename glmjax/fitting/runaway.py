@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmjax.core.solver.design import Dense
+from glmjax.designs.kernels import Dense
+from glmjax.designs.matrix import Mapped, Matrix
+from glmjax.designs.pieces import Rows, dense
 from glmjax.fitting.dual_cone import DualCone
-from glmjax.matrices.matrix import Mapped, Matrix
-from glmjax.matrices.pieces import Rows, dense
 
 _ENTRIES_AT_ONCE = 2**22
 

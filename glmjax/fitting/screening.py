@@ -10,12 +10,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.objective import Block, Objective, block_slopes
-from glmjax.fitting.basis import Basis
+from glmjax.designs.basis import Basis
+from glmjax.designs.pieces import pad_rows
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
-from glmjax.fitting.problem import Problem
-from glmjax.matrices.pieces import pad_rows
+from glmjax.fitting.executor import Executor
+from glmjax.solver.objective import Block, Objective, block_slopes
 
 _SIZES = np.array([64, 256, 512, 1024, 2048, MAX_HESSIAN])  # few, because each compiles programs of its own
 _CHECKED_TOGETHER = 8  # reading a dense matrix costs more than multiplying it by this many vectors
@@ -26,8 +26,8 @@ def by_column(values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), -1).max(1)
 
 
-def _block_gradients(block: Block, model: Model, points: Array) -> Array:
-    return jax.vmap(lambda params: block_slopes(block, Objective(model), params).gradient)(points)
+def _block_gradients(block: Block, likelihood: Likelihood, points: Array) -> Array:
+    return jax.vmap(lambda params: block_slopes(block, Objective(likelihood), params).gradient)(points)
 
 
 class WorkingSet:
@@ -42,8 +42,8 @@ class WorkingSet:
     """
 
     def __init__(self, data: Data, settings: Settings, l1: np.ndarray, screens: bool) -> None:
-        self._l1, self._whole = l1, Problem(data, Basis.plain(data.free), settings)
-        self.columns, self.problem = np.arange(0 if screens and len(l1) > _SIZES[0] else len(l1)), self._whole
+        self._l1, self._whole = l1, Executor(data, Basis.plain(data.free), settings)
+        self.columns, self.executor = np.arange(0 if screens and len(l1) > _SIZES[0] else len(l1)), self._whole
         self.metric: np.ndarray | None = None
         self.batch = 1 if data.matrix.slots else _CHECKED_TOGETHER
         self.limit = MAX_HESSIAN * len(l1) // l1.size
@@ -52,14 +52,14 @@ class WorkingSet:
     def complete(self) -> bool:
         return len(self.columns) == len(self._l1)
 
-    def pressures(self, model: Model, points: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def pressures(self, likelihood: Likelihood, points: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Every column's pressure at each of up to `batch` sets of coefficients, in one pass."""
         whole, l1 = self._whole, self._l1
         if len(points) == 1:
-            gradients = [whole.slopes(Objective(model), points[0])[1]]
+            gradients = [whole.slopes(Objective(likelihood), points[0])[1]]
         else:
             stack = np.array([pad_rows(point, whole.width).ravel() for point in points], whole.settings.dtype)
-            flat = np.asarray(whole.total(_block_gradients, model, pad_rows(stack, self.batch)))
+            flat = np.asarray(whole.total(_block_gradients, likelihood, pad_rows(stack, self.batch)))
             gradients = [row[: l1.size].reshape(l1.shape) for row in flat[: len(points)]]
         return [by_column(np.divide(abs(each), l1, out=np.zeros(l1.shape), where=l1 > 0)) for each in gradients]
 
@@ -83,8 +83,8 @@ class WorkingSet:
         self.metric = None
         # Leaving out a few columns saves less than checking them costs. Pressures are NaN at an invalid mean.
         if not data.wide and (len(pressure) - size <= min(size, 256) or np.isnan(pressure).any()):
-            self.columns, self.problem = np.arange(len(pressure)), self._whole
+            self.columns, self.executor = np.arange(len(pressure)), self._whole
             return
         self.columns = np.sort(np.argsort(np.where(kept, -np.inf, -pressure))[:size])
         part = replace(data, matrix=data.matrix.select(self.columns), free=data.free[self.columns])
-        self.problem = Problem(part, Basis.plain(part.free), self._whole.settings)
+        self.executor = Executor(part, Basis.plain(part.free), self._whole.settings)

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from glmjax.core.compilation import quick_jit
-from glmjax.core.exponential.conjugate import loss_difference
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.row import derivatives
-from glmjax.fitting.basis import choose_basis
-from glmjax.fitting.cones import most_strict
+from glmjax.designs.basis import choose_basis
+from glmjax.designs.matrix import Matrix
+from glmjax.exponential.conjugate import loss_difference
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Data
-from glmjax.fitting.devices import Devices
 from glmjax.fitting.dual_cone import DualCone
-from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.runaway import Runaway, flat_rows
-from glmjax.matrices.matrix import Matrix
+from glmjax.fitting.separation_lp import most_strict
+from glmjax.runtime.compilation import quick_jit
+from glmjax.runtime.devices import Devices
+from glmjax.runtime.rowwise import rowwise
+from glmjax.solver.row import derivatives
 
 _SPENT = 1e-3  # a row with less than this left to gain has been pushed to its limit
 _MOST_JOINT_ENTRIES = 2**22  # the size of the largest matrix kept for a wide fit's columns that run off together
@@ -53,13 +53,13 @@ class Separation:
     runaway: Runaway | None = None  # every separating direction; without it, new rows follow `direction`
 
 
-mean_limits = quick_jit(Model.limits)
+mean_limits = quick_jit(Likelihood.limits)
 
 
-def tail(model: Model, predictor: jax.Array) -> tuple[jax.Array, jax.Array]:
+def tail(likelihood: Likelihood, predictor: jax.Array) -> tuple[jax.Array, jax.Array]:
     """One row's mean and variance."""
-    eta = model.eta(predictor)
-    return derivatives(model.family.log_partition, eta)[1:]
+    eta = likelihood.eta(predictor)
+    return derivatives(likelihood.family.log_partition, eta)[1:]
 
 
 def scalar_sides(limits: np.ndarray, t: np.ndarray, weights: np.ndarray, fitted: Any = None) -> np.ndarray:
@@ -74,41 +74,41 @@ def scalar_sides(limits: np.ndarray, t: np.ndarray, weights: np.ndarray, fitted:
     return sides
 
 
-def inner_limits(model: Model, limits: np.ndarray) -> np.ndarray:
+def inner_limits(likelihood: Likelihood, limits: np.ndarray) -> np.ndarray:
     """Which of the link's limits are ordinary means, as zero is under a Gaussian's log link."""
-    chart = model.family.chart
-    assert chart is not None
-    return (limits > chart.mean_lower) & (limits < chart.mean_upper)
+    domain = likelihood.family.domain
+    assert domain is not None
+    return (limits > domain.mean_lower) & (limits < domain.mean_upper)
 
 
-def _cost_of_limit(model: Model, t: jax.Array, predictor: jax.Array, side: jax.Array) -> jax.Array:
-    return loss_difference(model.family, t, model.eta(side * np.inf), model.eta(predictor))
+def _cost_of_limit(likelihood: Likelihood, t: jax.Array, predictor: jax.Array, side: jax.Array) -> jax.Array:
+    return loss_difference(likelihood.family, t, likelihood.eta(side * np.inf), likelihood.eta(predictor))
 
 
 def _scalar_constraints(
-    data: Data, model: Model, predictor: np.ndarray, converged: bool, scale: float
+    data: Data, likelihood: Likelihood, predictor: np.ndarray, converged: bool, scale: float
 ) -> Constraints | None:
-    limits, weights = np.array(mean_limits(model)), data.weights / scale
+    limits, weights = np.array(mean_limits(likelihood)), data.weights / scale
     if np.isnan(limits).all():
         return None
-    sides = scalar_sides(limits, data.t, weights, rowwise(tail, model, predictor) if converged else None)
+    sides = scalar_sides(limits, data.t, weights, rowwise(tail, likelihood, predictor) if converged else None)
     costs = np.zeros(len(sides))
     # Responses lie on both sides of an inner limit, so rows can reach it together that could not alone.
-    for side in np.array([-1.0, 1.0])[inner_limits(model, limits)]:
-        cost = weights * rowwise(_cost_of_limit, model, data.t, predictor, np.full(len(sides), side))
+    for side in np.array([-1.0, 1.0])[inner_limits(likelihood, limits)]:
+        cost = weights * rowwise(_cost_of_limit, likelihood, data.t, predictor, np.full(len(sides), side))
         near = (abs(cost) < _SPENT) & (side * predictor > 0)
         sides[near], costs[near] = side, cost[near]
     return Constraints.of_sides(sides)._replace(costs=costs if data.devices.any(costs) else None)
 
 
-def corners(model: Model) -> np.ndarray | None:
+def corners(likelihood: Likelihood) -> np.ndarray | None:
     """The vertices of a vector family's range of means, if that is a polytope."""
-    anchor = np.asarray(model.family.chart_as(float).anchor)
+    anchor = np.asarray(likelihood.family.domain_as(float).anchor)
     k = len(anchor)
     # Random rays never tie, which would land on a face. The others reach every vertex of a simplex.
     axes = np.vstack([2 * np.eye(k) - 1, -np.ones(k)]) * np.linspace(1, 1.5, k) ** np.pi
     rays = np.vstack([axes, np.random.default_rng(0).normal(size=(1000 - min(k, 500), k))])
-    near, far = (rowwise(Model.mean, model, anchor + reach * rays) for reach in (1e9, 1e10))
+    near, far = (rowwise(Likelihood.mean, likelihood, anchor + reach * rays) for reach in (1e9, 1e10))
     if not (np.isfinite(far).all() and np.allclose(near, far, rtol=1e-12, atol=1e-12)):
         return None
     vertices, first = np.unique(far.round(10), axis=0, return_index=True)
@@ -219,7 +219,7 @@ def _runaway_of_columns(data: Data, sides: np.ndarray, direction: np.ndarray) ->
     return Runaway(basis, cone, direction * ~joint)
 
 
-def joined(first: Separation, second: Separation, data: Data, model: Model) -> Separation:
+def joined(first: Separation, second: Separation, data: Data, likelihood: Likelihood) -> Separation:
     """Join a separation of the data with one that showed only among the rows that it left."""
     lost = first.lost.copy()
     lost[~first.lost] = second.lost
@@ -232,7 +232,7 @@ def joined(first: Separation, second: Separation, data: Data, model: Model) -> S
     if data.t.ndim == 1:
         constraints = Constraints.of_sides(data.matrix.times(direction) * lost)
     else:
-        vertices = corners(model)
+        vertices = corners(likelihood)
         assert vertices is not None
         constraints = corner_constraints(vertices, data.t, None)
     basis = np.hstack([first.runaway.basis, second.runaway.basis])
@@ -241,20 +241,20 @@ def joined(first: Separation, second: Separation, data: Data, model: Model) -> S
     return replace(both, runaway=Runaway(basis, DualCone.of_distinct(moves[moves @ interior > 0.5], interior)))
 
 
-def spent_rows(data: Data, model: Model, predictor: np.ndarray) -> np.ndarray:
+def spent_rows(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> np.ndarray:
     """The rows of a scalar family that a converged fit has pushed to a limit."""
-    constraints = _scalar_constraints(data, model, predictor, True, 1.0) if data.t.ndim == 1 else None
+    constraints = _scalar_constraints(data, likelihood, predictor, True, 1.0) if data.t.ndim == 1 else None
     return np.zeros(len(predictor), bool) if constraints is None else constraints.loose
 
 
 def find_separation(
-    data: Data, model: Model, estimable: np.ndarray, params: np.ndarray, converged: bool, scale: float = 1.0
+    data: Data, likelihood: Likelihood, estimable: np.ndarray, params: np.ndarray, converged: bool, scale: float = 1.0
 ) -> Separation | None:
     """Decide separation. If the fit `params` is not `converged` to the infimum, every row is considered."""
     predictor = data.matrix.times(params) + data.offset
     if data.t.ndim == 1:
-        constraints = _scalar_constraints(data, model, predictor, converged, scale)
-    elif not data.wide and (vertices := corners(model)) is not None:
+        constraints = _scalar_constraints(data, likelihood, predictor, converged, scale)
+    elif not data.wide and (vertices := corners(likelihood)) is not None:
         constraints = corner_constraints(vertices, data.t, predictor if converged else None)
     else:
         return None

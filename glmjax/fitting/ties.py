@@ -5,10 +5,10 @@ It is the one of least length when each column has unit variance: the limit of a
 
 import numpy as np
 
-from glmjax.core.precision import on_host
-from glmjax.fitting.basis import choose_basis
+from glmjax.designs.basis import choose_basis
 from glmjax.fitting.centring import column_scales, rough_centre
 from glmjax.fitting.data import Data
+from glmjax.runtime.precision import on_host
 
 _NEGLIGIBLE = 1e-9  # as a share of the length of the standardised coefficients
 _ROUNDING = 1e-12  # likewise, how far a sign may be broken, so that the start is sure to satisfy them all
@@ -26,7 +26,7 @@ def lasso_ties(data: Data, params: np.ndarray, slopes: np.ndarray, l1: np.ndarra
     """
     if data.intercept:  # they average zero at the optimum, and a column far from zero would magnify what is left
         slopes = slopes - data.average(slopes)
-    gradient = data.matrix.pull((slopes.T * data.weights).T) / data.total_weight
+    gradient = data.matrix.rmatvec((slopes.T * data.weights).T) / data.total_weight
     thresholds = _AT_THRESHOLD * l1
     tied = data.free & ((params != 0) | (thresholds <= abs(gradient).T).T)
     return tied, tied * (np.sign(np.where(params != 0, params, -gradient)).T * (l1 > 0)).T

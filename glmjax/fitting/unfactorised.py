@@ -9,8 +9,8 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from glmjax.core.solver.objective import Block
-from glmjax.fitting.problem import Problem
+from glmjax.fitting.executor import Executor
+from glmjax.solver.objective import Block
 
 _WIDE_STEPS = 500
 
@@ -29,21 +29,21 @@ def unrecovered(
 
 
 def _gram_times(block: Block, vector: jax.Array) -> jax.Array:
-    return block.design.pull(block.weights * block.design.predict(vector))
+    return block.design.rmatvec(block.weights * block.design.predict(vector))
 
 
 def _squares(block: Block) -> jax.Array:
     return block.design.diagonal(block.weights)
 
 
-def undetermined(problem: Problem, rows: np.ndarray) -> np.ndarray:
+def undetermined(executor: Executor, rows: np.ndarray) -> np.ndarray:
     """A generic direction that the chosen rows of a wide problem cannot see; zero if none is found."""
-    free = problem.basis.free
+    free = executor.basis.free
     used = np.asarray(free.reshape(len(free), -1).all(1))
-    chosen = problem.with_rows(prior=rows / (problem.data.trials * problem.data.frequency))
+    chosen = executor.with_rows(prior=rows / (executor.data.trials * executor.data.frequency))
 
     def total(kernel: Callable[..., jax.Array], *vectors: np.ndarray) -> np.ndarray:
-        padded = np.zeros((len(vectors), problem.width))
+        padded = np.zeros((len(vectors), executor.width))
         padded[:, np.flatnonzero(used)] = np.reshape(vectors, (len(vectors), used.sum()))
         return np.asarray(chosen.total(kernel, *padded))[: len(used)][used]
 

@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.directions import Method, Optax
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Settings
-from glmjax.fitting.devices import Devices
-from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.response import Response
+from glmjax.runtime.devices import Devices
+from glmjax.runtime.rowwise import rowwise
+from glmjax.solver.directions import Method, Optax
 
 _PROBES = np.array([-2.1, -0.6, 0.2, 0.7, 1.9])  # at which functions are compared, since they cannot be sent
 _SAME = "Every process must pass the same."
@@ -47,23 +47,23 @@ def require_same_classes(devices: Devices, response: Response) -> None:
     require_same(devices, "classes or components of the response", (response.classes, response.t.shape[1:]), remedy)
 
 
-def require_same_model(devices: Devices, model: Model) -> None:
+def require_same_model(devices: Devices, likelihood: Likelihood) -> None:
     if not devices.spans_processes:
         return
-    family = model.family
+    family = likelihood.family
     require_same(devices, "families", (family.name, family.params, family.options, family.dispersion))
-    require_same(devices, "links", model.link_name)
-    anchor = np.asarray(family.chart_as(float).anchor)
-    of_family, of_link = rowwise(_values_at, model, np.add.outer(_PROBES, anchor), _PROBES)
+    require_same(devices, "links", likelihood.link_name)
+    anchor = np.asarray(family.domain_as(float).anchor)
+    of_family, of_link = rowwise(_values_at, likelihood, np.add.outer(_PROBES, anchor), _PROBES)
     _require_close(devices, "families", of_family)
     _require_close(devices, "links", of_link)
 
 
-def _values_at(model: Model, eta: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
-    family = model.family
+def _values_at(likelihood: Likelihood, eta: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
+    family = likelihood.family
     has_statistic = family.facts.statistic is not None and not family.is_vector
     of_family = jax.numpy.stack([family.log_partition(eta), family.statistic(number) if has_statistic else number])
-    return of_family, number if model.link is None else model.link.inverse_link(number)
+    return of_family, number if likelihood.link is None else likelihood.link.inverse_link(number)
 
 
 def require_same_options(devices: Devices, settings: Settings, others: dict[str, Any]) -> None:

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmjax.core.precision import on_host
-from glmjax.fitting.devices import CORES, side_by_side
-from glmjax.inputs.frames import aligned, is_frame, numeric_frame
-from glmjax.matrices.arrays import ArrayMatrix
-from glmjax.matrices.matrix import Matrix
-from glmjax.matrices.sparse import SparseMatrix
+from glmjax.designs.arrays import ArrayMatrix
+from glmjax.designs.matrix import Matrix
+from glmjax.designs.sparse import SparseMatrix
+from glmjax.runtime.devices import CORES, side_by_side
+from glmjax.runtime.precision import on_host
+from glmjax.tables.frames import aligned, is_frame, numeric_frame
 
 _COPIED_CELLS = 2**20  # a design up to this size is copied, so that the caller may go on to change it
 

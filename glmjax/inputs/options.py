@@ -8,12 +8,12 @@ from typing import Any, TypedDict
 import numpy as np
 from jax.sharding import Mesh
 
-from glmjax.core.exponential.link import LINKS, Link
-from glmjax.core.exponential.model import Model
-from glmjax.core.forks import refuse_forked
-from glmjax.core.solver.directions import Method, Newton, Optax, ProximalNewton, lbfgs
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.exponential.link import LINKS, Link
 from glmjax.fitting.data import MAX_HESSIAN, Settings
 from glmjax.penalties import ElasticNet, Firth
+from glmjax.runtime.forks import refuse_forked
+from glmjax.solver.directions import Method, Newton, Optax, ProximalNewton, lbfgs
 
 PER_ROW = ("offset", "exposure", "weights", "freq_weights", "trials", "groups")
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
@@ -91,7 +91,9 @@ def _precision(dtype: Any) -> Any:
     return number
 
 
-def read_settings(options: Mapping[str, Any], model: Model, size: int, estimated: tuple[str, ...] = ()) -> Settings:
+def read_settings(
+    options: Mapping[str, Any], likelihood: Likelihood, size: int, estimated: tuple[str, ...] = ()
+) -> Settings:
     """Turn checked options into the solver's settings, for a model with `size` coefficients."""
     solver, penalty = options.get("solver", "newton"), options.get("penalty")
     if isinstance(penalty, ElasticNet) and isinstance(penalty.strength, Real) and penalty.strength == 0:
@@ -105,7 +107,7 @@ def read_settings(options: Mapping[str, Any], model: Model, size: int, estimated
     elif size > MAX_HESSIAN and method.second_order:
         method, max_iter = _method("lbfgs")
     if isinstance(penalty, Firth):
-        _check_firth(model, size, estimated)
+        _check_firth(likelihood, size, estimated)
         max_iter = max(max_iter, 2_000)  # its steps use a bound on the Hessian, so they converge only linearly
 
     number = _precision(options.get("dtype", np.float64))
@@ -118,28 +120,30 @@ def read_settings(options: Mapping[str, Any], model: Model, size: int, estimated
     return Settings(method, float(tol), min(int(max_iter), 2**30), number, penalty, estimated, options.get("progress"))
 
 
-def _check_firth(model: Model, size: int, estimated: tuple[str, ...]) -> None:
-    if model.family.is_vector or not model.linear:
+def _check_firth(likelihood: Likelihood, size: int, estimated: tuple[str, ...]) -> None:
+    if likelihood.family.is_vector or not likelihood.linear:
         raise ValueError(
-            f"Firth's penalty needs a scalar family and a link that is linear in eta, not {model.family.name} "
-            f'with the {model.link_name} link. Use link="canonical", or a ridge penalty.'
+            f"Firth's penalty needs a scalar family and a link that is linear in eta, not {likelihood.family.name} "
+            f'with the {likelihood.link_name} link. Use link="canonical", or a ridge penalty.'
         )
     if estimated:
-        raise ValueError(f"Firth's penalty needs {estimated[0]} to be known. Bind it, as in {model.family!r}.")
+        raise ValueError(f"Firth's penalty needs {estimated[0]} to be known. Bind it, as in {likelihood.family!r}.")
     if size > MAX_HESSIAN:
         raise ValueError(f"Firth's penalty takes at most {MAX_HESSIAN:,} columns, not {size:,}. Use ridge.")
 
 
-def refuse_firth_dispersion(caller: str, model: Model, settings: Settings) -> None:
-    if isinstance(settings.penalty, Firth) and model.family.dispersion:
+def refuse_firth_dispersion(caller: str, likelihood: Likelihood, settings: Settings) -> None:
+    if isinstance(settings.penalty, Firth) and likelihood.family.dispersion:
         raise ValueError(f"Firth's penalty needs the dispersion, which {caller} does not estimate. Use gj.fit.")
 
 
-def check_exposure(model: Model, rows: Collection[str]) -> None:
+def check_exposure(likelihood: Likelihood, rows: Collection[str]) -> None:
     """An exposure multiplies the mean under a log link, and the hazard under cloglog."""
-    if "exposure" in rows and not (model.multiplicative or model.link == LINKS["cloglog"]):
-        remedy = "Pass an offset for each component" if model.family.is_vector else 'Use link="log", or pass an offset'
+    if "exposure" in rows and not (likelihood.multiplicative or likelihood.link == LINKS["cloglog"]):
+        remedy = (
+            "Pass an offset for each component" if likelihood.family.is_vector else 'Use link="log", or pass an offset'
+        )
         raise ValueError(
-            f"exposure adds its log to the linear predictor, which means nothing under the {model.link_name} "
-            f"link of family {model.family.name}. {remedy}."
+            f"exposure adds its log to the linear predictor, which means nothing under the {likelihood.link_name} "
+            f"link of family {likelihood.family.name}. {remedy}."
         )

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 import pandas as pd
 
-from glmjax.core.exponential.conjugate import within_edges
-from glmjax.core.exponential.facts import arguments
-from glmjax.core.exponential.family import Family
-from glmjax.core.solver.observations import has_density
-from glmjax.fitting.rowwise import rowwise
+from glmjax.exponential.conjugate import within_edges
+from glmjax.exponential.facts import arguments
+from glmjax.exponential.family import Family
+from glmjax.runtime.rowwise import rowwise
+from glmjax.solver.observations import has_density
 
 MAX_CLASSES = 1000
 
@@ -87,11 +87,11 @@ def encode_response(family: Family, y: Any, name: str, trials: Any = None) -> Re
 
 def check_support(family: Family, response: Response, name: str) -> None:
     """Raise a ValueError if the prepared family cannot have produced some row of the response."""
-    t, chart = response.t, family.prepared().chart
-    if t.size == 0 or chart is None:
+    t, domain = response.t, family.prepared().domain
+    if t.size == 0 or domain is None:
         return
     if family.facts.domain is None:
-        from glmjax.core.exponential.safety import refuse_rival_branches
+        from glmjax.exponential.stabilise import refuse_rival_branches
 
         refuse_rival_branches(family.prepared())
     if response.trials is not None and not response.trials.all():
@@ -106,13 +106,13 @@ def check_support(family: Family, response: Response, name: str) -> None:
         if has_measure and not (possible := rowwise(_row_has_density, family, response.y)).all():
             raise _refusal(family, response, name, ~possible, "it has zero density")
         return
-    chart = jax.tree.map(lambda leaf: np.ravel(leaf)[0], chart)
-    if not within_edges(chart, extremes).all():
+    domain = jax.tree.map(lambda leaf: np.ravel(leaf)[0], domain)
+    if not within_edges(domain, extremes).all():
         subject = "y" if family.facts.statistic is None else "T(y)"
         subject += "" if response.trials is None else " / trials"
-        low = f"{chart.mean_lower:g} {'<=' if chart.lower_attained else '<'} " * int(chart.mean_lower > -np.inf)
-        high = f" {'<=' if chart.upper_attained else '<'} {chart.mean_upper:g}" * int(chart.mean_upper < np.inf)
-        raise _refusal(family, response, name, ~within_edges(chart, t), f"it needs {low}{subject}{high}")
+        low = f"{domain.mean_lower:g} {'<=' if domain.lower_attained else '<'} " * int(domain.mean_lower > -np.inf)
+        high = f" {'<=' if domain.upper_attained else '<'} {domain.mean_upper:g}" * int(domain.mean_upper < np.inf)
+        raise _refusal(family, response, name, ~within_edges(domain, t), f"it needs {low}{subject}{high}")
 
 
 def _refusal(family: Family, response: Response, name: str, bad: np.ndarray, why: str) -> ValueError:
@@ -201,8 +201,8 @@ def _encode_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, Any]
 def _is_binary(family: Family) -> bool:
     if family.is_vector or family.facts.statistic is not None:
         return False
-    chart = family.example().prepared(0.5).chart  # with a mean, as the fit will, so that one program serves both
-    return chart is not None and (chart.mean_lower, chart.mean_upper) == (0, 1)
+    domain = family.example().prepared(0.5).domain  # with a mean, as the fit will, so that one program serves both
+    return domain is not None and (domain.mean_lower, domain.mean_upper) == (0, 1)
 
 
 def _not_numeric(y: Any, name: str, remedy: str) -> ValueError:

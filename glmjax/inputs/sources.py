@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmjax.designs.coded import CodedMatrix, StreamedMatrix
+from glmjax.designs.matrix import Matrix
 from glmjax.inputs.arrays import Layout, as_matrix, missing_rows, read_design
-from glmjax.inputs.frames import Table, aligned, is_frame
 from glmjax.inputs.options import PER_ROW
-from glmjax.inputs.row_values import idle_rows, one_per_row, row_values
-from glmjax.inputs.variables import Variable, library_of, read_variable
-from glmjax.matrices.coded import CodedMatrix, StreamedMatrix
-from glmjax.matrices.matrix import Matrix
+from glmjax.tables.frames import Table, aligned, is_frame
+from glmjax.tables.row_values import idle_rows, one_per_row, row_values
+from glmjax.tables.variables import Variable, library_of, read_variable
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ def from_formula(
     formula: Any, data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any], reserved: Collection[str] = ()
 ) -> Source:
     """Evaluate a formula on a data frame, or on a pyarrow dataset that stays on disk. "." skips `reserved`."""
-    from glmjax.inputs.formulas.dataset import is_dataset, read_dataset
-    from glmjax.inputs.formulas.formula import read_frame
+    from glmjax.formula.dataset import is_dataset, read_dataset
+    from glmjax.formula.formula import read_frame
 
     matrix: Matrix
     frame: Any

@@ -8,11 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from glmjax import families
-from glmjax.core.exponential.family import Family
+from glmjax.exponential.family import Family
 from glmjax.fitting.data import MAX_HESSIAN
-from glmjax.fitting.rowwise import rowwise
 from glmjax.inputs.arrays import Layout
-from glmjax.inputs.frames import Table
 from glmjax.inputs.response import baseline_position
 from glmjax.inputs.sources import new_rows
 from glmjax.plots.drawing import (
@@ -29,16 +27,18 @@ from glmjax.plots.drawing import (
     shortened,
 )
 from glmjax.results.fit import Fit
+from glmjax.runtime.rowwise import rowwise
+from glmjax.tables.frames import Table
 
 
 def _training_frame(fit: Fit, varied: Sequence[str]) -> tuple[dict[Any, pd.Series], dict[str, Any]]:
     """The training values of the varied predictors, and a typical value of every predictor."""
-    layout, source, matrix = fit._labels.layout, fit._rows.study.source, fit._rows.checked_data.matrix
+    layout, source, matrix = fit._labels.layout, fit._rows.problem.source, fit._rows.checked_data.matrix
     if isinstance(layout, Layout):
         if matrix.width > MAX_HESSIAN:
             raise ValueError(f"A curve needs a design of at most {MAX_HESSIAN:,} columns. Use fit.predict.")
         names = np.array(layout.names)
-        means = dict(zip(layout.names, matrix.pull(np.ones(matrix.n)) / matrix.n, strict=True))
+        means = dict(zip(layout.names, matrix.rmatvec(np.ones(matrix.n)) / matrix.n, strict=True))
         values = {name: pd.Series(matrix.times(1.0 * (names == name))) for name in varied}
         return values, {name: means[name] for name in layout.droppable}
     if source.frame is None:
@@ -65,7 +65,7 @@ def _observed(fit: Fit) -> tuple[np.ndarray, dict[str, Any], str]:
         observed = np.insert(observed, baseline, 1 - observed.sum(1), axis=1)
     if not shifts:
         return observed, {}, ""
-    if fit._estimate.model.multiplicative:
+    if fit._estimate.likelihood.multiplicative:
         unit = " per unit of exposure" if "exposure" in shifts else " at offset 0"
         return (
             observed / np.exp(data.offset)[:, None],
@@ -196,8 +196,8 @@ def family(family: Family | str, eta: Any = None) -> Figure:
         raise ValueError(f"Bind each shape parameter of {family.name} to one number.")
     family = family.prepared()
     if eta is None:
-        assert family.chart is not None
-        anchor, walls = float(family.chart.anchor), (float(family.chart.lower), float(family.chart.upper))
+        assert family.domain is not None
+        anchor, walls = float(family.domain.anchor), (float(family.domain.lower), float(family.domain.upper))
         # The cumulants may be infinite at a wall, so stop short of it.
         ends = [anchor + (np.sign(wall) * 4 if np.isinf(wall) else 0.8 * (wall - anchor)) for wall in walls]
         eta = np.linspace(ends[0], ends[1], 200)

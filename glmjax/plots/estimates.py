@@ -10,6 +10,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
+from glmjax.api.paths import Path
+from glmjax.api.validation import CrossValidation
 from glmjax.plots.drawing import (
     GUIDE,
     LITERAL,
@@ -23,7 +25,6 @@ from glmjax.plots.drawing import (
     one_of,
     shortened,
 )
-from glmjax.regularisation import CrossValidation, Path
 from glmjax.results.fit import Fit
 
 
@@ -111,7 +112,7 @@ def path(result: Path | CrossValidation) -> Figure:
             standard error, and marks the best strength and the largest within one standard error of it.
     """
     whole = result.path if isinstance(result, CrossValidation) else result
-    labels, order = whole._study.labels, np.argsort(whole.strengths)
+    labels, order = whole._problem.labels, np.argsort(whole.strengths)
     first, strengths = int(labels.layout.has_intercept), whole.strengths[order]
     params = np.asarray(whole.params)[order, first:].reshape(len(order), -1)
     sizes = np.nan_to_num(abs(params)).max(0)

@@ -86,7 +86,7 @@ def diagnostics(fit: Fit, residuals: str | None = None, *, component: Any = None
         axes[3].axhline(0, **GUIDE)
         axes[3].set(xlabel="Leverage", ylabel=name)
         axes[3].locator_params(axis="x", nbins=4)
-        cooks, source = np.asarray(fit.cooks_distance), fit._rows.study.source
+        cooks, source = np.asarray(fit.cooks_distance), fit._rows.problem.source
         worst = pd.Series(cooks)[shown & np.isfinite(cooks)].nlargest(3).index.to_numpy()
         labels: Any = source.kept if source.index is None else source.index
         name_points(axes[3], leverage[worst], values[worst], labels[worst])

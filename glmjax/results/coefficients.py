@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmjax.core.exponential.family import Family
-from glmjax.core.solver.status import Status
+from glmjax.exponential.family import Family
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.fitting.result import Estimate
-from glmjax.inputs.study import Labels
+from glmjax.inference.tails import two_sided
+from glmjax.inference.training import Training
+from glmjax.inputs.problem import Labels
 from glmjax.penalties import ElasticNet, Firth
-from glmjax.results.tails import two_sided
-from glmjax.results.training import Training
+from glmjax.solver.status import Status
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Coefficients:
     @property
     def family(self) -> Family:
         """The family, with any estimated shape parameters bound."""
-        return self._estimate.model.family
+        return self._estimate.likelihood.family
 
     @property
     def link(self) -> str:

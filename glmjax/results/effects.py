@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmjax.designs.matrix import Matrix
+from glmjax.designs.pieces import explicit
 from glmjax.inputs.arrays import Layout
-from glmjax.inputs.frames import Table
 from glmjax.inputs.sources import new_rows
-from glmjax.matrices.matrix import Matrix
-from glmjax.matrices.pieces import explicit
 from glmjax.results.coefficients import Coefficients
+from glmjax.tables.frames import Table
 
 ZERO_ONE = "_zero_one"  # where a fit keeps the names of its 0/1 variables; None if they are not known
 
@@ -27,8 +27,8 @@ class Combination:
     def times(self, params: np.ndarray) -> np.ndarray:
         return np.sum([matrix.times((params.T * scales).T) for matrix, scales in self.summands], axis=0)
 
-    def pull(self, left: np.ndarray) -> np.ndarray:
-        return np.sum([scales[:, None] * matrix.pull(left) for matrix, scales in self.summands], axis=0)
+    def rmatvec(self, left: np.ndarray) -> np.ndarray:
+        return np.sum([scales[:, None] * matrix.rmatvec(left) for matrix, scales in self.summands], axis=0)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class UnitStep:
     def times(self, params: np.ndarray) -> np.ndarray:
         return np.broadcast_to(params[self.column], (self.design.n, *params.shape[1:]))
 
-    def pull(self, left: np.ndarray) -> np.ndarray:
+    def rmatvec(self, left: np.ndarray) -> np.ndarray:
         return np.outer(np.arange(self.design.width) == self.column, left.sum(0))
 
 
@@ -79,7 +79,7 @@ def _effects_of_columns(layout: Layout, design: Matrix, zero_one: list[str] | No
 
 
 def _effects_of_variables(layout: Any, frame: pd.DataFrame, design: Matrix, zero_one: list[str]) -> Iterator[Effect]:
-    from glmjax.inputs.formulas import variation
+    from glmjax.formula import variation
 
     def at_value(name: str, value: Any) -> Matrix | None:
         changed = frame.copy(deep=False)
@@ -125,7 +125,7 @@ def _variables(layout: Any, data: Any, rows: np.ndarray) -> pd.DataFrame:
 
 def _training_variables(fit: Coefficients) -> pd.DataFrame:
     """The fit does not copy the caller's frame, so see that it still gives the design."""
-    layout, source = fit._labels.layout, fit._rows.study.source
+    layout, source = fit._labels.layout, fit._rows.problem.source
     if source.frame is None:
         raise ValueError("The training rows are on disk. Pass a frame of rows to average over as `data`.")
     changed = ValueError("The data frame was changed after the fit. Pass the rows to average over as `data`.")

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from glmjax.core.exponential.family import Family
-from glmjax.core.exponential.link import LINKS
-from glmjax.core.solver.status import Status
+from glmjax.exponential.family import Family
+from glmjax.exponential.link import LINKS
 from glmjax.inputs.options import COV_TYPES
-from glmjax.inputs.plain_values import from_plain
 from glmjax.inputs.response import baseline_position
 from glmjax.results.archive import Arrays, Header
+from glmjax.solver.status import Status
+from glmjax.tables.plain_values import from_plain
 
 FIGURES = ("deviance", "null_deviance", "llf", "llnull", "_pearson")
 SEPARATION = ("direction", "unsettled", "limits")

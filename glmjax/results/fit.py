@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from glmjax.fitting.result import Estimate
+from glmjax.inference import firth, prediction, profile, simulation
+from glmjax.inference.tails import critical_value, upper_tail
+from glmjax.inference.training import Training
 from glmjax.inputs.options import solver_name
-from glmjax.inputs.study import Study
-from glmjax.results import firth, hypotheses, margins, prediction, profile, simulation, wald
+from glmjax.inputs.problem import Problem
+from glmjax.results import hypotheses, margins, wald
 from glmjax.results.coefficients import Coefficients, Record
 from glmjax.results.messages import warn_of_wald_default
 from glmjax.results.summary import Summary, summarise
-from glmjax.results.tails import critical_value, upper_tail
-from glmjax.results.training import Training
 
 _USUAL_ALPHA = 0.05  # a Firth fit keeps its profile intervals at this level, and saves them
 
@@ -29,24 +30,24 @@ class Fit(Coefficients):
     """
 
     @classmethod
-    def of(cls, study: Study, found: Estimate) -> "Fit":
+    def of(cls, problem: Problem, found: Estimate) -> "Fit":
         """Label an estimate with the study that it came from."""
-        settings, data, training = study.settings, study.data, Training(study, found)
-        groups = study.source.per_row.get("groups")
+        settings, data, training = problem.settings, problem.data, Training(problem, found)
+        groups = problem.source.per_row.get("groups")
         record = Record(
-            family=found.model.family.name,
-            link=found.model.link_name,
+            family=found.likelihood.family.name,
+            link=found.likelihood.link_name,
             solver=solver_name(settings.method),
-            cov_type=study.cov_type,
+            cov_type=problem.cov_type,
             penalty=settings.penalty,
             estimated=settings.estimated,
             nobs=data.nobs,
-            n_missing=int(data.devices.sum(study.source.n_missing)),
+            n_missing=int(data.devices.sum(problem.source.n_missing)),
             n_clusters=None if groups is None else len(pd.unique(groups)),
         )
         # A robust covariance reads the rows and can be refused, so it does not wait for its first use.
-        robust_root = None if study.cov_type == "nonrobust" else training.robust_root()
-        fit = cls(study.labels, record, found, training, robust_root)
+        robust_root = None if problem.cov_type == "nonrobust" else training.robust_root()
+        fit = cls(problem.labels, record, found, training, robust_root)
         if data.devices.spans_processes:
             fit.summary()  # every process takes part in each sum, and later only one of them may ask
         return fit
@@ -175,7 +176,7 @@ class Fit(Coefficients):
     def _new_rows(self, new: Any, offset: Any, exposure: Any) -> prediction.NewRows:
         if new is not None:
             shifts = {"offset": offset, "exposure": exposure}
-            return prediction.read_new_rows(self._labels, self._estimate.model, new, shifts)
+            return prediction.read_new_rows(self._labels, self._estimate.likelihood, new, shifts)
         if offset is not None or exposure is not None:
             raise ValueError("offset and exposure describe new rows, so pass those too.")
         if self._training is None:

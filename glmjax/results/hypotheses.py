@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from glmjax.core.solver.status import Status
-from glmjax.results import firth
+from glmjax.inference import firth
+from glmjax.inference.rows import deviance_difference
+from glmjax.inference.tails import outcome
+from glmjax.inference.training import Training
 from glmjax.results.coefficients import Coefficients
 from glmjax.results.messages import FitWarning, listing
-from glmjax.results.rows import deviance_difference
-from glmjax.results.tails import outcome
-from glmjax.results.training import Training
 from glmjax.results.wald import Untestable, wald_test
+from glmjax.solver.status import Status
 
 if TYPE_CHECKING:
     from glmjax.results.fit import Fit
@@ -75,7 +75,7 @@ def _deviance_table(fit: "Fit", df: float) -> dict[str, dict]:
         if smaller is None:
             table[term] = outcome(np.nan, int(found.estimable[layout.terms[term]].sum()), df)
             continue
-        rise = max(deviance_difference(data, found.model, smaller.predictor, found.predictor), 0)
+        rise = max(deviance_difference(data, found.likelihood, smaller.predictor, found.predictor), 0)
         with np.errstate(all="ignore"):
             table[term] = outcome(np.float64(rise) / fit.scale, fit.rank - int(smaller.estimable.sum()), df)
     return table
@@ -105,7 +105,7 @@ def drop1(fit: "Fit", test: str | None) -> pd.DataFrame:
 
 
 def _on_same_rows(small: Training, large: Training) -> bool:
-    first, second = small.study.source, large.study.source
+    first, second = small.problem.source, large.problem.source
     # Rows that one fit dropped as incomplete may have been taken out of the other's frame beforehand.
     same_labels = first.index is not None and first.index.equals(second.index)
     columns = ("t", "weights", "frequency")
@@ -116,7 +116,7 @@ def _on_same_rows(small: Training, large: Training) -> bool:
 def _of_same_model(smaller: "Fit", larger: "Fit") -> bool:
     def described(fit: "Fit") -> tuple:
         bound = {name: value for name, value in fit.family_params.items() if name not in fit._record.estimated}
-        return fit.family.facts, fit._estimate.model.link, bound
+        return fit.family.facts, fit._estimate.likelihood.link, bound
 
     return described(smaller) == described(larger)
 
@@ -184,7 +184,9 @@ def anova(*fits: "Fit", test: str | None = None) -> pd.DataFrame:
             gained = _penalised_ratio(smaller, larger, largest.scale)
         else:
             found = larger._estimate
-            rise = deviance_difference(larger._rows.data, found.model, smaller._estimate.predictor, found.predictor)
+            rise = deviance_difference(
+                larger._rows.data, found.likelihood, smaller._estimate.predictor, found.predictor
+            )
             with np.errstate(all="ignore"):
                 gained = np.float64(rise) / largest.scale
         tests.append(outcome(max(gained, 0), larger.rank - smaller.rank, _denominator_df(largest, test)))

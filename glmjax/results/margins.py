@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from glmjax.core.exponential.model import Model
-from glmjax.fitting.rowwise import rowwise
-from glmjax.results import prediction
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.inference import prediction
+from glmjax.inference.tails import critical_value, two_sided
 from glmjax.results.coefficients import Coefficients
 from glmjax.results.effects import Effect, effects
 from glmjax.results.messages import FitWarning, listing
-from glmjax.results.tails import critical_value, two_sided
+from glmjax.runtime.rowwise import rowwise
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class _RowChange:
     mean: Any
     is_slope: bool
 
-    def __call__(self, model: Model, predictor: Array, shift: Array) -> tuple[Array, tuple[Array, Array]]:
-        mean = partial(self.mean, model)
+    def __call__(self, likelihood: Likelihood, predictor: Array, shift: Array) -> tuple[Array, tuple[Array, Array]]:
+        mean = partial(self.mean, likelihood)
 
         def change(predictor: Array, shift: Array) -> Array:
             if self.is_slope:
@@ -42,14 +42,14 @@ def _average(fit: Coefficients, effect: Effect, offset: np.ndarray, shares: np.n
     found = fit._estimate
     if effect.change is None:
         return np.full((len(fit._labels.means(fit.family) or [None]), 2), np.nan)
-    row_change = _RowChange(prediction.shown_mean(found.model, fit._labels), effect.is_slope)
+    row_change = _RowChange(prediction.shown_mean(found.likelihood, fit._labels), effect.is_slope)
     predictor, shift = effect.start.times(found.params) + offset, effect.change.times(found.params)
-    values, jacobians = rowwise(row_change, found.model, predictor, shift)
+    values, jacobians = rowwise(row_change, found.likelihood, predictor, shift)
     by_predictor, by_shift = (shares[:, None] * jacobian.reshape(len(shares), -1) for jacobian in jacobians)
     average = np.atleast_1d(shares @ values)
 
     # From (columns, outputs * components) to (outputs, flat coefficients).
-    gradient = effect.start.pull(by_predictor) + effect.change.pull(by_shift)
+    gradient = effect.start.rmatvec(by_predictor) + effect.change.rmatvec(by_shift)
     gradient = gradient.reshape(len(gradient), len(average), -1).transpose(1, 0, 2).reshape(len(average), -1)
     aliasing = found.aliasing.ravel()
     known = abs(gradient @ aliasing) <= 1e-6 * (abs(gradient) @ abs(aliasing))

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from glmjax.core.solver.status import Status
 from glmjax.fitting.data import MAX_HESSIAN
+from glmjax.solver.status import Status
 
 if TYPE_CHECKING:
     from glmjax.results.fit import Fit
@@ -62,7 +62,7 @@ def warn_of_wald_default(fit: "Fit") -> None:
 
 def troubles(fit: "Fit") -> list[str]:
     """The sentences of a fit's warning, which its summary repeats."""
-    found, model, messages = fit._estimate, fit._estimate.model, []
+    found, likelihood, messages = fit._estimate, fit._estimate.likelihood, []
     layout = fit._labels.layout
     if fit.separated and _has_constant_response(fit):
         messages.append(
@@ -71,7 +71,7 @@ def troubles(fit: "Fit") -> list[str]:
             "Check the response and the rows used."
         )
     elif fit.separated:
-        can_use_firth = model.linear and not model.family.is_vector
+        can_use_firth = likelihood.linear and not likelihood.family.is_vector
         messages.append(
             f"The data are separated: the likelihood keeps rising as the coefficients of {listing(fit.separated)} "
             "run to infinity, so they have no estimate. The others are those of the limit. For finite estimates, "
@@ -86,7 +86,7 @@ def troubles(fit: "Fit") -> list[str]:
     if found.mean_on_edge:
         messages.append(_mean_on_edge(fit))
     if fit.status == Status.MAX_ITER:
-        hint = f" {model.family.validity_hint}" if model.family.validity_hint else ""
+        hint = f" {likelihood.family.validity_hint}" if likelihood.family.validity_hint else ""
         remedy = "" if fit.solver == "newton" or found.params.size > MAX_HESSIAN else ' use solver="newton",'
         messages.append(
             f"The fit did not converge: it stopped after {fit.n_iter} iteration{'s' * (fit.n_iter != 1)}, short of "

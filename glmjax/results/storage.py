@@ -12,20 +12,17 @@ from typing import Any
 import numpy as np
 
 from glmjax import families
-from glmjax.core.exponential.family import Family
-from glmjax.core.exponential.link import LINKS, Link, resolve_link
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.status import Status
+from glmjax.exponential.family import Family
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.exponential.link import LINKS, Link, resolve_link
 from glmjax.fitting.dual_cone import DualCone
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.rowwise import rowwise
 from glmjax.fitting.runaway import Runaway
 from glmjax.fitting.separation import Separation
+from glmjax.formula import function_probes
+from glmjax.formula.encoder import Encoder
 from glmjax.inputs.arrays import Layout
-from glmjax.inputs.formulas import function_probes
-from glmjax.inputs.formulas.encoder import Encoder
-from glmjax.inputs.plain_values import to_plain
-from glmjax.inputs.study import Labels
+from glmjax.inputs.problem import Labels
 from glmjax.penalties import ElasticNet, Firth
 from glmjax.results import archive, file_checks
 from glmjax.results.archive import Arrays, Header
@@ -34,6 +31,9 @@ from glmjax.results.effects import ZERO_ONE, zero_one_variables
 from glmjax.results.file_checks import CONE, FIGURES, PROBES, SEPARATION
 from glmjax.results.fit import Fit
 from glmjax.results.saved_separation import without_rows
+from glmjax.runtime.rowwise import rowwise
+from glmjax.solver.status import Status
+from glmjax.tables.plain_values import to_plain
 
 FORMAT, VERSION = "glmjax-model", 2
 # What reading a damaged or foreign file can raise.
@@ -53,14 +53,14 @@ _DAMAGE = (
 )
 
 
-def _marks(model: Model, predictor: Any) -> tuple[Any, Any, Any]:
-    eta = model.eta(predictor)
-    return eta, model.family.log_partition(eta), model.mean(predictor)
+def _marks(likelihood: Likelihood, predictor: Any) -> tuple[Any, Any, Any]:
+    eta = likelihood.eta(predictor)
+    return eta, likelihood.family.log_partition(eta), likelihood.mean(predictor)
 
 
-def _fingerprint(model: Model, probes: np.ndarray) -> np.ndarray:
+def _fingerprint(likelihood: Likelihood, probes: np.ndarray) -> np.ndarray:
     """eta, A and the mean at some linear predictors: enough to tell another family or link from this one."""
-    return np.column_stack(rowwise(_marks, model, probes))
+    return np.column_stack(rowwise(_marks, likelihood, probes))
 
 
 def _probes(found: Estimate) -> np.ndarray:
@@ -105,7 +105,7 @@ def _formula(encoder: Encoder) -> tuple[dict[str, Any], function_probes.Outputs]
 
 
 def _contents(fit: Fit) -> tuple[Header, Arrays]:
-    found, labels, record, model = fit._estimate, fit._labels, fit._record, fit._estimate.model
+    found, labels, record, likelihood = fit._estimate, fit._labels, fit._record, fit._estimate.likelihood
     penalty: Any = None if record.penalty is None else "firth"
     if isinstance(record.penalty, ElasticNet):
         penalty = {"strength": float(record.penalty.strength), "l1_ratio": float(record.penalty.l1_ratio)}
@@ -113,16 +113,16 @@ def _contents(fit: Fit) -> tuple[Header, Arrays]:
     formula, outputs = (None, {}) if is_array else _formula(labels.layout)
     if fit._training is not None:  # a loaded model's cone is a bound already
         found = without_rows(found, labels.layout, zero_one_variables(fit))
-    named_link = model.link is None or LINKS.get(model.link.name) == model.link
+    named_link = likelihood.link is None or LINKS.get(likelihood.link.name) == likelihood.link
     plain = {
         "family": {
-            "built_in": families.name_of(model.family),
+            "built_in": families.name_of(likelihood.family),
             "params": fit.family_params,
-            "options": model.family.options,
-            "dim": model.family.dim,
-            "dispersion": model.family.dispersion,
+            "options": likelihood.family.options,
+            "dim": likelihood.family.dim,
+            "dispersion": likelihood.family.dispersion,
         },
-        "link": None if not named_link else "canonical" if model.link is None else model.link.name,
+        "link": None if not named_link else "canonical" if likelihood.link is None else likelihood.link.name,
         "columns": asdict(labels.layout) if is_array else None,
         "labels": {name: getattr(labels, name) for name in ("response_name", "components", "classes", "shifts")},
         "record": vars(record) | {"penalty": penalty},
@@ -152,13 +152,13 @@ def _contents(fit: Fit) -> tuple[Header, Arrays]:
     arrays |= {f"function_{j}": values for j, values in enumerate(outputs.values())}
     # A loaded model keeps its probes where the rows were, so that it can be saved again.
     probes = found.predictor if fit._training is None else _probes(found)
-    arrays |= {"probes": probes, "fingerprint": _fingerprint(model, probes)}
+    arrays |= {"probes": probes, "fingerprint": _fingerprint(likelihood, probes)}
     header["arrays"] = list(arrays)
     header["checksum"] = archive.checksum(header, arrays)
     try:
         saved = file_checks.read_sections(header)
         file_checks.check_arrays(header, saved, arrays, labels.layout)
-        file_checks.check_classes(saved["labels"], model.family)
+        file_checks.check_classes(saved["labels"], likelihood.family)
     except ValueError as error:
         raise ValueError(f"The model cannot be saved, because the file would not load: {error}.") from error
     return header, arrays
@@ -193,7 +193,7 @@ def _is_like(family: Family, about: dict[str, Any]) -> bool:
     )
 
 
-def _model(saved: dict[str, Any], arrays: Arrays, family: Family | None, link: Any) -> Model:
+def _model(saved: dict[str, Any], arrays: Arrays, family: Family | None, link: Any) -> Likelihood:
     about, name = saved["family"], saved["record"]["family"]
     if family is None and about["built_in"] is None:
         raise _Refusal(f"The model has a family of its own, {name}. Pass it, as in gj.load(path, family=...).")
@@ -209,11 +209,11 @@ def _model(saved: dict[str, Any], arrays: Arrays, family: Family | None, link: A
     family = family(**about["params"], **about["options"])
     family = family if about["dim"] is None else family.with_dim(about["dim"])
     centre = arrays["fingerprint"][0, -(about["dim"] or 1) :].reshape(arrays["probes"].shape[1:])
-    model = Model.of(family.prepared(centre), saved["link"] if link is None else link)
-    marks = _fingerprint(model, arrays["probes"])
+    likelihood = Likelihood.of(family.prepared(centre), saved["link"] if link is None else link)
+    marks = _fingerprint(likelihood, arrays["probes"])
     if not np.allclose(marks, arrays["fingerprint"], rtol=1e-9, atol=1e-13, equal_nan=True):
         raise other
-    return model
+    return likelihood
 
 
 def _read_layout(header: Header, saved: dict[str, Any], functions: Any) -> Layout | Encoder:
@@ -243,14 +243,14 @@ def _restore(header: Header, arrays: Arrays, family: Any, link: Any, functions: 
     if "checksum" in saved and saved["checksum"] != archive.checksum(header, arrays):
         raise ValueError("it was changed after it was saved")
     _check_functions(layout, saved, arrays)
-    model = _model(saved, arrays, family, link)
-    file_checks.check_classes(saved["labels"], model.family)
+    likelihood = _model(saved, arrays, family, link)
+    file_checks.check_classes(saved["labels"], likelihood.family)
 
     root = arrays.get("covariance_root")
     penalty = saved["record"]["penalty"]
     penalty = Firth() if penalty == "firth" else penalty and ElasticNet(**penalty)
     found = Estimate(
-        model=model,
+        likelihood=likelihood,
         params=arrays["params"],
         known_root=root,
         estimable=arrays["estimable"],

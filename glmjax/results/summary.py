@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glmjax.fitting.data import MAX_HESSIAN
+from glmjax.inference.tails import critical_value
 from glmjax.penalties import ElasticNet
 from glmjax.results.messages import TOO_LARGE_TO_PROFILE, troubles
-from glmjax.results.tails import critical_value
 
 if TYPE_CHECKING:
     from glmjax.results.fit import Fit
@@ -141,10 +141,10 @@ def _notes(fit: "Fit") -> list[str]:
 
 def _ratio_name(fit: "Fit") -> str:
     """What the exponential of a coefficient is."""
-    chart = fit.family.chart
-    if fit._estimate.model.multiplicative and chart is not None:
-        is_count = chart.lower_attained and not np.isinf(chart.mean_lower)
-        return "risk ratio" if chart.mean_upper == 1 else "rate ratio" if is_count else "mean ratio"
+    domain = fit.family.domain
+    if fit._estimate.likelihood.multiplicative and domain is not None:
+        is_count = domain.lower_attained and not np.isinf(domain.mean_lower)
+        return "risk ratio" if domain.mean_upper == 1 else "rate ratio" if is_count else "mean ratio"
     if fit.link not in _RATIOS:
         raise ValueError(
             f"Under the {fit.link} link, exponentiated coefficients are not ratios. Leave exponentiate out."

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmjax.inference.tails import outcome
 from glmjax.results.coefficients import Coefficients
-from glmjax.results.tails import outcome
 
 
 class Untestable(ValueError):

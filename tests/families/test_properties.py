@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from glmjax import families as gf
-from glmjax.core.exponential.likelihood import row_log_likelihood
+from glmjax.exponential.density import row_log_likelihood
 
 xlogy = special.xlogy
 Case = namedtuple("Case", "family eta law y deviance options", defaults=[None, {}])

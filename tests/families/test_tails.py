@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import glmjax as gj
 from glmjax import families as gf
-from glmjax.core.exponential.tilting import log_tail_bounds
+from glmjax.exponential.tilting import log_tail_bounds
 
 LINE = {"stable": True, "domain": (-np.inf, np.inf)}
 NEGATIVE = {"stable": True, "domain": (-np.inf, 0)}

@@ -9,7 +9,7 @@ from scipy import sparse, special, stats
 
 import glmjax as gj
 from glmjax.fitting import screening
-from glmjax.fitting.problem import Problem
+from glmjax.fitting.executor import Executor
 
 truncated = gj.family(lambda eta: jnp.log(jnp.exp(jnp.exp(eta)) - 1), name="truncated")
 
@@ -239,7 +239,7 @@ def test_ridge_with_optax(solver):
 
 def test_a_long_path_reads_every_column_only_a_few_times(monkeypatch):
     rng, X, signal = design(200, 300)
-    widths, total = [], Problem.total
-    monkeypatch.setattr(Problem, "total", lambda self, *a, **k: widths.append(self.width) or total(self, *a, **k))
+    widths, total = [], Executor.total
+    monkeypatch.setattr(Executor, "total", lambda self, *a, **k: widths.append(self.width) or total(self, *a, **k))
     gj.path(X, signal + rng.normal(size=200), "gaussian", np.geomspace(0.6, 0.15, 32))
     assert 0 < sum(width > 300 for width in widths) <= 6

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import glmjax as gj
-from glmjax.core.exponential.model import Model
-from glmjax.core.solver.design import Dense
-from glmjax.core.solver.objective import Block, Objective, block_sums
+from glmjax.designs.kernels import Dense
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.solver.objective import Block, Objective, block_sums
 
 N = 120
 SHAPES = {"negative_binomial": {"alpha": 0.4}, "tweedie": {"power": 1.5}}
@@ -27,7 +27,7 @@ def example(name):
         return family, 1.0 * (rng.random(N) < 0.4)
     if name == "quasipoisson":
         return family, rng.poisson(3, N)
-    anchor = np.asarray(family.prepared().chart.anchor)
+    anchor = np.asarray(family.prepared().domain.anchor)
     return family, family.sample(
         1, np.broadcast_to(anchor, (N, *anchor.shape)), **({"dispersion": 0.3} if family.dispersion else {})
     )
@@ -66,7 +66,7 @@ def test_both_back_ends_solve_the_score_equations_and_compile_once(name, compila
 def test_the_observed_hessian_is_jax_hessian_of_the_whole_loss(name, link):
     family, y = example(name)
     family, t = (family.with_dim(2), y[:, 1:]) if family.is_vector else (family, np.asarray(y, float))
-    model, whole, weights = Model.of(family, link), np.c_[np.ones(N), X], np.linspace(1, 2, N)
+    model, whole, weights = Likelihood.of(family, link), np.c_[np.ones(N), X], np.linspace(1, 2, N)
     params = np.repeat([0.7, 0.1, -0.2], t[0].size)
 
     def loss(params, whole, t, weights):

@@ -8,9 +8,9 @@ import pytest
 from scipy import optimize, special, stats
 
 import glmjax as gj
-from glmjax.core.compilation import quick_jit
-from glmjax.core.exponential.model import Model
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.restarts import is_convex
+from glmjax.runtime.compilation import quick_jit
 
 ROUTES = ["fit", "fit_many", "solve"]
 
@@ -174,7 +174,7 @@ def test_the_better_of_two_optima(route):
 def test_which_losses_are_convex(family, link, convex):
     """Wedderburn (1976), "On the existence and uniqueness of the maximum likelihood estimates"."""
     with jax.enable_x64(True):
-        assert is_convex(Model.of(family, link)) == convex
+        assert is_convex(Likelihood.of(family, link)) == convex
 
 
 # Airfreight breakage (Kutner, Nachtsheim and Neter 2003), which Sellers and Shmueli (2010) fit.

@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from glmjax.inputs.formulas import blocks, learning
-from glmjax.inputs.formulas.formula import read_frame
+from glmjax.formula import blocks, learning
+from glmjax.formula.formula import read_frame
 
 BASE = {"y": [1.0, 0, 3, 2, 5, 4], "x": [1.0, 2, 4, 8, 16, 32], "g": ["b", "a", "c", "a", "b", "c"]}
 

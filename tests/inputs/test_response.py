@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from glmjax import families as gf
-from glmjax.core.exponential.family import family
+from glmjax.exponential.family import family
 from glmjax.inputs.response import check_support, encode_response
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import glmjax as gj
-from glmjax.results import firth
+from glmjax.inference import firth
 from tests.results.samples import frame, separated_frame, warned
 
 REFERENCE = Path(__file__).parents[1] / "reference"

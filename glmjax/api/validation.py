@@ -1,0 +1,174 @@
+"""`cross_validate`: choosing an elastic net's strength by its held-out deviance."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from glmjax.api.paths import Path, follow, path_problem, response_and_frame, warn_of_troubles
+from glmjax.api.single import callers_variables
+from glmjax.exponential.family import Family
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.data import Data
+from glmjax.fitting.penalised import UnpenalisedSeparation
+from glmjax.fitting.result import Estimate
+from glmjax.inference import rows
+from glmjax.inputs.options import Options
+from glmjax.inputs.problem import Problem
+from glmjax.penalties import ElasticNet
+from glmjax.results.fit import Fit
+from glmjax.runtime.rowwise import rowwise
+from glmjax.tables.row_values import row_values
+
+
+@dataclass(frozen=True, repr=False)
+class CrossValidation:
+    """What `cross_validate` found.
+
+    Attributes:
+        path: The path on all the rows.
+        deviance: By strength, the held-out deviance per unit of weight. For a family without a deviance,
+            twice the held-out loss less that at the largest strength.
+        se: Its standard error over the folds.
+        best_strength: Where `deviance` is least.
+        one_se_strength: The largest strength within one standard error of that.
+        fit: The model at `best_strength`, on all the rows.
+    """
+
+    path: Path
+    deviance: pd.Series
+    se: pd.Series
+    best_strength: float
+    one_se_strength: float
+    fit: Fit
+
+    @property
+    def strengths(self) -> np.ndarray:
+        return self.path.strengths
+
+    @property
+    def one_se_fit(self) -> Fit:
+        """The model at `one_se_strength`, on all the rows."""
+        return self.path[int(np.argmax(self.strengths == self.one_se_strength))]
+
+    def __repr__(self) -> str:
+        return f"<CrossValidation: best strength {self.best_strength:.3g}, one-SE {self.one_se_strength:.3g}>"
+
+
+def cross_validate(
+    X: Any,
+    y: Any = None,
+    family: Family | str | None = None,
+    strengths: Any = None,
+    l1_ratio: float = 1.0,
+    *,
+    folds: Any = 10,
+    seed: int | None = None,
+    intercept: bool = True,
+    data: Any = None,
+    factors: Any = None,
+    standardize: bool = False,
+    **options: Unpack[Options],
+) -> CrossValidation:
+    """Choose an elastic net's strength by its held-out deviance. Other arguments are those of `path`.
+
+    Args:
+        folds: How many, or a fold label for each row (with a formula, a column's name).
+        seed: Shuffles the rows into folds; 0 by default.
+    """
+    penalty = ElasticNet(1.0, l1_ratio, factors, standardize)
+    y, data = response_and_frame(X, y, data)
+    context, reserved = callers_variables(), [folds] if isinstance(folds, str) else []
+    problem = path_problem("gj.cross_validate", X, y, family, penalty, intercept, data, options, context, reserved)
+    if problem.data.devices.spans_processes:
+        raise ValueError("cross_validate needs all the rows in one process. Use a mesh of its own devices.")
+    assigned = (
+        _dealt_folds(problem, int(folds), seed)
+        if isinstance(folds, Integral)
+        else _given_folds(problem, folds, seed, data)
+    )
+    whole = Path(problem, *follow(problem, strengths))
+    means, sizes, found = _score_folds(whole, assigned)
+    warn_of_troubles(whole, found)
+
+    strengths, shares = whole.strengths, sizes / sizes.sum()
+    with np.errstate(invalid="ignore"):
+        deviance = shares @ means
+        se = np.sqrt(shares @ (means - deviance) ** 2 / (len(sizes) - 1))
+    if np.isinf(deviance).all():
+        raise ValueError(
+            "At every strength some held-out row has no valid mean. Use a link that cannot leave the family's "
+            "range, such as log, and positive strengths."
+        )
+    best = int(np.lexsort((-strengths, deviance))[0])  # of equals, the simplest
+    return CrossValidation(
+        path=whole,
+        deviance=pd.Series(deviance, whole.status.index),
+        se=pd.Series(se, whole.status.index),
+        best_strength=float(strengths[best]),
+        one_se_strength=float(strengths[deviance <= deviance[best] + se[best]].max()),
+        fit=whole[best],
+    )
+
+
+def _dealt_folds(problem: Problem, count: int, seed: int | None) -> np.ndarray:
+    t = problem.data.t
+    if not 2 <= count <= len(t):
+        raise ValueError(f"folds must be between 2 and the number of rows, {len(t):,}, not {count}.")
+    # Dealing the rows out by class keeps a rare class in every training set.
+    classes = (t != 0).reshape(len(t), -1) @ np.arange(1, t[0].size + 1)
+    order = np.lexsort((np.random.default_rng(seed or 0).permutation(len(t)), classes))
+    return np.argsort(order) % count
+
+
+def _given_folds(problem: Problem, folds: Any, seed: int | None, data: Any) -> np.ndarray:
+    if seed is not None:
+        raise ValueError("seed only shuffles rows into folds, so leave it out when folds are given.")
+    source = problem.source
+    index = getattr(data, "index", source.index if len(source.kept) == source.n_given else None)
+    try:
+        labels = row_values("groups", folds, source.n_given, index, data)[source.kept]
+    except ValueError as error:
+        raise ValueError(str(error).replace("groups", "folds", 1)) from None
+    if np.isnan(labels).any() or len(np.unique(labels)) < 2:
+        raise ValueError("folds must be a whole number, or give every row one of at least two labels.")
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _score_folds(whole: Path, assigned: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[Estimate]]:
+    """The mean held-out deviance by fold and strength, each fold's weight, and all the fits behind them."""
+    problem, means, sizes, everything = whole._problem, [], [], []
+    # Deviances at different shape values are on different scales, so those of the simplest model judge all.
+    simplest = whole[int(np.argmax(whole.strengths))]
+    judge, reference = simplest._estimate.likelihood, simplest._estimate.predictor
+    for fold in range(assigned.max() + 1):
+        inside = assigned == fold
+        held, train = (problem.data.subset(np.flatnonzero(side)) for side in (inside, ~inside))
+        try:
+            found = follow(replace(problem, data=train), whole.strengths)[1]
+        except UnpenalisedSeparation as error:
+            error.args = (f"A fold cannot be left out, so merge rare classes or change the folds. {error}",)
+            raise
+        baseline = 0.0 if np.isnan(simplest.deviance) else rows.deviance(held, judge, reference[inside])
+        totals = baseline + np.array([_excess(held, each, judge, reference[inside]) for each in found])
+        means.append(np.where(np.isnan(totals), np.inf, totals) / held.total_weight)
+        sizes.append(held.total_weight)
+        everything += found
+    return np.array(means), np.array(sizes), everything
+
+
+def _same_mean(models: tuple[Likelihood, Likelihood], predictor: Array) -> Array:
+    return models[1].predictor(models[0].mean(predictor))
+
+
+def _excess(held: Data, found: Estimate, judge: Likelihood, reference: np.ndarray) -> float:
+    """A fit's deviance on held-out rows, less that of the `reference` predictor."""
+    if found.separation is not None:
+        return np.inf
+    predictor = held.matrix.times(found.params) + held.offset
+    if judge.link is None and found.likelihood.family != judge.family:  # what eta means depends on the shape
+        predictor = rowwise(_same_mean, (found.likelihood, judge), predictor)
+    return rows.deviance_difference(held, judge, predictor, reference)

@@ -1,1 +1,0 @@
-"""Pure JAX on arrays. Nothing here imports from the rest of the package."""

@@ -1,0 +1,67 @@
+"""Dense designs: in memory, in a memory map or on an accelerator."""
+
+from collections.abc import Iterator
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from glmjax.designs.kernels import Dense, Design
+from glmjax.designs.matrix import Matrix
+from glmjax.designs.pieces import SMALL_ROWS, Piece, Rows, aligned_empty, is_aligned
+
+
+class ArrayMatrix(Matrix):
+    """A NumPy array, a memory map or an array on an accelerator, after an optional column of ones."""
+
+    def __init__(self, values: Any, intercept: bool, rows: np.ndarray | None = None) -> None:
+        self.values, self.intercept, self.rows = values, intercept, rows
+        self.n, self.width = len(values if rows is None else rows), values.shape[1] + intercept
+        self.in_memory = not isinstance(values, np.memmap)
+
+    def _cut(self, rows: slice) -> Design:
+        values = self.values[rows] if self.rows is None else self.values[self.rows[rows]]
+        if isinstance(values, jax.Array):
+            return Dense(jnp.pad(values, ((0, 0), (int(self.intercept), 0)), constant_values=1))
+        block: Any = aligned_empty((len(values), self.width))
+        block[:, int(self.intercept) :] = values
+        block[:, : int(self.intercept)] = 1
+        return Dense(block)
+
+    def solver_pieces(self, scale: int) -> Iterator[Piece]:
+        """Leave the ones implicit, and start on a row that is aligned, so that a CPU needs no copy at all."""
+        if self.n <= SMALL_ROWS:
+            yield from self.pieces(scale)
+            return
+        capacity, values, skipped = self.capacity(0, scale), self.values, 0
+        on_host = isinstance(values, np.ndarray)
+        if on_host and self.rows is None:
+            skipped = next((row for row in range(8) if is_aligned(values[row:])), 0)
+        for start in range(skipped, self.n + skipped, capacity):
+            stop = start + capacity
+            rows: Rows = (
+                slice(start, stop) if stop <= self.n else np.arange(start, min(stop, self.n + skipped)) % self.n
+            )
+            part = values[rows if self.rows is None else self.rows[rows]]
+            if on_host and not is_aligned(part):
+                part, source = aligned_empty(part.shape), part
+                part[:] = source
+            part = np.asarray(part) if on_host else part  # a plain view of a memory map
+            yield Piece(rows, Dense(cast(jax.Array, part), ones=self.intercept), capacity)
+
+    def select(self, columns: np.ndarray) -> Matrix:
+        ones = self.intercept and 0 in columns[:1]
+        if not self.in_memory or (self.intercept and 0 in columns[1:]):
+            return super().select(columns)
+        return ArrayMatrix(self.values.take(columns[int(ones) :] - self.intercept, axis=1), bool(ones), self.rows)
+
+    def gather(self, rows: np.ndarray) -> Matrix:
+        rows = rows if self.rows is None else self.rows[rows]
+        return ArrayMatrix(
+            self.values[rows] if isinstance(self.values, jax.Array) else np.asarray(self.values)[rows],
+            self.intercept,
+        )
+
+    def subset(self, rows: np.ndarray) -> Matrix:
+        return ArrayMatrix(self.values, self.intercept, rows if self.rows is None else self.rows[rows])

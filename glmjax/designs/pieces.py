@@ -1,0 +1,69 @@
+"""Runs of rows of a design, and the forms that they take on the host."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+from glmjax.designs.kernels import Dense, Design
+
+SMALL_ROWS = 1024  # up to this many rows are one piece
+Rows = slice | np.ndarray
+
+
+class Piece(NamedTuple):
+    rows: Rows
+    design: Any  # a `Design` that still holds host arrays
+    capacity: int  # the row count to pad it to
+
+
+def power_of_two(value: float, low: int, high: int) -> int:
+    return int(np.clip(2 ** int(np.log2(max(value, 1))), low, high))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
+    """An empty array on a 64-byte boundary, which JAX's CPU device takes without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+def is_aligned(array: np.ndarray) -> bool:
+    return array.dtype == np.float64 and array.flags.c_contiguous and array.ctypes.data % 64 == 0
+
+
+def explicit(design: Design) -> Any:
+    """A piece as a NumPy array or a SciPy sparse array."""
+    if isinstance(design, Dense):
+        return np.asarray(design.values)
+    n = len(design.dense)
+    columns = np.hstack([np.broadcast_to(np.array(design.dense_at, np.int32), design.dense.shape), design.columns])
+    values = np.hstack([design.dense, design.values])
+    starts = np.arange(n + 1) * values.shape[1]
+    return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(n, design.width))
+
+
+def dense(design: Design) -> np.ndarray:
+    return explicit(design) if isinstance(design, Dense) else explicit(design).toarray()
+
+
+def pad_rows(array: Any, capacity: int) -> Any:
+    if len(array) == capacity:
+        return array
+    xp = jnp if isinstance(array, jax.Array) else np
+    return xp.concatenate([array, xp.zeros((capacity - len(array), *array.shape[1:]), array.dtype)])
+
+
+def join(designs: list[Design]) -> Design:
+    return designs[0] if len(designs) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *designs)
+
+
+def length_of(design: Design) -> int:
+    return len(design.values)
+
+
+def rows_of(design: Design, rows: Rows) -> Design:
+    return jax.tree.map(lambda array: array[rows], design)

@@ -1,0 +1,68 @@
+"""One row's log-likelihood, with its constants."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from glmjax.exponential.calculus import floating
+from glmjax.exponential.conjugate import unit_deviance
+from glmjax.exponential.family import Family
+
+# An infinite eta, the limit of a separated fit, is evaluated here, where exp(-eta) is lost in rounding.
+_FAR = 80.0
+
+
+def row_log_likelihood(
+    family: Family,
+    y: ArrayLike,
+    t: ArrayLike,
+    eta: ArrayLike,
+    weight: ArrayLike = 1.0,
+    trials: ArrayLike = 1.0,
+    dispersion: ArrayLike = 1.0,
+) -> Array:
+    """Return one row's log-likelihood, or NaN if there is no base measure or y is off its support.
+
+    Args:
+        family: The family.
+        y: The numeric response; counts where there are trials.
+        t: T(y), per trial.
+        eta: The natural parameter.
+        weight: The prior weight. It divides the dispersion if the family has one, and otherwise multiplies
+            the log-density. As in R, it is the number of trials behind a proportion given without them.
+        trials: The number of trials.
+        dispersion: Used only if the family has one.
+    """
+    eta, facts = floating(eta), family.facts
+    y, t, weight, trials, dispersion = (jnp.asarray(a, eta.dtype) for a in (y, t, weight, trials, dispersion))
+    if facts.trials and not family.is_vector:
+        share = (trials == 1) & (y > 0) & (y < 1)
+        y, trials = jnp.where(share, y * weight, y), jnp.where(share, weight, trials)
+        weight = jnp.where(share, 1, weight)
+    if family.dispersion:
+        dispersion, weight = dispersion / weight, jnp.ones_like(weight)
+    else:
+        dispersion = jnp.ones_like(dispersion)
+    if facts.saturated_log_density is not None:
+        constant = family.apply(facts.saturated_log_density, y, dispersion=dispersion, trials=trials)
+        kernel = -unit_deviance(family, t, eta) / 2
+    elif facts.log_base_measure is not None:
+        constant = family.apply(facts.log_base_measure, y, dispersion=dispersion, trials=trials)
+        kernel = _kernel(family, t, eta)
+    else:
+        return jnp.full((), jnp.nan, eta.dtype)
+    total = weight * (constant + trials * kernel / dispersion)
+    return (total + jnp.where(constant > -jnp.inf, 0, jnp.nan)).astype(eta.dtype)
+
+
+def _kernel(family: Family, t: Array, eta: Array) -> Array:
+    """Return t . eta - A(eta), or its limit where eta is infinite."""
+    infinite = jnp.isinf(eta)
+    near = jnp.where(infinite, jnp.sign(eta) * _FAR, eta)
+    kernel = jnp.sum(t * near) - family.log_partition(near)
+    if family.is_vector:
+        return kernel
+    domain = family.domain_as(eta.dtype)
+    low, high = (eta < 0) & (t == domain.mean_lower), (eta > 0) & (t == domain.mean_upper)
+    limit = jnp.where(low, domain.conjugate_lower, jnp.where(high, domain.conjugate_upper, -jnp.inf))
+    return jnp.where(infinite, limit, kernel)

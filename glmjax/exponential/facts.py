@@ -1,0 +1,155 @@
+"""The static part of a family: its log-partition and the facts that no derivative can supply."""
+
+import functools
+import importlib
+import inspect
+import math
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from glmjax.exponential.link import LINKS, Link, resolve_link
+
+Function = Callable[..., Any]
+PIVOTS = ("identity", "log", "logit")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What `family` was given, in hashable form. `family` documents each field."""
+
+    log_partition: Function
+    name: str
+    statistic: Function | None = None
+    dim: int | str | None = None
+    log_base_measure: Function | None = None
+    saturated_log_density: Function | None = None
+    dispersion: bool = False
+    trials: bool = False
+    categorical: bool = False
+    domain: tuple | Function | None = None
+    anchor: float | tuple | Function | None = None
+    stable: bool = False
+    link: str | Link | None = None
+    shortcuts: tuple[tuple[str, Function], ...] = ()
+    pivot: str | None = None
+    ranges: tuple[tuple[str, tuple[float, float]], ...] = ()
+    shape_start: tuple[tuple[str, float], ...] = ()
+    overdispersion: str | None = None
+    sampler: Function | None = None
+    cdf: Function | None = None
+    log_tails: Function | None = None
+    validity_hint: str | None = None
+
+    def __hash__(self) -> int:
+        # Every jitted call hashes this, and equality still compares all the fields.
+        return hash((self.log_partition, self.name))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Under the decorator, A's name is the family's, so pickle cannot find A by it.
+        place = getattr(self.log_partition, "__module__", None), getattr(self.log_partition, "__qualname__", "")
+        named = getattr(sys.modules.get(place[0] or ""), place[1], None)
+        if getattr(named, "facts", None) is self and place[0] != "__main__":
+            return _facts_named, place
+        return super().__reduce_ex__(protocol)
+
+    @functools.cached_property
+    def shapes(self) -> dict[str, Any]:
+        """Each shape parameter's default, or None: the further arguments of A and of T."""
+        found = {**arguments(self.statistic), **arguments(self.log_partition)}
+        return {name: None if value is inspect.Parameter.empty else value for name, value in found.items()}
+
+    def example_shape(self) -> dict[str, float]:
+        """Return a valid value of each shape parameter."""
+        defaults = {name: 1.0 if value is None else float(value) for name, value in self.shapes.items()}
+        inside = {name: _inside(*ends) for name, ends in self.ranges if self.shapes[name] is None}
+        return defaults | inside | dict(self.shape_start)
+
+
+def _facts_named(module: str, name: str) -> Facts:
+    return getattr(importlib.import_module(module), name).facts
+
+
+def _inside(low: float, high: float) -> float:
+    if low < 1 < high:
+        return 1.0
+    return (low + high) / 2 if math.isfinite(high - low) else low + 1.0 if high == math.inf else high - 1.0
+
+
+@functools.lru_cache(maxsize=1024)
+def arguments(function: Function | None, skip: int = 1) -> dict[str, Any]:
+    """Return the names and defaults of a function's arguments after the first `skip`."""
+    if function is None:
+        return {}
+    listed = list(inspect.signature(function).parameters.values())[skip:]
+    return {p.name: p.default for p in listed if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+def call(function: Function, *leading: Any, **offered: Any) -> Any:
+    """Call a fact with those of the offered keywords that it names."""
+    wanted = arguments(function, len(leading))
+    return function(*leading, **{name: value for name, value in offered.items() if name in wanted})
+
+
+def collect_facts(log_partition: Function, given: Mapping[str, Any]) -> Facts:
+    """Check the arguments of `family` and freeze them."""
+    if not callable(log_partition):
+        raise ValueError(f"A family is made from its log-partition, a function of eta; got {log_partition!r}.")
+    known = [field.name for field in fields(Facts)][1:]
+    for fact in given:
+        if fact not in known:
+            raise ValueError(f"Unknown fact {fact!r}. A family takes: {', '.join(known)}.")
+    for fact in ("statistic", "log_base_measure", "saturated_log_density", "sampler", "cdf", "log_tails"):
+        if given.get(fact) is not None and not callable(given[fact]):
+            raise ValueError(f"`{fact}` must be a function, not {given[fact]!r}.")
+    frozen = {fact: _freeze(value) for fact, value in given.items() if value is not None}
+    name = getattr(log_partition, "__name__", "<lambda>")
+    frozen.setdefault("name", "custom" if name == "<lambda>" else name)
+    if frozen.get("categorical"):
+        frozen.setdefault("dim", "data")
+    facts = Facts(log_partition, **frozen)
+    _check_structure(facts)
+    _check_links(facts)
+    return facts
+
+
+def _freeze(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return tuple((key, _freeze(item)) for key, item in value.items())
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return tuple(map(_freeze, value)) if isinstance(value, list | tuple) else value
+
+
+def _check_structure(facts: Facts) -> None:
+    dim = facts.dim
+    if not (dim in (None, "data") or (type(dim) is int and dim > 0)):
+        raise ValueError(f'`dim` is the length of eta: a positive integer or "data", not {dim!r}.')
+    domain = facts.domain
+    if not (domain is None or callable(domain) or (isinstance(domain, tuple) and len(domain) == 2)):
+        raise ValueError(f"`domain` is (lower, upper), or a function that returns them; got {domain!r}.")
+    for name in (*dict(facts.ranges), *dict(facts.shape_start), *filter(None, [facts.overdispersion])):
+        if name not in facts.shapes:
+            raise ValueError(f"{name!r} is not a shape parameter: A takes {list(facts.shapes) or 'none'}.")
+    for name, default in facts.shapes.items():
+        if name in ("dispersion", "trials", "baseline"):
+            raise ValueError(f"A shape parameter cannot be called {name!r}; choose another name.")
+        if not isinstance(default, int | float | None):
+            raise ValueError(
+                f"Further arguments of A are numeric shape parameters, but {name!r} defaults to "
+                f"{default!r}. Wrap the function, as in `lambda eta: f(eta)`."
+            )
+
+
+def _check_links(facts: Facts) -> None:
+    if facts.link not in (None, "canonical"):
+        resolve_link(facts.link)
+    for name, shortcut in facts.shortcuts:
+        if name not in LINKS or not callable(shortcut) or facts.dim is not None:
+            raise ValueError(
+                f"`shortcuts` maps names of links ({', '.join(LINKS)}) to functions, in a scalar family; "
+                f"got {name!r}: {shortcut!r}."
+            )
+    if facts.pivot is not None and not (facts.pivot in PIVOTS and facts.pivot in dict(facts.shortcuts)):
+        raise ValueError(f"`pivot` must be one of {PIVOTS} and have a shortcut; got {facts.pivot!r}.")

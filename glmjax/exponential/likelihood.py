@@ -1,0 +1,126 @@
+"""A family and a link together: the maps between the linear predictor, eta and the mean."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from glmjax.exponential.calculus import cumulant, floating
+from glmjax.exponential.domain import limit_of
+from glmjax.exponential.facts import Facts
+from glmjax.exponential.family import Family
+from glmjax.exponential.inverse_mean import eta_of_predictor, natural
+from glmjax.exponential.link import LINKS, Link, resolve_link
+from glmjax.exponential.shortcuts import check_shortcuts, is_proportional
+
+# Linear predictors from which a link's limit is read. A function written naively may overflow at some.
+_FAR = np.array([1, 4, 8, 16, 32, 64, 512, 2.0**20, 2.0**40, 2.0**60, 2.0**100])
+
+
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["family"], meta_fields=["link"])
+@dataclass(frozen=True)
+class Likelihood:
+    """A prepared family with a link. Its methods take one row, and are traceable.
+
+    Attributes:
+        family: The prepared family.
+        link: The link, or None where the linear predictor is eta itself.
+    """
+
+    family: Family
+    link: Link | None
+
+    @classmethod
+    def of(cls, family: Family, link: str | Link | None = None) -> "Likelihood":
+        """Pair a family with a link: a name, a `Link`, "canonical", or None for the family's default."""
+        link = family.facts.link if link is None else link
+        resolved = None if link is None or link == "canonical" else resolve_link(link)
+        if family.is_vector and resolved is not None:
+            if not (family.facts.categorical and resolved == LINKS["logit"]):
+                raise ValueError(
+                    f"Family {family.name} has a vector eta, so it takes only its canonical link, not "
+                    f"{resolved.name!r}. Leave `link` out."
+                )
+            resolved = None
+        if not family.facts.stable:
+            check_shortcuts(family.example())
+        return cls(family.prepared(), resolved)
+
+    @property
+    def link_name(self) -> str:
+        """The link's name."""
+        if self.link is None:
+            return "logit" if self.family.facts.categorical else "canonical"
+        return self.link.name
+
+    @property
+    def linear(self) -> bool:
+        """Whether eta is proportional to the linear predictor."""
+        if self.link is None:
+            return True
+        return self.link == LINKS.get(self.link.name) and is_proportional(self.family.facts, self.link.name)
+
+    @property
+    def multiplicative(self) -> bool:
+        """Whether adding log(c) to the linear predictor multiplies the mean by c."""
+        if self.link is None:
+            return not self.family.is_vector and _has_exponential_mean(self.family.facts)
+        return self.link == LINKS["log"]
+
+    def eta(self, lp: ArrayLike) -> Array:
+        """Return the natural parameter, or NaN where the linear predictor gives no valid mean."""
+        lp = floating(lp)
+        return self.family.confine(lp) if self.link is None else eta_of_predictor(self.family, self.link, lp)
+
+    def mean(self, lp: ArrayLike) -> Array:
+        """Return the mean of T(y), or NaN where the linear predictor gives no valid one."""
+        lp = floating(lp)
+        if self.link is not None:
+            return self._valid(self.link.inverse_link(lp))
+        invalid = jnp.isnan(self.family.log_partition(lp))
+        mean = cumulant(self.family.log_partition, lp, 1) + jnp.where(invalid, np.nan, 0)
+        if self.family.is_vector:
+            return mean
+        domain = self.family.domain_as(lp.dtype)
+        edge = jnp.where(lp == domain.lower, domain.mean_lower, domain.mean_upper)
+        return jnp.where((lp == domain.lower) | (lp == domain.upper), edge, mean)
+
+    def predictor(self, mean: ArrayLike) -> Array:
+        """Return the linear predictor that gives this mean, or NaN if none does."""
+        mean = floating(mean)
+        return natural(self.family, mean) if self.link is None else self.link.predictor(self._valid(mean))
+
+    def limits(self) -> tuple[Array, Array]:
+        """Return a scalar family's mean as the linear predictor goes to -inf and to inf.
+
+        Each is NaN unless it is finite and is approached through valid means.
+        """
+        dtype = jnp.result_type(self.family.domain.anchor)  # type: ignore[union-attr]
+        domain = self.family.domain_as(dtype)
+        if self.link is None:
+            ends = ((domain.lower, domain.mean_lower), (domain.upper, domain.mean_upper))
+            low, high = (jnp.where(jnp.isinf(wall) & jnp.isfinite(m), m, np.nan) for wall, m in ends)
+            return low, high
+        means = jax.vmap(jax.vmap(self.link.inverse_link))(jnp.asarray(np.stack([-_FAR, _FAR]), dtype))
+        # The last two finite terms must be valid: that is the side from which the limit is reached.
+        finite = jnp.isfinite(means)
+        last = finite & (jnp.cumsum(finite, axis=1) >= jnp.sum(finite, axis=1, keepdims=True) - 1)
+        reached = ~jnp.any(last & jnp.isnan(self._valid(means)), axis=1)
+        both = jnp.where(reached, self._valid(limit_of(means)), np.nan)
+        return both[0], both[1]
+
+    def _valid(self, mean: Array) -> Array:
+        domain = self.family.domain_as(mean.dtype)
+        return mean + jnp.where((mean >= domain.mean_lower) & (mean <= domain.mean_upper), 0, np.nan)
+
+
+@functools.lru_cache(maxsize=256)
+def _has_exponential_mean(facts: Facts) -> bool:
+    """Return whether the mean is proportional to exp(eta)."""
+    means = Family(facts, {}).example().mean(np.array([-2.0, 0.5, 3.0]))
+    return all(math.isclose(means[i + 1], means[i] * math.exp(2.5), rel_tol=1e-9) for i in range(2))

@@ -1,0 +1,234 @@
+"""Links: maps from the linear predictor to the mean of T(y)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from glmjax.exponential.stable import log1mexp, softplus
+
+Map = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link, given by its inverse.
+
+    Args:
+        inverse_link: The mean as a monotone function of one linear predictor, written in JAX.
+        link: Its inverse. Found by root finding if not given.
+        log_mean: The log of the mean, for tails in which the mean underflows.
+        log_complement: The log of one minus the mean, for tails in which the mean rounds to one.
+        name: What summaries call the link.
+
+    Example:
+        >>> import jax
+        >>> Link(jax.nn.softplus, name="softplus").name
+        'softplus'
+    """
+
+    inverse_link: Map
+    _: KW_ONLY
+    link: Map | None = None
+    log_mean: Map | None = None
+    log_complement: Map | None = None
+    name: str = "custom"
+
+    def __post_init__(self) -> None:
+        if not callable(self.inverse_link):
+            raise ValueError(
+                f"Link takes a function from the linear predictor to the mean, not {self.inverse_link!r}. "
+                'Pass a built-in link by name, as in link="log".'
+            )
+
+    def logs(self, lp: Array) -> tuple[Array, Array]:
+        """Return the logs of the mean and of one minus the mean."""
+        low = self.log_mean(lp) if self.log_mean else jnp.log(self.inverse_link(lp))
+        high = self.log_complement(lp) if self.log_complement else jnp.log1p(-self.inverse_link(lp))
+        return low, high
+
+    def predictor(self, mean: Array) -> Array:
+        """Return the linear predictor that gives one mean, or NaN if none does."""
+        return self.link(mean) if self.link else _invert(self.inverse_link, mean)
+
+
+def resolve_link(link: Any) -> Link:
+    """Return the link with this name, or the link itself."""
+    if isinstance(link, Link):
+        return link
+    if isinstance(link, str) and link in LINKS:
+        return LINKS[link]
+    if callable(link):
+        raise ValueError("A link of your own is passed as Link(inverse_link), not as a bare function.")
+    raise ValueError(f"Unknown link {link!r}. Use canonical, {', '.join(LINKS)}, or Link(inverse_link).")
+
+
+def _invert(function: Map, value: Array) -> Array:
+    """Bracket a root on a geometric grid, preferring positive ones, and bisect."""
+    target = lax.stop_gradient(value)
+    powers = 2.0 ** jnp.arange(-60, 61, dtype=value.dtype)
+    grid = jnp.concatenate([-powers[::-1], jnp.zeros(1, value.dtype), powers])
+    gaps = jax.vmap(function)(grid) - target
+    crossing = (jnp.sign(gaps[:-1]) * jnp.sign(gaps[1:]) <= 0) & (gaps[:-1] != gaps[1:])
+    at = crossing.size - 1 - jnp.argmax(crossing[::-1])
+
+    def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        same = jnp.sign(function(middle) - target) == jnp.sign(gaps[at])
+        return jnp.where(same, middle, ends[0]), jnp.where(same, ends[1], middle)
+
+    root = lax.stop_gradient(lax.fori_loop(0, 54, halve, (grid[at], grid[at + 1]))[0])
+    reached, slope = jax.jvp(function, (root,), (jnp.ones_like(root),))
+    # A pole also changes sign, but the function does not come close to the value there.
+    close = jnp.abs(reached - target) <= 1e-3 * (jnp.abs(target) + jnp.abs(gaps[at]))
+    change = jnp.where(slope == 0, 0, (value - target) / jnp.where(slope == 0, 1, slope))
+    return jnp.where(crossing.any() & close, root + change, jnp.nan)
+
+
+def _from_logs(low: Array, high: Array) -> Array:
+    """Return a probability whose derivatives keep their digits in both tails."""
+    return jnp.where(low < high, jnp.exp(low), 1 - jnp.exp(high))
+
+
+def _positive(x: Array) -> Array:
+    return x + jnp.where(x >= 0, 0, jnp.nan)
+
+
+def identity(x: Array) -> Array:
+    """Return x."""
+    return x
+
+
+def _exp(x: Array) -> Array:
+    return jnp.exp(x)
+
+
+def _log(x: Array) -> Array:
+    return jnp.log(x)
+
+
+def _log_complement_of_exp(x: Array) -> Array:
+    return log1mexp(x)
+
+
+def _logistic(x: Array) -> Array:
+    return _from_logs(_log_logistic(x), _log_logistic_complement(x))
+
+
+def _logit(p: Array) -> Array:
+    return jnp.log(p) - jnp.log1p(-p)
+
+
+def _log_logistic(x: Array) -> Array:
+    return -softplus(-x)
+
+
+def _log_logistic_complement(x: Array) -> Array:
+    return -softplus(x)
+
+
+def _log_normal_tail(x: Array) -> Array:
+    """Return log Phi(-|x|). JAX's log_ndtr loses its higher derivatives in the tails."""
+    size = jnp.where(x > 0, x, -x)
+    switch = 12 if x.dtype == jnp.float64 else 6
+    near, far = jnp.where(size < switch, size, 0), jnp.where(size < switch, switch, size)
+    step, series = 1 / (far * far), jnp.ones_like(x)
+    for k in range(27, 0, -2):
+        series = 1 - k * step * series
+    scaled = jnp.where(size < switch, lax.erfc(near / math.sqrt(2)) / 2, series / far / math.sqrt(math.tau))
+    return jnp.log(scaled) - jnp.where(size < switch, 0, far * far / 2)
+
+
+def _log_normal(x: Array) -> Array:
+    tail = _log_normal_tail(x)
+    return jnp.where(x > 0, jnp.log1p(-jnp.exp(tail)), tail)
+
+
+def _log_normal_complement(x: Array) -> Array:
+    tail = _log_normal_tail(x)
+    return jnp.where(x > 0, tail, jnp.log1p(-jnp.exp(tail)))
+
+
+def _normal(x: Array) -> Array:
+    return lax.erfc(-x / math.sqrt(2)) / 2
+
+
+def _probit(p: Array) -> Array:
+    return jnp.where(p < 0.25, jax.scipy.special.ndtri(p), math.sqrt(2) * lax.erf_inv(2 * p - 1))
+
+
+def _gumbel(x: Array) -> Array:
+    return _from_logs(_log_gumbel(x), _log_gumbel_complement(x))
+
+
+def _cloglog(p: Array) -> Array:
+    return jnp.log(-jnp.log1p(-p))
+
+
+def _log_gumbel(x: Array) -> Array:
+    rate = jnp.exp(x)
+    small = jnp.where(x < -8, rate, 0)
+    series = x - small / 2 + small**2 / 24 - small**4 / 2880
+    return jnp.where(x < -8, series, log1mexp(-jnp.where(x < -8, 1, rate)))
+
+
+def _log_gumbel_complement(x: Array) -> Array:
+    return -jnp.exp(x)
+
+
+def _cauchy(x: Array) -> Array:
+    return jnp.arctan2(jnp.ones_like(x), -x) / math.pi
+
+
+def _cauchit(p: Array) -> Array:
+    near = _positive(jnp.where(p < 0.5, p, 1 - p))
+    return jnp.where(p < 0.5, -1, 1) / jnp.tan(math.pi * near)
+
+
+def _log_cauchy_complement(x: Array) -> Array:
+    return jnp.log(_cauchy(-x))
+
+
+def _reciprocal(x: Array) -> Array:
+    return 1 / x
+
+
+def _reciprocal_root(x: Array) -> Array:
+    return lax.rsqrt(x)
+
+
+def _reciprocal_square(mean: Array) -> Array:
+    return 1 / _square(mean)
+
+
+def _square(x: Array) -> Array:
+    return _positive(x) ** 2
+
+
+def _root(mean: Array) -> Array:
+    return jnp.sqrt(mean)
+
+
+def _link(name: str, inverse: Map, link: Map, low: Map | None = None, high: Map | None = None) -> Link:
+    return Link(inverse, link=link, log_mean=low, log_complement=high, name=name)
+
+
+# Only module-level functions appear here, so that an unpickled link equals the original.
+LINKS = {
+    link.name: link
+    for link in (
+        _link("identity", identity, identity),
+        _link("log", _exp, _log, identity, _log_complement_of_exp),
+        _link("logit", _logistic, _logit, _log_logistic, _log_logistic_complement),
+        _link("probit", _normal, _probit, _log_normal, _log_normal_complement),
+        _link("cloglog", _gumbel, _cloglog, _log_gumbel, _log_gumbel_complement),
+        _link("cauchit", _cauchy, _cauchit, None, _log_cauchy_complement),
+        _link("inverse", _reciprocal, _reciprocal),
+        _link("inverse_squared", _reciprocal_root, _reciprocal_square),
+        _link("sqrt", _square, _root),
+    )
+}

@@ -1,0 +1,8 @@
+"""What makes a log-partition typed from a textbook safe to fit: a rewrite, its domain, and checks."""
+
+from glmjax.exponential.stabilise.branches import find_domain
+from glmjax.exponential.stabilise.effects import FittedRows
+from glmjax.exponential.stabilise.prepare import make_safe
+from glmjax.exponential.stabilise.verification import FamilyError, check, refuse_rival_branches, verify
+
+__all__ = ["FamilyError", "FittedRows", "check", "find_domain", "make_safe", "refuse_rival_branches", "verify"]

@@ -1,0 +1,186 @@
+"""A formula on a pyarrow dataset that is larger than memory, read a block of rows at a time."""
+
+import functools
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmjax.designs.columns import Columns
+from glmjax.formula.arrow_batches import batch_rows, read_batches
+from glmjax.formula.blocks import is_small
+from glmjax.formula.encoder import Encoder
+from glmjax.formula.formula import no_rows_left, read_response, select_rows
+from glmjax.formula.learning import learn_encoder
+from glmjax.formula.survey import Survey
+from glmjax.formula.terms import read_model
+from glmjax.tables.frames import Table, no_such_column
+from glmjax.tables.row_values import columns_named
+from glmjax.tables.variables import Variable
+
+_CHANGED = "The dataset changed while the model was being fitted."
+
+
+def is_dataset(data: Any) -> bool:
+    """Whether `data` is a pyarrow dataset. Nobody has one unless pyarrow is already imported."""
+    module = sys.modules.get("pyarrow.dataset")
+    return module is not None and isinstance(data, module.Dataset)
+
+
+@dataclass(frozen=True, eq=False)
+class StreamedFrame:
+    """A `ModelFrame` whose design stays on disk, with `blocks` in place of `columns`.
+
+    Attributes:
+        dataset: Where the rows are.
+        keep: A mask of the rows of the dataset that are used.
+    """
+
+    response: pd.Series | pd.DataFrame | None
+    response_name: str
+    per_row: dict[str, np.ndarray]
+    index: pd.Index
+    n_missing: int
+    encoder: Encoder
+    dataset: Any
+    keep: np.ndarray
+
+    @functools.cached_property
+    def kept(self) -> np.ndarray:
+        """The positions of the rows used. At eight bytes a row, they are made only if asked for."""
+        return np.flatnonzero(self.keep) if isinstance(self.index, pd.RangeIndex) else self.index.to_numpy()
+
+    def blocks(self, rows: int) -> Iterator[Columns]:
+        """Reads the design again, `rows` kept rows at a time (the last block may be shorter)."""
+        import pyarrow as pa
+
+        if rows < 1:
+            raise ValueError(f"A block must have at least one row, not {rows}.")
+        n = len(self.index)
+        if not self.encoder.variables:
+            yield from (self.encoder.design({}, min(rows, n - start), True) for start in range(0, n, rows))
+            return
+        waiting: list[Any] = []
+        read = 0
+        for batch in read_batches(self.dataset, list(self.encoder.variables)):
+            keep = self.keep[read : read + len(batch)]
+            read += len(batch)
+            if read > len(self.keep):
+                raise ValueError(_CHANGED)
+            waiting.append(batch if keep.all() else batch.filter(keep))
+            if sum(map(len, waiting)) >= rows:
+                table = pa.Table.from_batches(waiting)
+                whole = len(table) - len(table) % rows
+                yield from (self._encode(table.slice(start, rows)) for start in range(0, whole, rows))
+                waiting = table.slice(whole).to_batches()
+        if read < len(self.keep):
+            raise ValueError(_CHANGED)
+        if sum(map(len, waiting)):
+            yield self._encode(pa.Table.from_batches(waiting))
+
+    def _encode(self, table: Any) -> Columns:
+        columns, valid, _ = self.encoder.encode(table, all_dense=is_small(self.encoder.blocks, len(self.index)))
+        if not valid.all():
+            raise ValueError(_CHANGED)
+        return columns
+
+
+def read_dataset(
+    formula: str | list[str],
+    dataset: Any,
+    per_row: Mapping[str, Any],
+    context: Mapping[str, Any] | None = None,
+    reserved: Collection[str] = (),
+) -> StreamedFrame:
+    """Learns the levels of a formula in one pass over the columns that it needs.
+
+    The response and the options are kept in memory. Rows are dropped as by `read_frame`.
+
+    Raises:
+        ValueError: If a term needs a whole column, as `scale(x)` and `x - x.mean()` do, or an option is not
+            the name of a column.
+    """
+    names = dataset.schema.names
+    option_columns = {name: _option_columns(name, value, names) for name, value in per_row.items()}
+    stored_index = (dataset.schema.pandas_metadata or {}).get("index_columns", [])
+    usable = [name for name in names if not (name in stored_index and name.startswith("__index_level_"))]
+    model = read_model(
+        formula, usable, [*reserved, *columns_named(per_row.values())], {} if context is None else context, None
+    )
+    needed = dict.fromkeys([*model.columns, *(c for columns in option_columns.values() for c in columns)])
+
+    total = dataset.count_rows()
+    responses = {c: _Gathered(total) for response in model.responses for c in response.columns.values()}
+    options = {name: _Gathered(total) for name in per_row}
+    survey = Survey(model, total)
+    keep = np.zeros(total, dtype=bool)
+    read = n_missing = 0
+    for batch in read_batches(dataset, list(needed)):
+        table = Table(batch)
+        rows = select_rows(model, table, per_row, {})
+        if read + table.n > total:
+            raise ValueError(_CHANGED)
+        keep[read : read + table.n] = rows.keep
+        read += table.n
+        n_missing += rows.n_missing
+        if rows.n == 0:
+            continue
+        survey.add(batch, rows)
+        for name, gathered in responses.items():
+            gathered.add(rows.variables[name])
+        for name, gathered in options.items():
+            is_labels = name == "groups"
+            gathered.add(
+                table.read(per_row[name]).take(rows.keep).labelled()
+                if is_labels
+                else Variable(name, rows.per_row[name])
+            )
+
+    n = int(np.count_nonzero(keep))
+    if n == 0:
+        raise ValueError(no_rows_left(total, n_missing, []))
+    encoder = learn_encoder(model, *survey.finish(), n, held=min(n, batch_rows(list(needed))))
+    index = pd.RangeIndex(n) if n == total else pd.Index(np.flatnonzero(keep), copy=False)
+    response, response_name = read_response(model, {name: g.whole() for name, g in responses.items()}, index)
+    values = {name: gathered.whole().values for name, gathered in options.items()}
+    if "groups" in values:
+        values["groups"] = pd.factorize(values["groups"])[0]
+    return StreamedFrame(response, response_name, values, index, n_missing, encoder, dataset, keep)
+
+
+def _option_columns(name: str, value: Any, names: list[str]) -> list[str]:
+    columns = list(value) if name == "offset" and isinstance(value, list | tuple) else [value]
+    for column in columns:
+        if not isinstance(column, str):
+            raise ValueError(f"With a pyarrow dataset, {name} must be the name of one of its columns.")
+        if column not in names:
+            raise ValueError(f"{name}={column!r}: {no_such_column(column, names)}")
+    return columns
+
+
+class _Gathered:
+    """A whole column, filled in from batches that each number their labels in their own way."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._filled = 0
+        self._codes: dict[Any, int] = {}
+        self._whole: Variable | None = None
+
+    def add(self, variable: Variable) -> None:
+        values = variable.values
+        if variable.levels is not None:
+            codes = [self._codes.setdefault(level, len(self._codes)) for level in variable.levels.tolist()]
+            values = np.array(codes, dtype=np.int32)[values]
+        if self._whole is None:
+            self._whole = replace(variable, values=np.empty((self._capacity, *values.shape[1:]), values.dtype))
+        self._whole.values[self._filled : self._filled + len(values)] = values
+        self._filled += len(values)
+
+    def whole(self) -> Variable:
+        assert self._whole is not None
+        levels = None if self._whole.levels is None else pd.Index(list(self._codes))
+        return replace(self._whole.take(slice(self._filled)), levels=levels)

@@ -1,0 +1,192 @@
+"""The value of one factor of a formula on some rows: columns of numbers, or labels."""
+
+import ast
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.materializers.types import FactorValues
+from formulaic.utils.cast import as_columns
+
+from glmjax.formula import syntax
+from glmjax.formula.budget import Budget
+from glmjax.formula.expressions import Expression
+from glmjax.formula.spellings import advice_on_spelling
+from glmjax.formula.splines import BeyondRange
+from glmjax.formula.text_checks import refuse_futile_comparisons, refuse_misread_text
+from glmjax.formula.transforms import STANDARD, Marked
+from glmjax.tables.variables import Variable, read_variable
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Finite float64 columns.
+
+    Attributes:
+        redundant: If together they span the intercept, the one to leave out.
+        is_boolean: Whether the one column is False and True, which a design codes as a factor.
+    """
+
+    columns: list[np.ndarray]
+    names: list[str]
+    redundant: int | None = None
+    is_boolean: bool = False
+
+
+def evaluate(
+    expression: Expression,
+    variables: Mapping[str, Variable],
+    n: int,
+    learn: bool,
+    numeric: bool = False,
+    inspect_text: bool = True,
+    budget: Budget | None = None,
+) -> Numbers | Marked:
+    """Computes a factor on `n` rows with no missing value. Labels come back as a marked `Variable`.
+
+    Args:
+        expression: The factor.
+        variables: The columns that it reads.
+        n: The number of rows.
+        learn: Whether these are training rows, from which transforms learn and in which text is inspected.
+        numeric: Whether anything but numbers is an error.
+        inspect_text: False if these rows are too few to judge whether text is really numbers.
+        budget: What a loaded model may still compute.
+    """
+    text = expression.text
+    inspect_text = learn and inspect_text
+    if inspect_text:
+        refuse_misread_text(expression, variables)
+        refuse_futile_comparisons(expression, variables)
+    result = _run(expression, variables, n, learn, budget)
+
+    if isinstance(result, Marked):
+        variable = _variable(text, result.data, n).labelled()
+        if inspect_text and result.levels is None:
+            variable.refuse_two_spellings()
+        return replace(result, data=variable)
+    metadata = getattr(result, "__formulaic_metadata__", None)
+    if metadata is not None and metadata.encoder is not None:
+        raise ValueError(f"{text} brings its own encoder, which is not supported. Use C(...) in the formula.")
+    parts = result if isinstance(result, Variable) else _unwrapped(as_columns(result))
+    if not isinstance(parts, dict):
+        variable = _variable(text, parts, n)
+        if numeric or (variable.levels is None and (metadata is None or metadata.kind.value != "categorical")):
+            column = _finite(text, variable.numbers("It held numbers when the model was fitted."))
+            return Numbers([column], [text], is_boolean=variable.values.dtype == bool)
+        if learn and variable.holds_times():
+            raise ValueError(
+                f"{text!r} holds dates or times. Turn it into a number, such as days since a start or "
+                f"I({syntax.quoted(text)}.dt.year), or write C({syntax.quoted(text)}) for a level for each value."
+            )
+        if inspect_text:
+            is_plain = expression.is_column and not variable.declared
+            variable.refuse_two_spellings(f"write C({syntax.quoted(text)})" if is_plain else None)
+        return Marked(variable.labelled())
+    fields = [key for key in parts if not str(key).startswith("__")]
+    columns = [_finite(text, _variable(text, parts[key], n).numbers()) for key in fields]
+    pattern = "{name}[{field}]" if metadata is None else metadata.format
+    spans_intercept = metadata is not None and metadata.spans_intercept
+    redundant = fields.index(metadata.drop_field) if metadata is not None and spans_intercept else None
+    return Numbers(columns, [pattern.format(name=text, field=key) for key in fields], redundant)
+
+
+def _run(expression: Expression, variables: Mapping[str, Variable], n: int, learn: bool, budget: Budget | None) -> Any:
+    """Runs a factor, and words whatever goes wrong. In new rows, `BeyondRange` is left for the caller."""
+    try:
+        return expression.run(variables, learn, budget)
+    except Exception as error:  # a formula may call any function
+        if isinstance(error, BeyondRange) and not learn and error.rows.shape == (n,):
+            raise
+        refuse_misread_text(expression, variables, failed=True)
+        advice = advice_on_spelling(expression.text, expression.context, expression.columns)
+        if "^" in expression.text:
+            advice += "\nWrite ** for a power."
+        raise ValueError(f"Cannot compute {expression.text}: {error}{advice}") from error
+
+
+def codes_of(variable: Variable, levels: list, name: str) -> np.ndarray:
+    """Returns each row's position in `levels`, matching by label, and refuses a label that is not there."""
+    assert variable.levels is not None
+    known = {_key(level): position for position, level in enumerate(levels)}
+    labels = variable.levels.tolist()
+    codes = np.array([known.get(_key(label), -1) for label in labels], np.int32).take(variable.values)
+    if len(codes) and codes.min() < 0:
+        unseen = labels[variable.values[codes.argmin()]]
+        shown = ", ".join(map(repr, levels[:10])) + (", ..." if len(levels) > 10 else "")
+        raise ValueError(
+            f"{name!r} has the level {unseen!r}, which is not one of the model's levels ({shown}). "
+            "Drop or relabel those rows."
+        )
+    return codes
+
+
+def same_values(whole: Numbers | Marked, rows: Any, part: Numbers | Marked) -> bool:
+    """Whether `part` holds what `whole` does at `rows`, up to rounding."""
+    if isinstance(whole, Marked) and isinstance(part, Marked):
+        return whole.data.take(rows).series().tolist() == part.data.series().tolist()
+    if isinstance(whole, Marked) or isinstance(part, Marked) or whole.names != part.names:
+        return False
+    pairs = [(a[rows], b) for a, b in zip(whole.columns, part.columns, strict=True)]
+    return all(np.abs(a - b).max() <= 1e-9 * np.abs(a).max() for a, b in pairs)
+
+
+def is_rowwise(expression: Expression, variables: Mapping[str, Variable], n: int, whole: Numbers | Marked) -> bool:
+    """Tries whether a few rows get the same values on their own as they did among all `n`."""
+    if expression.is_column or not _calls_unknown_code(expression):
+        return True
+    spread = np.unique(np.linspace(0, n - 1, 32).astype(int))
+    for rows in (spread[::-1], spread[len(spread) // 2 :], spread[:2]):
+        few = {column: variables[column].take(rows) for column in expression.columns.values()}
+        try:
+            if not same_values(whole, rows, evaluate(expression, few, len(rows), learn=False)):
+                return False
+        except ValueError:
+            return False
+    return True
+
+
+def _calls_unknown_code(expression: Expression) -> bool:
+    outside = expression.outside()
+    for node in ast.walk(syntax.parse(expression.text)):
+        if isinstance(node, ast.Call):
+            name = ".".join(syntax.path_of(node.func) or ())
+            is_transform = name in STANDARD and name not in expression.context and name != "sorted"
+            if not (name in outside and (is_transform or isinstance(outside[name], np.ufunc))):
+                return True
+        elif isinstance(node, ast.Subscript) or getattr(node, "attr", None) in ("size", "index", "shape"):
+            return True
+    return False
+
+
+def _key(label: Any) -> Any:
+    """A day is the same label whether it is held as a date or as a timestamp."""
+    return pd.Timestamp(label) if isinstance(label, datetime.date) else label
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.__wrapped__ if isinstance(value, FactorValues) else value
+
+
+def _variable(text: str, value: Any, n: int) -> Variable:
+    if not isinstance(value, Variable):
+        value = _unwrapped(value)
+        if np.shape(value) != (n,):
+            raise ValueError(f"{text} must give one value for each of {n:,} rows, not shape {np.shape(value)}.")
+        value = read_variable(text, value)
+    if value.missing is not None:
+        raise ValueError(
+            f"{text} is NaN in {value.missing.sum():,} rows where no value is missing, as the logarithm of a "
+            "negative number is. Change the term or drop those rows."
+        )
+    return value
+
+
+def _finite(text: str, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        count = np.isinf(values).sum()
+        raise ValueError(f"{text} is infinite in {count:,} of {len(values):,} rows. Correct or drop those rows.")
+    return values

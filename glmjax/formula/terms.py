@@ -1,0 +1,203 @@
+"""The terms of a formula, as formulaic parses them and reduces them to full rank."""
+
+import contextlib
+import functools
+import keyword
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos import tokenize
+from formulaic.parser.types import Factor, Term, Token
+
+from glmjax.formula.expressions import Expression, bind
+from glmjax.formula.operators import refuse_arithmetic
+from glmjax.formula.spellings import advice_on_spelling
+from glmjax.formula.syntax import STRING_OR_BACKTICKS
+from glmjax.tables.frames import no_such_column
+
+_ANY_COLUMN = "\0"  # stands in for the columns behind "." until the response is known
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A formula, or one for each component of a vector family, with its names resolved."""
+
+    formula: str | list[str]
+    responses: list[Expression]
+    components: list[tuple[Term, ...]]
+    predictors: dict[str, Expression]
+
+    @property
+    def columns(self) -> list[str]:
+        """The data columns that it reads."""
+        expressions = (*self.responses, *self.predictors.values())
+        return list(dict.fromkeys(column for e in expressions for column in e.columns.values()))
+
+
+def read_model(
+    formula: Any, names: Sequence[str], reserved: Collection[str], context: Mapping[str, Any], n: int | None
+) -> Likelihood:
+    """Parses a formula against the column names of the data.
+
+    "." stands for the columns that the response does not use and that are not `reserved`.
+    """
+    texts = [formula] if isinstance(formula, str) else formula
+    if not isinstance(texts, list | tuple) or not texts or not all(isinstance(text, str) for text in texts):
+        raise ValueError("formula must be a string such as 'y ~ x', or a list of them.")
+    try:
+        return _read_model(formula if isinstance(formula, str) else list(texts), texts, names, reserved, context, n)
+    except ValueError as error:
+        whole = " ".join(texts)
+        functions = (name for name, value in context.items() if callable(value))
+        if advice := _advice_on_backticks(whole, names) + advice_on_spelling(whole, {*functions}, names):
+            raise ValueError(f"{error}{advice}") from error
+        raise
+
+
+def _advice_on_backticks(text: str, names: Sequence[str]) -> str:
+    bare = re.sub("`[^`]*`", "", text)
+    forgotten = [name for name in names if name in bare and re.search(r"[^\w.]", name) and re.search(r"[^\W\d]", name)]
+    if not forgotten:
+        return ""
+    return f"\nA name with spaces or punctuation needs backticks: `{max(forgotten, key=len)}`."
+
+
+def _read_model(
+    formula: str | list[str],
+    texts: Sequence[str],
+    names: Sequence[str],
+    reserved: Collection[str],
+    context: Mapping[str, Any],
+    n: int | None,
+) -> Likelihood:
+    known = dict.fromkeys(names)
+
+    def bound(factor: Factor) -> Expression:
+        return bind(factor.expr, factor.eval_method is Factor.EvalMethod.LOOKUP, known, context, n)
+
+    for text in texts:
+        _refuse_unknown_removals(text, known, context)
+    left = _parse(texts[0], (_ANY_COLUMN,))[0]
+    responses = [bound(term.factors[0]) for term in left]
+    taken = {*reserved, *(column for response in responses for column in response.columns.values())}
+
+    components = []
+    spelling: dict[Term, Term] = {}  # a:b in one component and b:a in another are the same columns
+    predictors: dict[str, Expression] = {}
+    for text in texts:
+        own_left, right = _parse(text, (_ANY_COLUMN,))
+        if own_left and own_left != left:
+            raise ValueError(f"{text!r} must repeat the response of the first formula, or leave it out.")
+        if any(_ANY_COLUMN in factors_of(term) for term in right):
+            right = _parse(text, tuple(name for name in known if name not in taken))[1]
+        components.append(tuple(spelling.setdefault(term, term) for term in right))
+        for factor in (factor for term in right for factor in term.factors):
+            if factor.eval_method is not Factor.EvalMethod.LITERAL and factor.expr not in predictors:
+                predictors[factor.expr] = bound(factor)
+    for response in responses:
+        refuse_reading_response(response.text, response.columns.values(), predictors.values())
+    return Likelihood(formula, responses, components, predictors)
+
+
+def _refuse_unknown_removals(text: str, names: Collection[str], context: Mapping[str, Any]) -> None:
+    """A misspelt name after a minus sign is in no term, so nothing else would look it up."""
+    with contextlib.suppress(FormulaicError):  # the parser will say what is wrong
+        for token in tokenize(text) if "-" in text else ():
+            is_name = token.kind is Token.Kind.NAME and token.token not in (".", "in")
+            if is_name and token.token not in names and token.token not in context:
+                raise ValueError(no_such_column(token.token, names))
+
+
+def refuse_reading_response(name: str, columns: Collection[str], predictors: Collection[Expression]) -> None:
+    """Raises if the predictors read all the `columns` of a response.
+
+    They may read some: `I(post - pre) ~ pre` adjusts a change for its baseline.
+    """
+    readers = {column: predictor.text for predictor in predictors for column in predictor.columns.values()}
+    if columns and all(column in readers for column in columns):
+        terms = " and ".join(dict.fromkeys(readers[column] for column in columns))
+        raise ValueError(
+            f"The response {name!r} is among its own predictors, through {terms}. Take that off the right of the ~. "
+            "If it is known before the response is, as a lag is, make it a column of the data."
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+    # Inside a call, formulaic garbles a quoted name that is a keyword or begins another. It sees stand-ins.
+    quoted = dict.fromkeys(match[2] for match in STRING_OR_BACKTICKS.finditer(text) if match[2])
+    awkward = [name for name in quoted if not name.isidentifier() or keyword.iskeyword(name)]
+    stand_in = {name: f"quoted {i:06d}" for i, name in enumerate(awkward)}
+    safe = STRING_OR_BACKTICKS.sub(lambda m: f"`{stand_in[m[2]]}`" if m[2] in stand_in else m[0], text)
+
+    def restored(words: str) -> str:
+        return re.sub(r"quoted (\d{6})", lambda match: awkward[int(match[1])], words) if awkward else words
+
+    def terms(side: Any) -> tuple[Term, ...]:
+        if not isinstance(side, SimpleFormula):
+            raise ValueError(f"{text!r} has parts separated by |. For a vector family, pass a list of formulas.")
+        return tuple(Term(Factor(restored(f.expr), eval_method=f.eval_method) for f in t.factors) for t in side)
+
+    try:
+        context = {"__formulaic_variables_available__": [stand_in.get(name, name) for name in available]}
+        refuse_arithmetic(safe, context)
+        parsed: Any = Formula(safe, _context=context)
+    except (FormulaicError, SyntaxError, ValueError) as error:
+        reason = restored(re.sub(r"\x1b\[[\d;]*m", "", str(error)))
+        if re.search(r"\([^()]*\|[^()]*\)", text) and "|" in reason.partition("\n")[0]:
+            reason = 'there are no random effects. Add the group as a factor, or use cov_type="cluster".'
+        elif isinstance(error, FormulaicError) and re.search(r"[<>=^*/]|[-+]\s*\d", text):
+            reason += "\nArithmetic and comparisons go inside I(...), as in I(x / 1000) or I(x > 0)."
+        raise ValueError(f"Cannot read the formula {text!r}: {reason}") from error
+    return (terms(parsed.lhs), terms(parsed.rhs)) if hasattr(parsed, "lhs") else ((), terms(parsed))
+
+
+def factors_of(term: Term) -> list[str]:
+    """Names the factors of a term, without its constants. The intercept has none."""
+    return [factor.expr for factor in term.factors if factor.eval_method is not Factor.EvalMethod.LITERAL]
+
+
+Product = tuple[float, tuple[tuple[str, bool], ...]]  # a constant, and factors with whether each is reduced
+
+
+def full_rank_products(terms: Sequence[Term], spanning: Collection[str]) -> tuple[tuple[Product, ...], ...]:
+    """Splits each term into products of factors such that no column repeats what earlier ones span.
+
+    Args:
+        terms: The terms in order.
+        spanning: The factors whose columns add up to the intercept.
+    """
+    shape = tuple(
+        tuple((f.expr, f.eval_method is Factor.EvalMethod.LITERAL, f.expr in spanning) for f in term.factors)
+        for term in terms
+    )
+    return _products(shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _products(shape: tuple[tuple[tuple[str, bool, bool], ...], ...]) -> tuple[tuple[Product, ...], ...]:
+    # formulaic decides this from the kinds of the factors alone, so two rows of stand-ins are enough.
+    data = {
+        text: pd.Categorical(["a", "b"]) if spans else [0.0, 1.0]
+        for term in shape
+        for text, literal, spans in term
+        if not literal
+    }
+    terms = [
+        Term(Factor(text, eval_method="literal" if literal else "lookup") for text, literal, _ in term)
+        for term in shape
+    ]
+    spec = ModelSpec(formula=SimpleFormula(terms, _ordering="none"), output="pandas")
+    matrix: Any = spec.get_model_matrix(pd.DataFrame(data, index=range(2)))
+    return tuple(
+        tuple(
+            (float(scoped.scale), tuple((factor.factor.expr, factor.reduced) for factor in scoped.factors))
+            for scoped in row.scoped_terms
+        )
+        for row in matrix.model_spec.structure
+    )

@@ -1,0 +1,1 @@
+"""What follows from an estimate, without labels: covariances, tests, intervals, predictions and residuals."""

@@ -1,0 +1,91 @@
+"""Each fitted row as a distribution: draws from it, and where the observed response falls in it."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.exponential.tilting import log_tail_bounds
+from glmjax.inference.training import Training
+from glmjax.inputs.response import baseline_position
+from glmjax.runtime.rowwise import rowwise
+
+_FAR = 700.0  # stands for the infinite eta of a separated row
+
+
+def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[str, Any]]:
+    """Each row's eta, and its dispersion or trials."""
+    data, family, facts = training.data, training.likelihood.family, training.likelihood.family.facts
+    eta = np.nan_to_num(
+        rowwise(Likelihood.eta, training.likelihood, training.found.predictor), posinf=_FAR, neginf=-_FAR
+    )
+    sizes = {"trials": data.trials} if facts.trials or facts.categorical else {}
+    if family.dispersion and not scale > 0:
+        raise ValueError(
+            "The fit leaves no residual variation to estimate the dispersion from, so its rows have no distribution. "
+            "Fit fewer columns or more rows, and check that the response varies."
+        )
+    if family.dispersion:
+        return eta, sizes | {"dispersion": scale / data.prior}
+    if (data.prior == 1).all():
+        return eta, sizes
+    if facts.trials and (data.trials == 1).all():
+        return eta, {"trials": data.prior}  # as in R, the weight of a proportion is its number of trials
+    raise ValueError(
+        f"With `weights`, the rows of a {family.name} fit have no distribution. "
+        "Use freq_weights for repeated rows, and exposure or trials for totals."
+    )
+
+
+def _check_seed(seed: Any) -> None:
+    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**63):
+        raise ValueError(f"seed must be a whole number that is not negative, not {seed!r}.")
+
+
+def _as_given(training: Training, draws: np.ndarray, trials: np.ndarray | None) -> tuple[np.ndarray, Any]:
+    """A family's draws in the form of the fitted response, and the names of their columns."""
+    data, family, response = training.data, training.likelihood.family, training.problem.source.response
+    classes, several = training.problem.labels.classes, response.ndim == 2 and response.shape[1] > 1
+    if family.facts.categorical and classes is not None:
+        counts = np.insert(draws, baseline_position(family, classes), data.trials - draws.sum(1), axis=1)
+        if several:
+            return counts, classes
+        return pd.Index(classes, tupleize_cols=False).to_numpy()[counts.argmax(1)], None
+    if trials is data.prior:
+        draws = draws / data.prior
+    elif classes is not None and (data.trials == 1).all():
+        draws = np.array(classes)[draws.astype(int)]
+    if several and draws.ndim == 1:
+        draws = np.column_stack([draws, data.trials - draws])  # successes and failures
+    return draws, getattr(response, "columns", None)
+
+
+def simulate(training: Training, scale: float, seed: int) -> Any:
+    _check_seed(seed)
+    eta, sizes = _distributions(training, scale)
+    draws, columns = _as_given(training, training.likelihood.family.sample(seed, eta, **sizes), sizes.get("trials"))
+    if training.index is None:
+        return draws
+    if draws.ndim == 1:
+        return pd.Series(draws, training.index, name=training.problem.labels.response_name)
+    return pd.DataFrame(draws, training.index, columns)
+
+
+def quantile_residuals(training: Training, scale: float, seed: int) -> np.ndarray:
+    _check_seed(seed)
+    data, family = training.data, training.likelihood.family
+    if family.facts.categorical or data.y.ndim == 2:
+        raise ValueError(f"Quantile residuals need one number for each row, unlike {family.name}'s. Use resid_pearson.")
+    eta, sizes = _distributions(training, scale)
+    y = (data.y * data.prior).round(6) if sizes.get("trials") is data.prior else data.y
+    lower, upper = log_tail_bounds(family, y, eta, sizes)
+    # The spawn key keeps these draws apart from data that the caller made with the same seed.
+    shares = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))).random(len(y))
+    log_shares = np.log([1 - shares, shares])
+    log_level = np.logaddexp(*(lower + log_shares))
+    log_complement = np.logaddexp(*(upper + log_shares))
+    # The smaller of the two has the digits.
+    return np.where(log_level < log_complement, 1, -1) * special.ndtri_exp(np.minimum(log_level, log_complement))

@@ -1,0 +1,58 @@
+"""Responses that are labels, and not numbers: the classes of a categorical family, or two levels of text."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from glmjax.exponential.family import Family
+from glmjax.inputs.response import encode_response
+from glmjax.inputs.sources import with_gaps
+from glmjax.tables.frames import Table, is_frame
+
+
+class Coded(NamedTuple):
+    """Labels as numbers."""
+
+    values: np.ndarray  # (n, m): positions among the classes, with NaN for missing labels
+    classes: tuple | None  # of a categorical family
+
+
+def holds_text(Y: Any) -> bool:
+    """Whether `Y` is a table or an array with something other than plain numbers or booleans in it."""
+    if isinstance(Y, pd.DataFrame):
+        return any(dtype.kind not in "biuf" for dtype in set(Y.dtypes))
+    if is_frame(Y) and hasattr(Y, "columns"):
+        table = Table(Y)
+        return any(table.read(name).levels is not None for name in table.names)
+    return not hasattr(Y, "devices") and not sparse.issparse(Y) and np.asarray(Y).dtype.kind in "OU"
+
+
+def as_frame(Y: Any) -> pd.DataFrame:
+    """One or more columns of any library as a pandas frame."""
+    if isinstance(Y, pd.DataFrame | pd.Series | pd.Categorical):
+        return pd.DataFrame(Y)
+    if is_frame(Y):
+        table = Table(Y if hasattr(Y, "columns") else Y.to_frame())
+        return pd.DataFrame({name: with_gaps(table.read(name)) for name in table.names})
+    return pd.DataFrame(Y.toarray() if sparse.issparse(Y) else Y if isinstance(Y, list) else np.asanyarray(Y))
+
+
+def encode_labels(Y: pd.DataFrame, family: Family) -> Coded:
+    """Code the labels of all the columns together, so that a model that lacks a class still has its place."""
+    dtypes = set(Y.dtypes)
+    ordered = len(dtypes) == 1 and isinstance(Y.dtypes.iloc[0], pd.CategoricalDtype)
+    cells = pd.Series(Y.to_numpy().ravel(), dtype=dtypes.pop() if ordered else None)
+    codes, labels = pd.factorize(cells, sort=True)
+    if family.facts.categorical:
+        classes = encode_response(family, pd.Series(labels), "Y").classes
+        return Coded(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
+    if len(labels) == 2:
+        numbers = encode_response(family, pd.Series(labels), "Y").y
+        return Coded(np.append(numbers, np.nan)[codes].reshape(Y.shape), None)
+    values = np.full(Y.shape, np.nan)
+    for j, (name, column) in enumerate(Y.items()):
+        if (present := column.notna().to_numpy()).any():
+            values[present, j] = encode_response(family, column[present], str(name)).y
+    return Coded(values, None)

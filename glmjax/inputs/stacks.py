@@ -1,0 +1,190 @@
+"""From the arguments of `fit_many` to a checked `Stack`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from glmjax.batch.stack import Stack, columns, indicators
+from glmjax.designs.pieces import dense
+from glmjax.exponential.family import Family
+from glmjax.inputs.arrays import missing_rows, numbers, read_design
+from glmjax.inputs.class_labels import as_frame, encode_labels, holds_text
+from glmjax.inputs.sources import from_formula, per_row_options, with_gaps
+from glmjax.tables.frames import Table, aligned, is_frame, numeric_frame
+from glmjax.tables.row_values import columns_named, row_values
+from glmjax.tables.variables import library_of
+
+MAX_COEFFICIENTS = 1024
+
+
+def check_size(size: int) -> None:
+    if not 0 < size <= MAX_COEFFICIENTS:
+        raise ValueError(
+            f"fit_many takes 1 to {MAX_COEFFICIENTS:,} coefficients a model, not {size:,}. Use gj.fit for each model."
+        )
+
+
+def read_stack(
+    X: Any, Y: Any, family: Family, intercept: bool, data: Any, options: Mapping[str, Any], context: Mapping[str, Any]
+) -> Stack:
+    """Read the designs, the responses and the per-row options, and pair their rows and their models."""
+    given = {"y": Y} | per_row_options(options)
+    if _is_names(X):
+        designs, layout, index = _read_formula(X, intercept, data, given, context)
+    else:
+        designs, layout, index = _read_designs(X, intercept)
+    n = designs.shape[-2]
+    if data is not None:
+        if layout.formula is None and not any(map(_is_names, given.values())):
+            raise ValueError("data is for a formula, or for options given as column names. Leave it out.")
+        given = {name: _looked_up(value, data) if _is_names(value) else value for name, value in given.items()}
+    if index is None:
+        index = next((v.index for v in given.values() if isinstance(v, pd.Series | pd.DataFrame) and len(v) == n), None)
+
+    Y = given.pop("y")
+    read = {name: _read_values(name, value, n, index) for name, value in given.items()}
+    has_own_axis = {"offset": family.is_vector, "y": family.is_vector and family.facts.statistic is None}
+    counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + has_own_axis.get(name, False)}
+    counts |= {"X": len(designs)} if designs.ndim == 3 else {}
+    counts |= {name: np.size(value) for name, value in family.params.items() if np.ndim(value)}
+
+    classes = None
+    if _holds_labels(Y, family, max(counts.values(), default=1)):
+        frame = as_frame(_paired("Y", Y, n, index))
+        labels = frame.columns if hasattr(Y, "columns") else None
+        values, classes = encode_labels(frame, family)
+        read, has_own_axis["y"] = {"y": (values, labels)} | read, False
+    else:
+        read = {"y": _read_values("Y", Y, n, index)} | read
+    if read["y"][0].ndim > 1 + has_own_axis["y"]:
+        counts = {"y": read["y"][0].shape[1]} | counts
+    m = max(counts.values(), default=1)
+    if m == 0 or any(count != m and (count != 1 or name not in read) for name, count in counts.items()):
+        listed = ", ".join(f"{count:,} in {'Y' if name == 'y' else name}" for name, count in counts.items())
+        raise ValueError(f"The inputs must agree on one or more models, but there are {listed}.")
+
+    shared, own, models = {}, {}, None
+    for name, (values, labels) in read.items():
+        if name not in counts:
+            shared[name] = np.array(values.toarray() if sparse.issparse(values) else values, np.float64)
+        elif counts[name] < m:
+            shared[name] = np.array(columns(values, np.arange(1), values.dtype)[0], np.float64)
+        else:
+            own[name] = _in_order(name, values, labels, models)
+            models = labels if models is None else models
+    if classes is not None and "y" in shared:
+        shared["y"] = indicators(shared["y"], len(classes))
+    labelled = models is not None or layout.formula is not None or any(layout.by_name)
+    stack = Stack(designs, layout, shared, own, m, models, labelled, classes)
+    if stack.shares_design and not stack.used_rows().any():
+        raise ValueError(f"No rows are left to fit: all {n:,} have a missing value, or no weight or exposure.")
+    return stack
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, str) or (
+        isinstance(value, list) and len(value) > 0 and all(isinstance(part, str) for part in value)
+    )
+
+
+def _looked_up(names: str | list[str], data: Any) -> pd.Series | pd.DataFrame:
+    table = Table(data)
+    if isinstance(names, str):
+        return with_gaps(table.read(names)).set_axis(table.labels)
+    return pd.DataFrame({name: with_gaps(table.read(name)) for name in names}).set_axis(table.labels)
+
+
+def _holds_labels(Y: Any, family: Family, m: int) -> bool:
+    """Whether `Y` has a column of labels for each model. The other inputs have `m` models, or else one."""
+    if isinstance(Y, str) or len(shape := np.shape(Y)) not in (1, 2):
+        return False
+    if not family.facts.categorical:
+        return holds_text(Y)
+    # Columns that cannot be one for each model are the class counts of a response that all models share.
+    return len(shape) == 1 or m == 1 or shape[1] in (1, m) or holds_text(Y)
+
+
+def _read_designs(X: Any, intercept: bool) -> tuple[Any, Any, pd.Index | None]:
+    """The designs, with NaN in incomplete rows; their layout; and the row labels."""
+    if not isinstance(X, list | tuple) and not is_frame(X) and np.ndim(X) == 3:
+        layout = read_design(np.empty((0, X.shape[2])), intercept)[1]
+        check_size(len(layout.names))
+        return numbers(X, "X"), layout, None
+    values, layout, index = read_design(X, intercept)
+    check_size(len(layout.names))
+    missing_rows(values, layout.droppable)  # for its refusal of infinities
+    values = values.toarray() if sparse.issparse(values) else np.asarray(values)
+    return np.column_stack([np.ones((len(values), int(intercept))), values]), layout, index
+
+
+def _read_formula(
+    formula: Any, intercept: bool, data: Any, given: Mapping[str, Any], context: Mapping[str, Any]
+) -> tuple[np.ndarray, Any, pd.Index | None]:
+    if data is None:
+        raise ValueError("A formula needs its data frame. Pass data=...")
+    if intercept is not True:
+        raise ValueError('A formula says whether there is an intercept. Write "~ 0 + x", and leave intercept out.')
+    table, Y = Table(data), given["y"]
+    responses = getattr(Y, "column_names" if library_of(Y) == "pyarrow" else "columns", [getattr(Y, "name", None)])
+    reserved = [*columns_named(given.values()), *(name for name in table.names if name in responses)]
+    source = from_formula(formula, data, {}, context, reserved)
+    if source.response is not None:
+        raise ValueError(
+            f'The responses are the columns of Y, so the formula is one-sided, like "~ x", not {formula!r}.'
+        )
+    _refuse_terms_that_read_responses(source.layout, table, Y)
+    check_size(source.matrix.width)
+    values = np.full((table.n, source.matrix.width), np.nan)
+    values[source.kept] = np.vstack([dense(piece.design) for piece in source.matrix.pieces()])
+    return values, source.layout, table.index
+
+
+def _refuse_terms_that_read_responses(encoder: Any, table: Table, Y: Any) -> None:
+    """A labelled `Y` shares a column with the formula only if the values agree too: 2 * data.x is also named x."""
+    from glmjax.formula.terms import refuse_reading_response
+
+    shared = [name for name in columns_named([Y]) if name in encoder.variables]
+    if is_frame(Y):
+        own = Table(Y.to_frame() if len(np.shape(Y)) == 1 else Y)
+        names = [name for name in encoder.variables if name in own.names and name in table.names]
+        shared = [name for name in names if with_gaps(own.read(name)).equals(with_gaps(table.read(name)))]
+    for name in shared:
+        refuse_reading_response(name, [name], encoder.expressions.values())
+
+
+def _paired(name: str, value: Any, n: int, index: pd.Index | None) -> Any:
+    """`value` with its rows in the order of the design's."""
+    if (shape := np.shape(value))[0] != n:
+        hint = " Transpose it: each model is a column." if shape[1:2] == (n,) else ""
+        raise ValueError(f"{name} has {shape[0]:,} rows, but X has {n:,}.{hint}")
+    return aligned(value, index, name)
+
+
+def _read_values(name: str, value: Any, n: int, index: pd.Index | None) -> tuple[Any, pd.Index | None]:
+    """An array with a row for each observation, and its columns' labels if it had them."""
+    if isinstance(value, str) or len(np.shape(value)) < 2:
+        return row_values(name, value.toarray() if sparse.issparse(value) else value, n, index), None
+    value = _paired(name, value, n, index)
+    if sparse.issparse(value):
+        return sparse.csc_array(numbers(value, name)), None
+    if isinstance(value, pd.DataFrame):
+        # Not copied to float64, and the labels need not be unique: gene symbols are not.
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(value.dtypes))
+        same = value.dtypes.nunique() == 1
+        return value.to_numpy(None if same else float) if plain else numeric_frame(value)[0], value.columns
+    if is_frame(value):
+        values, names, _ = numeric_frame(value)
+        return values, pd.Index(names)
+    return numbers(value, name), None
+
+
+def _in_order(name: str, values: Any, labels: pd.Index | None, models: pd.Index | None) -> Any:
+    """The columns of `values` in the order of `models`, if both have labels."""
+    if labels is None or models is None or labels.equals(models):
+        return values
+    if not (labels.is_unique and models.isin(labels).all()):
+        raise ValueError(f"The columns of {name} are not those of Y. Label them alike, or pass .to_numpy().")
+    return values[:, labels.get_indexer(models)]

@@ -1,0 +1,222 @@
+"""`Fits`: the results of a batch."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmjax.batch.engine import Engine
+from glmjax.batch.inference import Inference
+from glmjax.batch.moderation import benjamini_hochberg
+from glmjax.batch.outcome import Outcome
+from glmjax.results.wald import restrictions
+from glmjax.solver.status import Status
+
+_STATUSES = np.array(list(Status), object)
+
+
+class Fits:
+    """The models that `fit_many` fitted, a row each.
+
+    Results are pandas objects if `X` or `Y` had labels, and NumPy arrays otherwise. A vector family's
+    coefficients are always arrays, (m, p, k).
+
+    With an estimated overdispersion, all inference is by moderated quasi-likelihood, and is computed on first
+    use. That, `deviance`, `test` and profile intervals read the inputs again.
+    """
+
+    def __init__(self, engine: Engine, outcome: Outcome, inference: Inference) -> None:
+        self._engine = engine
+        self._outcome = outcome
+        self._inference = inference
+        self._stack = engine.stack
+        self._family = engine.likelihood.family
+
+    def __len__(self) -> int:
+        return self._stack.m
+
+    def __repr__(self) -> str:
+        counts = np.bincount(self._outcome.status, minlength=len(Status))
+        listed = ", ".join(f"{count:,} {status}" for status, count in zip(Status, counts, strict=True) if count)
+        return f"<Fits of {len(self):,} {self._family.name} models: {listed}>"
+
+    @property
+    def names(self) -> list[str]:
+        """The design's columns."""
+        return list(self._stack.layout.names)
+
+    @property
+    def components(self) -> list[Any] | None:
+        """What the last axis of a vector family's coefficients stands for: for labels, the classes but the baseline."""
+        family, classes = self._family, self._stack.classes
+        if family.dim is None:
+            return None
+        if not family.facts.categorical:
+            return [f"eta{j}" for j in range(family.dim)]
+        return [label for j, label in enumerate(classes or range(family.dim + 1)) if j != (family.baseline or 0)]
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.RangeIndex(len(self)) if self._stack.models is None else self._stack.models
+
+    def _by_model(self, values: np.ndarray) -> Any:
+        return pd.Series(values, self._index, dtype=values.dtype, copy=True) if self._stack.labelled else values.copy()
+
+    def _by_coefficient(self, flat: np.ndarray) -> Any:
+        if self._stack.labelled and not self._family.is_vector:
+            return pd.DataFrame(flat, self._index, self.names, copy=False)
+        return flat.reshape(len(self), *self._engine.free.shape)
+
+    @property
+    def params(self) -> Any:
+        """Estimates: NaN for an invalid model or an aliased column, and infinite or NaN where separated."""
+        return self._by_coefficient(self._outcome.estimates.copy())
+
+    @property
+    def bse(self) -> Any:
+        """Standard errors, from the expected information. There are none for an elastic net or a mean on its edge."""
+        return self._by_coefficient(self._inference.standard_errors())
+
+    @property
+    def tvalues(self) -> Any:
+        """`params` over `bse`. With an estimated overdispersion, the signed root of the F statistic of `test`."""
+        return self._by_coefficient(self._inference.t_values())
+
+    @property
+    def pvalues(self) -> Any:
+        """Wald p-values. With an estimated overdispersion, those of `test`, which takes a refit for each column."""
+        return self._by_coefficient(self._inference.p_values())
+
+    def conf_int(self, alpha: float = 0.05, method: str | None = None, *, columns: Any = None) -> pd.DataFrame:
+        """Confidence intervals: `lower` and `upper`, in a row for each model and coefficient.
+
+        Args:
+            alpha: One less the coverage.
+            method: "wald", or "profile", which takes about ten refits for each coefficient. The default is "wald",
+                or with an estimated overdispersion "profile": the values that `test` does not reject.
+            columns: The names or positions of the columns or terms wanted. The default is all.
+
+        Example:
+            >>> from glmjax import fit_many
+            >>> fits = fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson")
+            >>> fits.conf_int(columns="x0").round(2).to_numpy().tolist()
+            [[-0.32, 1.71], [-1.71, 0.32]]
+        """
+        free = self._engine.free
+        wanted = np.ones(free.size, bool)
+        if columns is not None:
+            wanted[:] = restrictions(self._named(columns), 0, self._stack.layout, free)[0].any(0)
+        if not wanted.any():
+            raise ValueError("columns is empty. Name some, or leave it out for all.")
+        limits = self._inference.limits(alpha, method, np.flatnonzero(wanted))
+        index = pd.MultiIndex.from_frame(self._labels()[np.tile(wanted, len(self))])
+        return pd.DataFrame(limits.reshape(-1, 2), index, ["lower", "upper"])
+
+    @property
+    def status(self) -> Any:
+        return self._by_model(_STATUSES[self._outcome.status])
+
+    @property
+    def converged(self) -> Any:
+        return self._by_model(self._outcome.status == Status.CONVERGED)
+
+    @property
+    def n_iter(self) -> Any:
+        return self._by_model(self._outcome.n_iter)
+
+    @property
+    def nobs(self) -> Any:
+        return self._by_model(self._outcome.nobs)
+
+    @property
+    def df_resid(self) -> Any:
+        return self._by_model(self._inference.df_resid)
+
+    @property
+    def scale(self) -> Any:
+        return self._by_model(self._inference.scale)
+
+    @property
+    def family_params(self) -> dict[str, Any]:
+        """Each shape parameter, bound or estimated, for each model. NaN where the data say nothing of it."""
+        values = {name: np.full(len(self), value) for name, value in self._family.params.items()} | self._outcome.shape
+        for name in self._engine.settings.estimated:
+            values[name] = np.where(self._outcome.informative, values[name], np.nan)
+        return {name: self._by_model(shape) for name, shape in values.items()}
+
+    @property
+    def deviance(self) -> Any:
+        return self._by_model(self._inference.deviance)
+
+    def _labels(self) -> pd.DataFrame:
+        """The model, term and any component of each flat coefficient of each model."""
+        axes: dict[str, Any] = {"model": self._index.to_flat_index(), "term": self.names}
+        if self.components is not None:
+            axes["component"] = self.components
+        positions = np.indices([len(axis) for axis in axes.values()]).reshape(len(axes), -1)
+        labels = {name: pd.Index(axes[name], tupleize_cols=False)[at] for name, at in zip(axes, positions, strict=True)}
+        return pd.DataFrame(labels)
+
+    def to_frame(self) -> pd.DataFrame:
+        """`params`, `bse`, `tvalues` and `pvalues` in a tidy table, with a row for each model and coefficient."""
+        figures = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "p_value": self.pvalues}
+        frame = self._labels().assign(**{name: np.asarray(values).ravel() for name, values in figures.items()})
+        statuses = np.repeat(_STATUSES[self._outcome.status], self._engine.free.size)
+        return frame.assign(status=pd.Series(statuses, dtype=object))
+
+    def test(
+        self, columns: Any = None, method: str | None = None, *, contrast: Any = None, value: Any = 0.0
+    ) -> pd.DataFrame:
+        """Test in every model that some coefficients, or contrasts of them, are zero.
+
+        Args:
+            columns: Names of columns or terms, or positions of coefficients with the intercept at 0.
+            method: "lrt", the likelihood ratio; "F", that over an estimated dispersion; "ql", the
+                quasi-likelihood F test, moderated across the models; or "wald". The default is "ql" if an
+                overdispersion parameter was estimated. Otherwise it is "wald" for a contrast or a value,
+                "F" with a dispersion, and else "lrt". With Firth's penalty, the ratio is the penalised one.
+            contrast: Instead of `columns`, equations such as "a = b", or a matrix L.
+            value: What the coefficients or L @ params are under the hypothesis.
+
+        Returns:
+            A row for each model: `estimate` and `se` for a single restriction, `statistic`, `df`,
+            `df_resid`, `p_value`, `p_adjusted` (Benjamini-Hochberg) and `status`. The statistic is F where
+            `df_resid` is finite, and otherwise chi-square.
+
+        Raises:
+            ValueError: If the test needs an estimate of the variance, and the design has no replicates.
+        """
+        if (columns is None) == (contrast is None):
+            raise ValueError("Give either columns or contrast.")
+        matrix, values = restrictions(
+            self._named(columns) if contrast is None else contrast, value, self._stack.layout, self._engine.free
+        )
+        if not len(matrix) or np.linalg.matrix_rank(matrix) < len(matrix):
+            raise ValueError("The hypothesis is empty, or repeats a restriction. Give each once.")
+        if not np.isfinite(values).all():
+            raise ValueError(f"value must be finite, not {value!r}.")
+        method = self._inference.choose_method(method, matrix, is_plain=contrast is None and not values.any())
+        result, table = self._inference.test(matrix, values, method)
+        p_values = result.p_values
+        statistic = result.chi_square / np.where(np.isinf(result.df), 1, np.maximum(result.tested, 1))
+        table |= {
+            "statistic": np.where(np.isnan(p_values), np.nan, statistic),
+            "df": result.tested,
+            "df_resid": result.df,
+            "p_value": p_values,
+            "p_adjusted": benjamini_hochberg(p_values),
+        }
+        frame = pd.DataFrame(table).assign(status=pd.Series(_STATUSES[self._outcome.status], dtype=object))
+        return frame.set_axis(self._index)
+
+    def _named(self, columns: Any) -> list[str]:
+        names, found = self.names, []
+        for column in [columns] if isinstance(columns, str | Integral) else list(columns):
+            is_position = isinstance(column, Integral) and not isinstance(column, bool)
+            if is_position and -len(names) <= int(column) < len(names):
+                column = names[int(column)]
+            if column not in names and column not in self._stack.layout.terms:
+                raise ValueError(f"{column!r} is not the name or position of a column: {', '.join(names[:12])}.")
+            found.append(str(column))
+        return found

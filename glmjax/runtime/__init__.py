@@ -1,0 +1,1 @@
+"""How code runs: precision, compilation, devices and threads. It knows nothing of statistics."""

@@ -1,0 +1,98 @@
+"""The minimum of a quadratic plus an L1 penalty: coordinate descent, and an exact solve where that stalls."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from glmjax.solver.linalg import inverse_root, matmul
+
+_SWEEPS = 25  # about the cost of one exact solve
+_ROUNDS = 100
+_SETTLED = 1e-5  # the last sweep's squared move, over that of the whole step
+
+
+class _Quadratic(NamedTuple):
+    """g'd + d'Hd / 2 + sum(lasso |params + d|), as a function of the step d."""
+
+    hessian: Array
+    gradient: Array
+    params: Array
+    lasso: Array
+
+    @property
+    def curvature(self) -> Array:
+        diagonal = jnp.diagonal(self.hessian)
+        return jnp.where(diagonal > 0, diagonal, 1)
+
+    def slope(self, step: Array) -> Array:
+        return self.gradient + matmul(self.hessian, step)
+
+
+def lasso_step(hessian: Array, gradient: Array, params: Array, lasso: Array) -> Array:
+    """Return the d that minimises g'd + d'Hd / 2 + sum(lasso |params + d|), with exact zeros in params + d."""
+    problem = _Quadratic(*map(jnp.asarray, (hessian, gradient, params, lasso)))
+
+    def one_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        step, moving = _sweep(problem, carry[0])
+        return lax.cond(moving, lambda: _solve_on_support(problem, step), lambda: step), moving, carry[2] + 1
+
+    start = (jnp.zeros_like(params), jnp.bool(True), jnp.int32(0))
+    return lax.while_loop(lambda carry: carry[1] & (carry[2] < _ROUNDS), one_round, start)[0]
+
+
+def _sweep(problem: _Quadratic, step: Array) -> tuple[Array, Array]:
+    """Some sweeps of coordinate descent. Returns the step, and whether it is still moving."""
+    (hessian, gradient, params, lasso), curvature = problem, problem.curvature
+    rounding = (8 * jnp.finfo(gradient.dtype).eps) ** 2 * (gradient**2 / curvature).sum()
+
+    def move(j: Array, step: Array, slope: Array) -> tuple[Array, Array]:
+        # Work on the step, not on the coefficient, whose rounding would swamp the last steps.
+        low, high = (step[j] - (slope[j] + sign * lasso[j]) / curvature[j] for sign in (1, -1))
+        moved = jnp.clip(-params[j], low, high)
+        return step.at[j].set(moved), slope + (moved - step[j]) * hessian[j]
+
+    def once(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        before, slope, _, count = carry
+        # A coefficient at zero whose slope the penalty outweighs would only stay there.
+        awake = (params + before != 0) | (abs(slope) > lasso)
+        order = jnp.argsort(~awake, stable=True)
+        step, slope = lax.fori_loop(0, awake.sum(), lambda i, state: move(order[i], *state), (before, slope))
+        moving = matmul(curvature, (step - before) ** 2) > _SETTLED * matmul(step, slope - gradient) + rounding
+        return step, slope, moving, count + 1
+
+    start = (step, problem.slope(step), jnp.bool(True), jnp.int32(0))
+    step, _, moving, _ = lax.while_loop(lambda carry: carry[2] & (carry[3] < _SWEEPS), once, start)
+    return step, moving
+
+
+def _solve_on_support(problem: _Quadratic, step: Array) -> Array:
+    """Go to the exact minimum for the present signs, dropping each coefficient that reaches zero on the way."""
+    hessian, _, params, lasso = problem
+    signs, active = jnp.sign(params + step), (params + step != 0) | (lasso == 0)
+    both = active[:, None] & active
+    # With more columns than rows the system is singular. Damped, it sends the jump far along a flat direction.
+    damping = problem.curvature * jnp.where(active, float(jnp.finfo(step.dtype).eps) ** 0.65, 1)
+    root, _ = inverse_root(jnp.where(both, hessian, 0) + jnp.diag(damping))
+    inverse, pull = jnp.where(both, matmul(root, root.T), 0), problem.slope(step) + lasso * signs
+
+    def walk(carry: tuple[Array, Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array, Array]:
+        step, jump, inverse, active, _ = carry
+        room = jnp.where(active & (lasso > 0) & (signs * jump < 0), abs((params + step) / jump), jnp.inf)
+        j = jnp.argmin(room)
+        share, blocked = jnp.minimum(room[j], 1), room[j] <= 1
+        active &= ~blocked | (jnp.arange(len(step)) != j)
+        # Holding one more coefficient at zero is a rank-one change of the inverse, and of the rest of the jump.
+        response = inverse[j] / inverse[j, j]
+        return (
+            jnp.where(active, step + share * jump, -params),
+            (1 - share) * (jump - jump[j] * response),
+            inverse - jnp.outer(response, inverse[j]),
+            active,
+            blocked,
+        )
+
+    start = (step, -matmul(inverse, pull), inverse, active, jnp.bool(True))
+    found = lax.while_loop(lambda carry: carry[4], walk, start)[0]
+    change = found - step
+    return jnp.where(matmul(change, pull + matmul(hessian, change) / 2) <= 0, found, step)

@@ -1,0 +1,1 @@
+"""Reads columns of pandas, polars and pyarrow tables."""

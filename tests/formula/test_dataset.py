@@ -1,0 +1,140 @@
+"""A streamed Parquet dataset against the same rows in memory."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+from glmjax.formula import arrow_batches, blocks
+from glmjax.formula.dataset import is_dataset, read_dataset
+from glmjax.formula.formula import read_frame
+
+N = 300
+CONTEXT = {"twice": lambda x: 2 * x, "centred": lambda x: x - x.mean()}
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(arrow_batches, "BATCH_BYTES", 64 * 64)
+    monkeypatch.setattr(blocks, "SMALL_DESIGN", 100)
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    rng = np.random.default_rng(0)
+    table = pa.table(
+        {
+            "y": pa.array(rng.poisson(2, N), mask=np.arange(N) == 5),
+            "x": np.where(np.arange(N) % 50 == 7, np.nan, rng.normal(size=N)),
+            "g": np.repeat(list("fedcba"), N // 6),  # most levels come late
+            "k": pa.array(rng.integers(0, 5, N), mask=np.arange(N) == 250),
+            "size": pd.Categorical(rng.choice(["S", "M", "L"], N), ["XS", "S", "M", "L"]),
+            "won": pa.array(rng.random(N) < 0.5, mask=np.arange(N) == 120),
+            "w": np.where((np.arange(N) >= 100) & (np.arange(N) < 165), 0, 1.5),
+            "step": np.repeat([1.0, 2.0, 3.0], N // 3),  # constant within each batch
+            "text": ["n/a" if i == 280 else str(i) for i in range(N)],
+            "part": np.repeat([1, 2, 3], N // 3),
+        }
+    )
+    folder = tmp_path_factory.mktemp("parquet")
+    pq.write_to_dataset(table, folder, partition_cols=["part"], row_group_size=80, use_threads=False)
+    return ds.dataset(folder, partitioning="hive")
+
+
+def assert_same(streamed, whole, rows):
+    assert streamed.encoder.to_json() == whole.encoder.to_json()
+    assert (streamed.n_missing, streamed.response_name) == (whole.n_missing, whole.response_name)
+    assert_array_equal(streamed.kept, whole.kept)
+    assert streamed.response.equals(whole.response)
+    assert streamed.per_row.keys() == whole.per_row.keys()
+    for name, values in whole.per_row.items():
+        assert_array_equal(streamed.per_row[name], values, strict=True)
+    parts = list(streamed.blocks(rows))
+    n = len(whole.kept)
+    assert [len(part.dense) for part in parts] == [min(rows, n - start) for start in range(0, n, rows)]
+    assert_array_equal(np.concatenate([part.dense for part in parts]), whole.columns.dense)
+    assert {len(part.coded) for part in parts} == {len(whole.columns.coded)}
+    for j, coded in enumerate(whole.columns.coded):
+        assert_array_equal(np.concatenate([part.coded[j].column for part in parts]), coded.column)
+        if coded.value is not None:
+            assert_array_equal(np.concatenate([part.coded[j].value for part in parts]), coded.value)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x * g + C(k) + size", {"weights": "w", "groups": "g", "offset": "x"}),
+        ("won ~ twice(x) + poly(x, 2, raw=True) + I(g == 'a')", {"groups": "k"}),
+        ("g ~ C(k // 2, Sum) + won", {"offset": ["x", "w"]}),
+        ("size ~ C(part)", {}),
+        ("y + scale(x) ~ 1", {"freq_weights": "w"}),
+        ("I(y * w) ~ 1", {"trials": "w"}),
+    ],
+)
+def test_streaming_equals_memory(dataset, formula, options):
+    streamed = read_dataset(formula, dataset, options, CONTEXT)
+    whole = read_frame(formula, dataset.to_table(), options, CONTEXT)
+    for rows in (37, 1000):
+        assert_same(streamed, whole, rows)
+
+
+def test_other_kinds_of_dataset(dataset):
+    coded = ds.dataset(dataset.files, partitioning=ds.HivePartitioning.discover(infer_dictionary=True))
+    for other in (dataset.filter(ds.field("x") > 0), ds.dataset(dataset.to_table()), coded):
+        assert is_dataset(other)
+        assert_same(read_dataset("y ~ part + g", other, {}), read_frame("y ~ part + g", other.to_table(), {}), 50)
+    assert not is_dataset(dataset.to_table())
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "scale(x)",
+        "scale(step)",
+        "center(x)",
+        "bs(x, df=4)",
+        "cr(x, df=3)",
+        "poly(x, 2)",
+        "I(x - x.mean())",
+        "I(x > np.median(x))",
+        "np.cumsum(x)",
+        "centred(x)",
+        "centred(step)",
+    ],
+)
+def test_terms_that_need_the_whole_column_are_refused(dataset, term):
+    with pytest.raises(ValueError, match="needs the whole column") as error:
+        read_dataset(f"y ~ {term}", dataset, {}, CONTEXT)
+    assert str(error.value).startswith(term)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ x", {"weights": np.ones(N)}, "weights must be the name"),
+        ("y ~ x", {"offset": "stp"}, "Did you mean 'step'"),
+        ("y ~ x", {"weights": "x"}, "not negative"),
+        ("y ~ text", {}, "numbers as text.*'n/a'"),
+        ("text ~ x", {}, "numbers as text.*'n/a'"),
+    ],
+)
+def test_bad_input_is_named(dataset, formula, options, message):
+    with pytest.raises(ValueError, match=message):
+        read_dataset(formula, dataset, options)
+
+
+def test_rows_that_change_between_passes_are_noticed(tmp_path):
+    path = tmp_path / "rows.arrow"
+
+    def write(n):
+        with pa.ipc.new_file(path, pa.schema({"x": pa.float64()})) as file:
+            file.write(pa.table({"x": np.arange(float(n))}))
+
+    write(10)
+    streamed = read_dataset("~ x", ds.dataset(path, format="arrow"), {})
+    write(9)
+    with pytest.raises(ValueError, match="changed"):
+        list(streamed.blocks(4))
