@@ -23,7 +23,8 @@ from glmjax.inputs.problem import Problem, make_problem, with_starting_shapes
 from glmjax.inputs.sources import from_arrays, per_row_options
 from glmjax.penalties import ElasticNet
 from glmjax.results.fit import Fit
-from glmjax.results.messages import FitWarning, listing, troubles
+from glmjax.results.messages import troubles
+from glmjax.runtime.messages import FitWarning, listing
 from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.status import Status
 

@@ -17,7 +17,7 @@ from glmjax.formula.expressions import Expression
 from glmjax.formula.factors import Numbers, codes_of, evaluate
 from glmjax.formula.splines import BeyondRange
 from glmjax.formula.transforms import Marked
-from glmjax.results.messages import FitWarning
+from glmjax.runtime.messages import FitWarning
 from glmjax.tables.frames import Table
 from glmjax.tables.variables import Variable
 

@@ -19,7 +19,7 @@ from glmjax.inference.sandwich import predictor_covariance
 from glmjax.inputs.problem import Labels, row_offsets
 from glmjax.inputs.response import baseline_position
 from glmjax.inputs.sources import new_rows
-from glmjax.results.messages import FitWarning
+from glmjax.runtime.messages import FitWarning
 from glmjax.runtime.rowwise import rowwise
 from glmjax.tables.row_values import one_per_row, row_values
 

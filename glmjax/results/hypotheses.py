@@ -13,8 +13,8 @@ from glmjax.inference.rows import deviance_difference
 from glmjax.inference.tails import outcome
 from glmjax.inference.training import Training
 from glmjax.results.coefficients import Coefficients
-from glmjax.results.messages import FitWarning, listing
 from glmjax.results.wald import Untestable, wald_test
+from glmjax.runtime.messages import FitWarning, listing
 from glmjax.solver.status import Status
 
 if TYPE_CHECKING:

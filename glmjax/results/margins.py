@@ -15,7 +15,7 @@ from glmjax.inference import prediction
 from glmjax.inference.tails import critical_value, two_sided
 from glmjax.results.coefficients import Coefficients
 from glmjax.results.effects import Effect, effects
-from glmjax.results.messages import FitWarning, listing
+from glmjax.runtime.messages import FitWarning, listing
 from glmjax.runtime.rowwise import rowwise
 
 

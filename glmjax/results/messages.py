@@ -1,23 +1,14 @@
 """What went wrong in a fit, and what to do about it."""
 
 import warnings
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from glmjax.fitting.data import MAX_HESSIAN
+from glmjax.runtime.messages import FitWarning, listing
 from glmjax.solver.status import Status
 
 if TYPE_CHECKING:
     from glmjax.results.fit import Fit
-
-
-class FitWarning(UserWarning):
-    """A fit did not reach an ordinary optimum, or some of its results do not exist."""
-
-
-def listing(names: Sequence[object], most: int = 10) -> str:
-    shown = ", ".join(map(repr, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def _has_constant_response(fit: "Fit") -> bool:
