@@ -104,8 +104,7 @@ def _rows(family: "Family", eta: Any, dispersion: Any, trials: Any, xp: Any, sha
         remedy = "needs `dispersion`, such as a fit's `scale`" if family.dispersion else "has no `dispersion`"
         if dispersion is None or (not is_traced(dispersion) and np.any(np.asarray(dispersion) != 1)):
             raise ValueError(f"Family {family.name} {remedy}.")
-    takes_trials = family.facts.trials or family.facts.categorical
-    if not takes_trials and trials is not None and (is_traced(trials) or np.any(np.asarray(trials) != 1)):
+    if not family.encoding.has_trials and trials is not None and (is_traced(trials) or np.any(np.asarray(trials) != 1)):
         raise ValueError(f"Family {family.name} takes no `trials`.")
     given = {"dispersion": dispersion, "trials": trials, **family.bound}
     rows = {name: xp.asarray(1 if value is None else value, float) for name, value in given.items()}

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
@@ -14,8 +14,10 @@ from jax.typing import ArrayLike
 
 from glmjax.exponential import batched, distribution
 from glmjax.exponential.calculus import floating
+from glmjax.exponential.definition import Definition
 from glmjax.exponential.domain import Domain
-from glmjax.exponential.facts import Facts, Function, call, collect_facts
+from glmjax.exponential.encoding import Classes, Encoding, Numbers, Statistics, Values
+from glmjax.exponential.facts import Function, collect_facts
 from glmjax.exponential.preparation import evaluate, prepare
 from glmjax.exponential.shortcuts import check_shortcuts
 from glmjax.exponential.tails import continued
@@ -26,7 +28,7 @@ from glmjax.runtime.precision import as_caller_wants, is_traced
     jax.tree_util.register_dataclass, data_fields=["bound", "domain"], meta_fields=["facts", "dim", "baseline"]
 )
 @dataclass(frozen=True, eq=False, repr=False)
-class Family:
+class Family(Definition):
     """An exponential family, p(y | eta) = h(y) exp(eta . T(y) - A(eta)). Made by `family`.
 
     It is an immutable pytree whose leaves are the bound shape values and the chart. With shape values
@@ -40,26 +42,13 @@ class Family:
         chart: Eta's domain and the range of the mean, once `prepared` has found them.
     """
 
-    facts: Facts
-    bound: dict[str, Any]
-    dim: int | None = None
     baseline: Any = None
     domain: Domain | None = None
 
     @property
-    def name(self) -> str:
-        """The name that summaries print."""
-        return self.facts.name
-
-    @property
-    def dispersion(self) -> bool:
-        """Whether the family has a dispersion to estimate."""
-        return self.facts.dispersion
-
-    @property
-    def is_vector(self) -> bool:
-        """Whether eta is a vector."""
-        return self.facts.dim is not None
+    def encoding(self) -> Encoding:
+        """How the response stands for T(y): as numbers or as classes."""
+        return Classes(self.baseline) if self.facts.categorical else Numbers(self.facts.trials)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -98,7 +87,7 @@ class Family:
 
     def __call__(self, **shape: Any) -> "Family":
         """Return the family with these shape parameters, or a categorical family's `baseline`, bound."""
-        baseline = shape.pop("baseline", self.baseline) if self.facts.categorical else None
+        baseline = shape.pop("baseline", self.baseline) if isinstance(self.encoding, Classes) else None
         bound = self.bound | {name: self._checked(name, value) for name, value in shape.items()}
         baseline = baseline.item() if isinstance(baseline, np.generic) else baseline
         return Family(self.facts, bound, self.dim, baseline, None if shape else self.domain)
@@ -140,6 +129,15 @@ class Family:
             raise ValueError(f"Family {self.name} has {self.dim or 1} natural parameters, not {dim}.")
         return self if dim == self.dim else replace(self, dim=dim, domain=None)
 
+    def sized_for(self, t: ArrayLike) -> "Family":
+        """Return the family with `dim` set for these rows of T(y)."""
+        return self.with_dim(np.shape(t)[-1]) if self.is_vector else self
+
+    def by_position(self, classes: Sequence | None) -> "Family":
+        """Return the family for the same response with its classes, if it has any, numbered from zero."""
+        numbered = self.encoding.by_position(classes)
+        return replace(self, baseline=numbered.baseline) if isinstance(numbered, Classes) else self
+
     def example(self) -> "Family":
         """Return the family with every shape parameter at its starting value."""
         return Family(self.facts, self.shape_start, self.dim, self.baseline)
@@ -163,12 +161,6 @@ class Family:
             raise ValueError(f"Family {self.name} takes its dim from the data. Set it with `with_dim`.")
         return prepare(replace(self, domain=None), mean)
 
-    def apply(self, function: Function, *leading: Array, **extra: Any) -> Any:
-        """Call a fact on one row, passing the shape parameters it names in the row's precision."""
-        dtype = leading[-1].dtype if leading else None
-        shape = {name: jnp.asarray(value, dtype) for name, value in self.bound.items()}
-        return call(function, *leading, **shape, **extra)
-
     def domain_as(self, dtype: Any) -> Domain:
         """Return the chart in this precision, preparing the family if need be."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), self.prepared().domain)
@@ -184,10 +176,22 @@ class Family:
         sized = self.with_dim(eta.shape[-1]) if self.is_vector else self
         return continued(functools.partial(evaluate, sized), sized.domain_as(eta.dtype).tails, sized.confine(eta))
 
-    def statistic(self, y: ArrayLike) -> Array:
-        """Return T(y) for one row's response."""
-        y = floating(y)
-        return y if self.facts.statistic is None else jnp.asarray(self.apply(self.facts.statistic, y), y.dtype)
+    def read(self, y: ArrayLike, trials: ArrayLike | None = None) -> Statistics:
+        """Return T(y) and the trials of one model's numeric response, as NumPy arrays if it is one. Traceable.
+
+        Args:
+            y: A floating-point array with a row for each observation. Classes are a column of counts each, and
+                the `baseline` is then a column's position.
+            trials: Each row's number of trials, if the family takes them.
+        """
+        return self.encoding.read(self, y, trials)
+
+    def has_density(self, y: ArrayLike) -> Values:
+        """Return which rows of `read(y).y` a vector family's base measure allows, or one True if all are.
+
+        A scalar family's support follows from its domain, but a vector family's does not.
+        """
+        return self.encoding.has_density(self, y)
 
     def mean(self, eta: ArrayLike) -> Any:
         """Return the mean of T(y), A'(eta), for a batch of eta."""

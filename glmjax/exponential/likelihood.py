@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
@@ -41,7 +42,7 @@ class Likelihood:
         link = family.facts.link if link is None else link
         resolved = None if link is None or link == "canonical" else resolve_link(link)
         if family.is_vector and resolved is not None:
-            if not (family.facts.categorical and resolved == LINKS["logit"]):
+            if resolved != LINKS.get(family.encoding.canonical_link_name):
                 raise ValueError(
                     f"Family {family.name} has a vector eta, so it takes only its canonical link, not "
                     f"{resolved.name!r}. Leave `link` out."
@@ -54,9 +55,7 @@ class Likelihood:
     @property
     def link_name(self) -> str:
         """The link's name."""
-        if self.link is None:
-            return "logit" if self.family.facts.categorical else "canonical"
-        return self.link.name
+        return self.family.encoding.canonical_link_name if self.link is None else self.link.name
 
     @property
     def linear(self) -> bool:
@@ -89,6 +88,18 @@ class Likelihood:
         domain = self.family.domain_as(lp.dtype)
         edge = jnp.where(lp == domain.lower, domain.mean_lower, domain.mean_upper)
         return jnp.where((lp == domain.lower) | (lp == domain.upper), edge, mean)
+
+    def all_means(self, lp: ArrayLike) -> Array:
+        """Return `mean` as it is reported: for classes, every class's probability.
+
+        The baseline must be a position. See `by_position`.
+        """
+        lp = floating(lp)
+        return self.family.encoding.all_means(self.mean(lp), self.family.log_partition, lp)
+
+    def by_position(self, classes: Sequence | None) -> "Likelihood":
+        """Return the likelihood for the same response with its classes, if it has any, numbered from zero."""
+        return Likelihood(self.family.by_position(classes), self.link)
 
     def predictor(self, mean: ArrayLike) -> Array:
         """Return the linear predictor that gives this mean, or NaN if none does."""

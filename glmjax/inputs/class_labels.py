@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
 from glmjax.inputs.response import encode_response
 from glmjax.inputs.sources import with_gaps
@@ -45,7 +46,7 @@ def encode_labels(Y: pd.DataFrame, family: Family) -> Coded:
     ordered = len(dtypes) == 1 and isinstance(Y.dtypes.iloc[0], pd.CategoricalDtype)
     cells = pd.Series(Y.to_numpy().ravel(), dtype=dtypes.pop() if ordered else None)
     codes, labels = pd.factorize(cells, sort=True)
-    if family.facts.categorical:
+    if isinstance(family.encoding, Classes):
         classes = encode_response(family, pd.Series(labels), "Y").classes
         return Coded(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
     if len(labels) == 2:

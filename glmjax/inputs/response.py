@@ -1,5 +1,6 @@
 """From a user's response to the numbers that a family reads, and the check that it can read them."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from glmjax.exponential.conjugate import within_edges
+from glmjax.exponential.definition import Definition
+from glmjax.exponential.encoding import Classes, Encoding, Numbers, listed
 from glmjax.exponential.facts import arguments
 from glmjax.exponential.family import Family
 from glmjax.runtime.rowwise import rowwise
-from glmjax.solver.observations import has_density
 
 MAX_CLASSES = 1000
 
@@ -40,11 +42,7 @@ class Response:
 
 def baseline_position(family: Family, classes: Sequence) -> int:
     """Return where a categorical family's baseline is among its classes."""
-    if family.baseline is None:
-        return 0
-    if family.baseline not in classes:
-        raise ValueError(f"The baseline {family.baseline!r} is not one of the classes: {_listed(classes)}.")
-    return list(classes).index(family.baseline)
+    return Classes(family.baseline).baseline_position(classes)
 
 
 def encode_response(family: Family, y: Any, name: str, trials: Any = None) -> Response:
@@ -62,14 +60,21 @@ def encode_response(family: Family, y: Any, name: str, trials: Any = None) -> Re
         raise ValueError(f"The response {name!r} must have one or two axes, not shape {y.shape}.")
     if y.ndim == 2 and y.shape[1] == 1:
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y[:, 0]
-    if trials is not None and not family.facts.trials:
-        remedy = "Its row totals are the trials" if family.facts.categorical else "Use binomial, or `weights`"
-        raise ValueError(f"Family {family.name} takes no `trials`. {remedy}.")
-    if family.facts.categorical:
-        return _encode_classes(family, y, name)
+    return _encode(family.encoding, family, y, name, trials)
+
+
+@functools.singledispatch
+def _encode(encoding: Encoding, family: Family, y: Any, name: str, trials: Any) -> Response:
+    raise NotImplementedError(type(encoding))
+
+
+@_encode.register
+def _encode_numbers(encoding: Numbers, family: Family, y: Any, name: str, trials: Any) -> Response:
+    if trials is not None and not encoding.has_trials:
+        raise ValueError(f"Family {family.name} takes no `trials`. Use binomial, or `weights`.")
     labels = None if y.ndim == 1 else tuple(y.columns) if isinstance(y, pd.DataFrame) else None
-    values, levels = _encode_numbers(family, y, name)
-    if family.facts.trials and not family.is_vector and values.shape[1:] == (2,):
+    values, levels = _as_numbers(family, y, name)
+    if encoding.has_trials and not family.is_vector and values.shape[1:] == (2,):
         if trials is not None:
             raise ValueError(f"The response {name!r} holds successes and failures, so leave `trials` out.")
         _check_counts(values, labels or (0, 1), name)
@@ -81,8 +86,37 @@ def encode_response(family: Family, y: Any, name: str, trials: Any = None) -> Re
     components = None
     if family.dim is not None:
         named = labels is not None and family.facts.statistic is None
-        components = labels if named else tuple(f"eta{j}" for j in range(family.dim))
+        components = labels if named else encoding.component_names(family.dim, None)
     return Response(family, values, t, trials, components, levels)
+
+
+@_encode.register
+def _encode_classes(encoding: Classes, family: Family, y: Any, name: str, trials: Any) -> Response:
+    if trials is not None:
+        raise ValueError(f"Family {family.name} takes no `trials`. Its row totals are the trials.")
+    counts = None
+    if y.ndim == 1:
+        codes, classes = _codes(y, name)
+        if y.dtype.kind == "f":
+            classes = _whole_labels(classes, name)
+    else:
+        classes = tuple(y.columns) if isinstance(y, pd.DataFrame) else tuple(range(y.shape[1]))
+        counts = _as_floats(y, name)
+        _check_counts(counts, classes, name)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise ValueError(
+            f"Family {family.name} needs between 2 and {MAX_CLASSES} classes, but the response {name!r} has "
+            f"{len(classes)}. Check that it holds class labels, and not an ID or a measurement."
+        )
+    others = np.delete(np.arange(len(classes)), encoding.baseline_position(classes))
+    family = family.with_dim(len(others))
+    components = encoding.component_names(len(others), classes)
+    if counts is None:
+        indicators = np.take(np.eye(len(classes))[:, others], codes, axis=0)
+        return Response(family, indicators, indicators, None, components, tuple(classes))
+    totals = counts.sum(axis=1)
+    kept = counts[:, others]
+    return Response(family, kept, _per_trial(kept, totals), totals, components, tuple(classes))
 
 
 def check_support(family: Family, response: Response, name: str) -> None:
@@ -102,8 +136,8 @@ def check_support(family: Family, response: Response, name: str) -> None:
         why = "it is not finite" if family.facts.statistic is None else "its statistic T(y) is not finite"
         raise _refusal(family, response, name, bad, why)
     if family.is_vector:
-        has_measure = family.facts.log_base_measure is not None and not family.facts.categorical
-        if has_measure and not (possible := rowwise(_row_has_density, family, response.y)).all():
+        possible = family.has_density(response.y)
+        if not possible.all():
             raise _refusal(family, response, name, ~possible, "it has zero density")
         return
     domain = jax.tree.map(lambda leaf: np.ravel(leaf)[0], domain)
@@ -129,10 +163,6 @@ def _refusal(family: Family, response: Response, name: str, bad: np.ndarray, why
     )
 
 
-def _listed(labels: Sequence) -> str:
-    return ", ".join(map(repr, labels[:8])) + (", ..." if len(labels) > 8 else "")
-
-
 def _codes(y: Any, name: str) -> tuple[np.ndarray, tuple]:
     """Return each row's position among the classes: sorted, or in a categorical's own order."""
     codes, found = pd.factorize(y, sort=True)
@@ -152,31 +182,7 @@ def _whole_labels(classes: Sequence, name: str) -> tuple:
     return tuple(map(int, classes))
 
 
-def _encode_classes(family: Family, y: Any, name: str) -> Response:
-    counts = None
-    if y.ndim == 1:
-        codes, classes = _codes(y, name)
-        if y.dtype.kind == "f":
-            classes = _whole_labels(classes, name)
-    else:
-        classes = tuple(y.columns) if isinstance(y, pd.DataFrame) else tuple(range(y.shape[1]))
-        counts = _as_floats(y, name)
-        _check_counts(counts, classes, name)
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise ValueError(
-            f"Family {family.name} needs between 2 and {MAX_CLASSES} classes, but the response {name!r} has "
-            f"{len(classes)}. Check that it holds class labels, and not an ID or a measurement."
-        )
-    others = np.delete(np.arange(len(classes)), baseline_position(family, classes))
-    family, components = family.with_dim(len(others)), tuple(classes[j] for j in others)
-    if counts is None:
-        indicators = np.take(np.eye(len(classes))[:, others], codes, axis=0)
-        return Response(family, indicators, indicators, None, components, tuple(classes))
-    totals, kept = counts.sum(axis=1), counts[:, others]
-    return Response(family, kept, _per_trial(kept, totals), totals, components, tuple(classes))
-
-
-def _encode_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, Any]:
+def _as_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, Any]:
     """Return the response in float64, and its two levels if it was text or boolean."""
     if y.ndim == 2 or y.dtype.kind in "iufc":
         return _as_floats(y, name), None
@@ -193,7 +199,7 @@ def _encode_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, Any]
     if len(levels) != 2:
         raise ValueError(
             f"The response {name!r} must have two levels for family {family.name}, but it has {len(levels)}: "
-            f"{_listed(levels)}. Recode it as 0 and 1, or use multinomial for more classes."
+            f"{listed(levels)}. Recode it as 0 and 1, or use multinomial for more classes."
         )
     return codes.astype(np.float64), levels
 
@@ -251,13 +257,9 @@ def _statistics(family: Family, y: np.ndarray, name: str) -> np.ndarray:
         if shape in arguments(family.facts.statistic):
             raise ValueError(f"T(y) depends on {shape}, so it cannot be estimated: bind it, as in ({shape}=1).")
     try:
-        return rowwise(Family.statistic, family, y)
+        return rowwise(Definition.statistic, family, y)
     except (TypeError, IndexError) as error:
         raise ValueError(
             f"The `statistic` of family {family.name} failed on one row of {name!r}, of shape {y.shape[1:]}. "
             f"It must take one row and use jax.numpy, not numpy or math. JAX said: {error}"
         ) from error
-
-
-def _row_has_density(family: Family, y: jax.Array) -> jax.Array:
-    return has_density(family, y[None])[0]
