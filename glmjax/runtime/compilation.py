@@ -4,13 +4,12 @@ JAX keeps a program for as long as its jitted function lives. So each signature 
 """
 
 import functools
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
+from glmjax.runtime.caches import Cache
 from glmjax.runtime.precision import is_traced
 
 MOST_PROGRAMS = 256  # each takes some dozens of memory maps, of which Linux allows a process 65,530
@@ -19,8 +18,7 @@ QUICK: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_llvm_disable_
 if jax.__version_info__ < (0, 11):
     QUICK["xla_cpu_use_fusion_emitters"] = False  # a third of the time; later versions have no such choice
 
-_programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()  # the least recently used first
-_lock = threading.RLock()
+_programs: Cache[Callable[..., Any]] = Cache(MOST_PROGRAMS)
 
 
 def compiled(function: Callable[..., Any], *, quick: bool = False, static: int = 0) -> Callable[..., Any]:
@@ -29,7 +27,7 @@ def compiled(function: Callable[..., Any], *, quick: bool = False, static: int =
     Args:
         function: Must be hashable, and defined once: a new lambda is a new program.
         quick: Skip the optimiser, which on a few values would take longer than it could ever save.
-        static: How many of the leading arguments are static.
+        static: How many of the leading arguments are static. Pass a family after them, or its programs outlive it.
     """
 
     @functools.wraps(function)
@@ -39,12 +37,7 @@ def compiled(function: Callable[..., Any], *, quick: bool = False, static: int =
         # Only the outermost program can have compiler options.
         is_quick = quick and not is_traced(leaves)
         key = (function, is_quick, args[:static], structure, shapes)
-        with _lock:
-            if (program := _programs.get(key)) is None:
-                program = _programs[key] = _jit(function, args[:static], is_quick)
-                if len(_programs) > MOST_PROGRAMS:
-                    _programs.popitem(last=False)
-            _programs.move_to_end(key)
+        program = _programs.get(key, lambda: _jit(function, args[:static], is_quick))
         return program(*args[static:])
 
     return call
