@@ -17,6 +17,14 @@ def along(function: Map, direction: Array | None = None, order: int = 1) -> Map:
     return lambda x: jax.jvp(inner, (x,), (jnp.ones_like(x) if direction is None else direction,))[1]
 
 
+def derivatives(function: Map, x: Array, order: int = 2) -> tuple[Array, ...]:
+    """Return the value of a function of a scalar and its derivatives up to `order`, from one trace of it."""
+    if order == 0:
+        return (function(x),)
+    values, slopes = jax.jvp(lambda y: derivatives(function, y, order - 1), (x,), (jnp.ones_like(x),))
+    return (*values, slopes[-1])
+
+
 def cumulant(log_partition: Map, eta: Array, order: int) -> Array:
     """Return a derivative of A at one eta: a number, or for a vector eta an array with `order` axes."""
     if eta.ndim == 0:

@@ -1,21 +1,21 @@
-"""One row's deviance, from the convex conjugate of A."""
+"""One row's deviance, from the convex conjugate of A: A*(t) = sup over eta of t . eta - A(eta)."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from glmjax.exponential.calculus import along, floating
-from glmjax.exponential.domain import Domain
+from glmjax.exponential.domain import Domain, between
 from glmjax.exponential.inverse_mean import natural
-
-if TYPE_CHECKING:
-    from glmjax.exponential.family import Family
+from glmjax.exponential.row_family import RowFamily
 
 # The three-point Gauss rule on [0, 1] for the weight 1 - u.
 _NODES = (0.08858795951270394, 0.4094668644407347, 0.787659461760847)
 _WEIGHTS = (0.20093191373895963, 0.22924110635958625, 0.06982697990145412)
+_ROUNDINGS = 16  # The error of a difference of terms, in roundings of their total size.
 
 
 class Saturated(NamedTuple):
@@ -30,7 +30,7 @@ class Saturated(NamedTuple):
     conjugate: Array
 
 
-def in_support(family: "Family", t: Array) -> Array:
+def in_support(family: RowFamily, t: Array) -> Array:
     """Return whether one row's T(y) is finite and, in a scalar family, a value that it can take.
 
     No value is while two branches of A would do, since each has a support of its own.
@@ -38,36 +38,43 @@ def in_support(family: "Family", t: Array) -> Array:
     t = floating(t)
     domain = family.domain_as(t.dtype)
     possible = jnp.all(jnp.isfinite(t)) if family.is_vector else within_edges(domain, t)
-    return possible if family.facts.domain is not None else possible & jnp.all(jnp.isnan(domain.rival))
+    if family.facts.domain is not None:
+        return possible
+    return possible & jnp.all(jnp.isnan(domain.other_branch))
 
 
 def within_edges(domain: Domain, t: Any) -> Any:
     """Return whether scalar statistics are possible. Works on NumPy arrays without calling JAX."""
-    inf = float("inf")
-    # Where eta has a wall the support is unbounded, even if the mean is not.
-    above = (t > domain.mean_lower) | ((t == domain.mean_lower) & domain.lower_attained) | (domain.lower > -inf)
-    below = (t < domain.mean_upper) | ((t == domain.mean_upper) & domain.upper_attained) | (domain.upper < inf)
-    return above & below & (abs(t) < inf)
+    on_lower_edge = (t == domain.mean_lower) & domain.lower_attained
+    on_upper_edge = (t == domain.mean_upper) & domain.upper_attained
+    # Where eta has a finite bound the support is unbounded, even if the mean is not.
+    above = (t > domain.mean_lower) | on_lower_edge | (domain.lower > -np.inf)
+    below = (t < domain.mean_upper) | on_upper_edge | (domain.upper < np.inf)
+    return above & below & (abs(t) < np.inf)
 
 
-def saturate(family: "Family", t: Array) -> Saturated:
-    """Return the best fit to one row's T(y)."""
+def saturate(family: RowFamily, t: Array) -> Saturated:
+    """Return the best fit to one row's T(y). It takes no root finding if the family has a pivot."""
     t = floating(t)
+    # The conjugate is stationary in eta, so the root's rounding error does not reach it.
     if family.is_vector:
         eta = lax.stop_gradient(natural(family, t))
         return Saturated(eta, jnp.sum(t * eta) - family.log_partition(eta))
     domain = family.domain_as(t.dtype)
-    low, high = t == domain.mean_lower, t == domain.mean_upper
-    # The conjugate is stationary in eta, so the root's rounding error does not reach it.
-    eta = natural(family, jnp.where(low | high, along(family.log_partition)(domain.anchor), t))
-    inside = t * eta - family.log_partition(eta)
-    conjugate = jnp.where(low, domain.conjugate_lower, jnp.where(high, domain.conjugate_upper, inside))
-    eta = jnp.where(low, domain.lower, jnp.where(high, domain.upper, eta))
+    on_lower_edge = t == domain.mean_lower
+    on_upper_edge = t == domain.mean_upper
+    # On an edge the root is not used, but an infinite one would put NaN into gradients.
+    ordinary_mean = between(domain.mean_lower, domain.mean_upper)
+    eta = natural(family, jnp.where(on_lower_edge | on_upper_edge, ordinary_mean, t))
+    conjugate = t * eta - family.log_partition(eta)
+    conjugate = jnp.where(on_upper_edge, domain.conjugate_upper, conjugate)
+    conjugate = jnp.where(on_lower_edge, domain.conjugate_lower, conjugate)
+    eta = jnp.where(on_lower_edge, domain.lower, jnp.where(on_upper_edge, domain.upper, eta))
     return Saturated(eta, jnp.where(jnp.isfinite(conjugate), conjugate, jnp.nan))
 
 
-def unit_deviance(family: "Family", t: Array, eta: Array, saturated: Saturated | None = None) -> Array:
-    """Return twice the loss at eta less the least possible loss, for one row.
+def unit_deviance(family: RowFamily, t: Array, eta: Array, saturated: Saturated | None = None) -> Array:
+    """Return 2 (A*(t) - t . eta + A(eta)) for one row: twice the loss at eta less the least possible loss.
 
     Args:
         family: The family.
@@ -75,44 +82,51 @@ def unit_deviance(family: "Family", t: Array, eta: Array, saturated: Saturated |
         eta: Its natural parameter.
         saturated: `saturate(family, t)`, if already known.
     """
-    t, eta = floating(t), floating(eta)
+    t = floating(t)
+    eta = floating(eta)
     best = saturate(family, t) if saturated is None else saturated
-    linear, value = t * eta, family.log_partition(eta)
+    linear = t * eta
+    value = family.log_partition(eta)
     direct = best.conjugate - jnp.sum(linear) + value
-    start = jnp.where(jnp.isinf(best.eta), eta, best.eta)
-    integral = jnp.where(jnp.any(jnp.isinf(best.eta)), jnp.nan, _bregman(family, eta, start))
+    is_on_edge = jnp.isinf(best.eta)
+    integral = _bregman(family, eta, jnp.where(is_on_edge, eta, best.eta))
+    integral = jnp.where(jnp.any(is_on_edge), jnp.nan, integral)
     size = jnp.abs(best.conjugate) + jnp.sum(jnp.abs(linear)) + jnp.abs(value)
-    half = _sharpen(direct, integral, size)
+    half = _more_accurate(direct, integral, size)
     half = jnp.where(half < 0, 0, half)
     if not family.is_vector:
-        half = jnp.where(jnp.isinf(eta), jnp.where(eta == best.eta, 0, jnp.inf) + 0 * best.conjugate, half)
+        limit = jnp.where(eta == best.eta, 0, jnp.inf) + 0 * best.conjugate  # NaN if the conjugate is
+        half = jnp.where(jnp.isinf(eta), limit, half)
     return 2 * half
 
 
-def loss_difference(family: "Family", t: Array, eta: Array, reference_eta: Array) -> Array:
+def loss_difference(family: RowFamily, t: Array, eta: Array, reference_eta: Array) -> Array:
     """Return one row's loss, A(eta) - t . eta, less its loss at `reference_eta`, without cancellation."""
-    t, eta, reference = floating(t), floating(eta), floating(reference_eta)
+    t, eta, reference = map(floating, (t, eta, reference_eta))
     move = eta - reference
     before, slope = jax.jvp(family.log_partition, (reference,), (move,))
-    after, linear = family.log_partition(eta), jnp.sum(t * move)
+    after = family.log_partition(eta)
+    linear = jnp.sum(t * move)
     refined = _bregman(family, eta, reference) + (slope - linear)
     size = jnp.abs(after) + jnp.abs(before) + jnp.sum(jnp.abs(t * eta))
-    return _sharpen(after - before - linear, refined, size)
+    return _more_accurate(after - before - linear, refined, size)
 
 
-def _bregman(family: "Family", eta: Array, start: Array) -> Array:
-    """Return how far A at eta lies above its tangent at `start`, by a quadrature that needs them close."""
+def _bregman(family: RowFamily, eta: Array, start: Array) -> Array:
+    """Return how far A at eta lies above its tangent at `start`, by a quadrature that needs them close.
+
+    With d = eta - start, Taylor's remainder is the integral over [0, 1] of (1 - u) d' A''(start + u d) d.
+    """
     move = eta - start
-    curvature = along(family.log_partition, move, order=2)
-    curvature = jax.jit(curvature)  # Traced once for all the nodes.
-    first, *rest = (w * curvature(start + node * move) for node, w in zip(_NODES, _WEIGHTS, strict=True))
+    curvature = jax.jit(along(family.log_partition, move, order=2))  # Traced once for all the nodes.
+    first, *rest = (weight * curvature(start + node * move) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
     return sum(rest, first)
 
 
-def _sharpen(direct: Array, refined: Array, size: Array) -> Array:
+def _more_accurate(direct: Array, refined: Array, size: Array) -> Array:
     """Prefer the refined value if it lies within the rounding error of the direct one.
 
     It then cannot be much worse, and it is far better where the terms, of total `size`, cancel.
     """
-    rounding = 16 * jnp.finfo(direct.dtype).eps * size
+    rounding = _ROUNDINGS * jnp.finfo(direct.dtype).eps * size
     return jnp.where((jnp.abs(refined - direct) <= rounding) & jnp.isfinite(direct), refined, direct)

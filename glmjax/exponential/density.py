@@ -6,14 +6,14 @@ from jax.typing import ArrayLike
 
 from glmjax.exponential.calculus import floating
 from glmjax.exponential.conjugate import unit_deviance
-from glmjax.exponential.family import Family
+from glmjax.exponential.row_family import RowFamily
 
 # An infinite eta, the limit of a separated fit, is evaluated here, where exp(-eta) is lost in rounding.
 _FAR = 80.0
 
 
 def row_log_likelihood(
-    family: Family,
+    family: RowFamily,
     y: ArrayLike,
     t: ArrayLike,
     eta: ArrayLike,
@@ -33,14 +33,17 @@ def row_log_likelihood(
         trials: The number of trials.
         dispersion: Used only if the family has one.
     """
-    eta, facts = floating(eta), family.facts
+    facts = family.facts
+    eta = floating(eta)
     y, t, weight, trials, dispersion = (jnp.asarray(a, eta.dtype) for a in (y, t, weight, trials, dispersion))
     if facts.trials and not family.is_vector:
-        share = (trials == 1) & (y > 0) & (y < 1)
-        y, trials = jnp.where(share, y * weight, y), jnp.where(share, weight, trials)
-        weight = jnp.where(share, 1, weight)
+        is_proportion = (trials == 1) & (y > 0) & (y < 1)
+        y = jnp.where(is_proportion, y * weight, y)
+        trials = jnp.where(is_proportion, weight, trials)
+        weight = jnp.where(is_proportion, 1, weight)
     if family.dispersion:
-        dispersion, weight = dispersion / weight, jnp.ones_like(weight)
+        dispersion = dispersion / weight
+        weight = jnp.ones_like(weight)
     else:
         dispersion = jnp.ones_like(dispersion)
     if facts.saturated_log_density is not None:
@@ -55,7 +58,7 @@ def row_log_likelihood(
     return (total + jnp.where(constant > -jnp.inf, 0, jnp.nan)).astype(eta.dtype)
 
 
-def _kernel(family: Family, t: Array, eta: Array) -> Array:
+def _kernel(family: RowFamily, t: Array, eta: Array) -> Array:
     """Return t . eta - A(eta), or its limit where eta is infinite."""
     infinite = jnp.isinf(eta)
     near = jnp.where(infinite, jnp.sign(eta) * _FAR, eta)
@@ -63,6 +66,6 @@ def _kernel(family: Family, t: Array, eta: Array) -> Array:
     if family.is_vector:
         return kernel
     domain = family.domain_as(eta.dtype)
-    low, high = (eta < 0) & (t == domain.mean_lower), (eta > 0) & (t == domain.mean_upper)
-    limit = jnp.where(low, domain.conjugate_lower, jnp.where(high, domain.conjugate_upper, -jnp.inf))
+    limit = jnp.where((eta > 0) & (t == domain.mean_upper), domain.conjugate_upper, -jnp.inf)
+    limit = jnp.where((eta < 0) & (t == domain.mean_lower), domain.conjugate_lower, limit)
     return jnp.where(infinite, limit, kernel)

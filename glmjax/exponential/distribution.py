@@ -2,23 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from glmjax.exponential import fourier
+from glmjax.exponential import batched, fourier
 from glmjax.exponential.facts import arguments, call
+from glmjax.exponential.row_family import RowFamily
 from glmjax.runtime.precision import is_traced, on_host
-
-if TYPE_CHECKING:
-    from glmjax.exponential.family import Family
 
 Rows = dict[str, Any]  # What a fact may name: eta, mean, dispersion, trials and the shape parameters.
 
 
-def sample(family: "Family", key: Any, eta: Any, dispersion: Any, trials: Any) -> Any:
+def sample(family: RowFamily, key: Any, eta: Any, dispersion: Any, trials: Any) -> Any:
     """Return one draw for each eta. See `Family.sample`."""
     sampler = family.facts.sampler
     if isinstance(key, int | np.integer):
@@ -39,7 +38,7 @@ def sample(family: "Family", key: Any, eta: Any, dispersion: Any, trials: Any) -
     return _blank(_from_trace(draw, shape, rows["mean"].dtype, jax.random.key_data(key), rows), valid, jnp)
 
 
-def cdf(family: "Family", y: Any, eta: Any, dispersion: Any, trials: Any, strict: bool = False) -> Any:
+def cdf(family: RowFamily, y: Any, eta: Any, dispersion: Any, trials: Any, strict: bool = False) -> Any:
     """Return P(Y <= y), or P(Y < y) if `strict`. See `Family.cdf`."""
     probability = functools.partial(_probability, family, strict)
     if not is_traced(family, y, eta, dispersion, trials):
@@ -53,7 +52,7 @@ def cdf(family: "Family", y: Any, eta: Any, dispersion: Any, trials: Any, strict
     return _blank(_from_trace(probability, valid.shape, rows["mean"].dtype, y, rows), valid, jnp)
 
 
-def log_tails(family: "Family", y: np.ndarray, eta: Any, dispersion: Any, trials: Any, strict: bool) -> np.ndarray:
+def log_tails(family: RowFamily, y: np.ndarray, eta: Any, dispersion: Any, trials: Any, strict: bool) -> np.ndarray:
     """Return the logs of `cdf` and of its complement, stacked. Only a `log_tails` fact resolves tiny tails."""
     if family.facts.log_tails is None:
         probability = np.clip(cdf(family, y, eta, dispersion, trials, strict), 0, 1)
@@ -61,10 +60,11 @@ def log_tails(family: "Family", y: np.ndarray, eta: Any, dispersion: Any, trials
             return np.array([np.log(probability), np.log1p(-probability)])
     with on_host():
         rows, valid = _rows(family, eta, dispersion, trials, np, y.shape)
-    return np.array([_blank(tail, valid, np) for tail in _given_tails(family, _just_below(y) if strict else y, rows)])
+    tails = _given_tails(family, _just_below(y) if strict else y, rows)
+    return np.array([_blank(tail, valid, np) for tail in tails])
 
 
-def _draw(family: "Family", key: Any, seed: Any, rows: Rows) -> np.ndarray:
+def _draw(family: RowFamily, key: Any, seed: Any, rows: Rows) -> np.ndarray:
     # Without the spawn key, key 0 would repeat the stream of the caller's own default_rng(0).
     rng = np.random.default_rng(np.random.SeedSequence(np.asarray(seed, np.uint32).tolist(), spawn_key=(1, 1)))
     if family.facts.sampler is None:
@@ -77,7 +77,7 @@ def _just_below(y: np.ndarray) -> np.ndarray:
     return np.where(y == 0, -np.finfo(float).tiny, np.nextafter(y, -np.inf))
 
 
-def _probability(family: "Family", strict: bool, y: np.ndarray, rows: Rows) -> np.ndarray:
+def _probability(family: RowFamily, strict: bool, y: np.ndarray, rows: Rows) -> np.ndarray:
     y = _just_below(y) if strict else y
     if family.facts.cdf is not None:
         return np.where(np.isnan(y), np.nan, call(family.facts.cdf, y, **rows))
@@ -86,7 +86,7 @@ def _probability(family: "Family", strict: bool, y: np.ndarray, rows: Rows) -> n
     return fourier.cdf(family, y, rows)
 
 
-def _given_tails(family: "Family", y: np.ndarray, rows: Rows) -> list[np.ndarray]:
+def _given_tails(family: RowFamily, y: np.ndarray, rows: Rows) -> list[np.ndarray]:
     """Call the `log_tails` fact. It sees only finite y, and may take the log of zero."""
     assert family.facts.log_tails is not None
     finite = abs(y) < np.finfo(float).max
@@ -98,7 +98,9 @@ def _given_tails(family: "Family", y: np.ndarray, rows: Rows) -> list[np.ndarray
     return [np.where(finite, tail, limit) for tail, limit in zip(tails, limits, strict=True)]
 
 
-def _rows(family: "Family", eta: Any, dispersion: Any, trials: Any, xp: Any, shape: tuple = ()) -> tuple[Rows, Any]:
+def _rows(
+    family: RowFamily, eta: Any, dispersion: Any, trials: Any, xp: ModuleType, shape: tuple = ()
+) -> tuple[Rows, Any]:
     """Broadcast what the facts may name. Invalid rows get the anchor, and are marked to be blanked."""
     if (dispersion is None) == family.dispersion:
         remedy = "needs `dispersion`, such as a fit's `scale`" if family.dispersion else "has no `dispersion`"
@@ -113,18 +115,19 @@ def _rows(family: "Family", eta: Any, dispersion: Any, trials: Any, xp: Any, sha
     if xp is np and not np.all(rows["dispersion"] > 0):
         raise ValueError("`dispersion` must be positive.")
     eta = xp.asarray(eta, float)
-    mean = family.mean(eta)
+    mean = batched.cumulant(family, eta, 1)
     valid = xp.isfinite(mean).all(axis=-1) if family.is_vector else xp.isfinite(mean)
     batch = np.broadcast_shapes(shape, valid.shape, *(value.shape for value in rows.values()))
     rows = {name: xp.broadcast_to(value, batch) for name, value in rows.items()}
-    anchor, row = xp.asarray(family.prepared().domain.anchor, float), mean.shape[valid.ndim :]  # type: ignore[union-attr]
+    anchor = xp.asarray(family.get_domain().anchor, float)
+    row = mean.shape[valid.ndim :]
     keep = valid.reshape(valid.shape + (1,) * len(row))
     rows["eta"] = xp.broadcast_to(xp.where(keep, eta, anchor), batch + row)
-    rows["mean"] = xp.broadcast_to(xp.where(keep, mean, family.mean(anchor)), batch + row)
+    rows["mean"] = xp.broadcast_to(xp.where(keep, mean, batched.cumulant(family, anchor, 1)), batch + row)
     return rows, xp.broadcast_to(valid, batch)
 
 
-def _blank(values: Any, valid: Any, xp: Any) -> Any:
+def _blank(values: Any, valid: Any, xp: ModuleType) -> Any:
     if values.shape[: valid.ndim] != valid.shape:
         raise ValueError(
             f"A `sampler`, `cdf` or `log_tails` must give one value a row, {valid.shape}, not {values.shape}."

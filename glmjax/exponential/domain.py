@@ -1,18 +1,25 @@
-"""Where a family lives: the walls of eta's domain, and the range of the mean."""
+"""The bounds of eta's domain, and the range of the mean that follows from them.
+
+The ends of the mean's range are called edges, to tell them from the bounds of eta.
+"""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from glmjax.exponential.calculus import Map
 from glmjax.exponential.tails import Tails, continued
 
-# Distances, as powers of two, at which A is sampled on the way to a wall.
-_RUNGS = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 14, 20, 26, 40, 60, 100, 200.0])
+# A is sampled at these distances from the anchor or, towards a finite bound, this many times nearer to it.
+_LOG2_DISTANCES = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 14, 20, 26, 40, 60, 100, 200.0])
+_DECIMAL_SCALE = 1e6  # An edge within rounding of a decimal with six places is taken to be that decimal.
+_SETTLED_SHARE = 1e-2  # A sequence has a limit if its last change is less than this share of all the earlier ones.
+_SETTLED_CONJUGATE = 1e-3  # The largest error of a conjugate that is taken to be finite.
 
 
 class Domain(NamedTuple):
@@ -21,14 +28,14 @@ class Domain(NamedTuple):
     The limits of the mean and the conjugates are NaN for a vector family, whose range of means is not a box.
 
     Attributes:
-        lower: Lower wall of eta's domain, or -inf.
-        upper: Upper wall, or inf.
-        anchor: A valid eta; NaN if none was found.
-        mean_lower: Limit of the mean at the lower wall.
-        mean_upper: Limit of the mean at the upper wall.
+        lower: Lower bound of eta, or -inf.
+        upper: Upper bound of eta, or inf.
+        anchor: A valid eta; NaN if there seems to be none.
+        mean_lower: Limit of the mean at the lower bound.
+        mean_upper: Limit of the mean at the upper bound.
         conjugate_lower: Supremum of `mean_lower * eta - A(eta)`; inf if no response can lie on that edge.
         conjugate_upper: The same for `mean_upper`.
-        rival: An eta on another convex branch that has the data's mean too; NaN if there is none.
+        other_branch: An eta on another convex branch of A that has the data's mean too; NaN if there is none.
         tails: How a scalar A goes on where its formula runs out of digits, if it may.
     """
 
@@ -39,7 +46,7 @@ class Domain(NamedTuple):
     mean_upper: Array
     conjugate_lower: Array
     conjugate_upper: Array
-    rival: Array
+    other_branch: Array
     tails: Tails | None
 
     @property
@@ -53,21 +60,15 @@ class Domain(NamedTuple):
         return self.conjugate_upper < np.inf
 
 
-def default_anchor(lower: Array, upper: Array) -> Array:
-    """Return a point between the walls."""
-    one_sided = jnp.where(lower > -np.inf, lower + 1, jnp.where(upper < np.inf, upper - 1, 0))
-    return jnp.where(jnp.isfinite(upper - lower), (lower + upper) / 2, one_sided)
-
-
 class Branch(NamedTuple):
     """The part of eta's space on which A is used.
 
     Attributes:
-        lower: The lower walls.
-        upper: The upper walls.
-        anchor: A valid eta; NaN if none was found.
-        rival: As in `Domain`.
-        lost: For a scalar A, the etas below and above the anchor at which its formula failed without a pole, or
+        lower: The lower bounds.
+        upper: The upper bounds.
+        anchor: As in `Domain`.
+        other_branch: As in `Domain`.
+        breakdown: For a scalar A, the etas below and above the anchor at which its formula fails without a pole, or
             NaN. None if that was not looked into.
         tails: As in `Domain`.
     """
@@ -75,71 +76,106 @@ class Branch(NamedTuple):
     lower: Array
     upper: Array
     anchor: Array
-    rival: Array
-    lost: Array | None = None
+    other_branch: Array
+    breakdown: Array | None = None
     tails: Tails | None = None
 
 
-class Survey(NamedTuple):
-    """A and A' at points from the anchor to each wall, with shape (2, rungs); and likely values of an edge."""
+class Samples(NamedTuple):
+    """A scalar A on its way to each bound. A vector family has only the branch.
+
+    Attributes:
+        branch: The branch that was sampled.
+        eta: A row of points from the anchor to the lower bound, and one to the upper.
+        value: A at those.
+        mean: A' at those.
+        likely_edges: Values of T(y) that an edge may equal.
+    """
 
     branch: Branch
     eta: Array | None = None
     value: Array | None = None
     mean: Array | None = None
-    statistics: Array | None = None
+    likely_edges: Array | None = None
 
 
-def survey(log_partition: Callable[[Array], Array], branch: Branch, statistics: Array | None) -> Survey:
-    """Sample a scalar family's A on the way to each wall. There is no loop, so this compiles quickly."""
+def between(lower: Array, upper: Array) -> Array:
+    """Return the middle of an interval, a point one unit from its only finite end, or zero."""
+    unbounded = jnp.where(lower > -np.inf, lower + 1, jnp.where(upper < np.inf, upper - 1, 0))
+    return jnp.where(jnp.isfinite(upper - lower), (lower + upper) / 2, unbounded)
+
+
+def sample_towards_bounds(log_partition: Map, branch: Branch, likely_edges: Array | None) -> Samples:
+    """Sample a scalar family's A on the way to each bound. There is no loop, so this compiles quickly."""
     anchor = branch.anchor
     if anchor.ndim:
-        return Survey(branch)
+        return Samples(branch)
     with np.errstate(over="ignore"):
-        powers = np.concatenate([[0], 2**_RUNGS, [np.inf]]).astype(anchor.dtype)
+        distances = np.concatenate([[0], 2**_LOG2_DISTANCES, [np.inf]]).astype(anchor.dtype)
     side = np.array([[-1], [1]], anchor.dtype)
-    wall = jnp.where(side < 0, branch.lower, branch.upper)
-    eta = jnp.where(jnp.isinf(wall), anchor + side * powers, wall + (anchor - wall) / (1 + powers))
-    whole = functools.partial(continued, log_partition, branch.tails)
-    value, mean = jax.jvp(jax.vmap(jax.vmap(whole)), (eta,), (jnp.ones_like(eta),))
-    return Survey(branch, eta, value, mean, statistics)
+    bound = jnp.where(side < 0, branch.lower, branch.upper)
+    eta = jnp.where(jnp.isinf(bound), anchor + side * distances, bound + (anchor - bound) / (1 + distances))
+    with_tails = functools.partial(continued, log_partition, branch.tails)
+    value, mean = jax.jvp(jax.vmap(with_tails), (eta.ravel(),), (jnp.ones(eta.size, eta.dtype),))
+    return Samples(branch, eta, value.reshape(eta.shape), mean.reshape(eta.shape), likely_edges)
 
 
-def read_domain(found: Survey, xp: Any = jnp) -> Domain:
-    """Read the limits off a survey. With `xp=numpy` nothing is compiled."""
-    (lower, upper, anchor, rival, _, tails), eta, value, mean, statistics = found
-    if eta is None or value is None:
-        unknown = anchor * np.nan
-        return Domain(lower, upper, anchor, unknown, unknown, unknown, unknown, rival, tails)
-    limit = limit_of(xp.where((eta != eta[:, -1:]) & xp.isfinite(value), mean, np.nan), xp)
-    # A response is compared with an edge exactly, so rounding must not move 0.3 to a neighbouring float.
-    rounding = 4 * np.finfo(eta.dtype).eps * abs(limit)
-    short = xp.round(limit * 1e6) / 1e6
-    limit = xp.where(abs(short - limit) <= rounding, short, limit)
-    if statistics is not None:
-        is_edge = abs(statistics - limit[:, None]) <= rounding[:, None]
-        limit = xp.where(is_edge.any(axis=1), statistics[is_edge.argmax(axis=1)], limit)
-    edges = xp.where(xp.isnan(limit), np.array([-np.inf, np.inf], eta.dtype), limit)
-    conjugates = _edge_conjugate(xp.where(edges[:, None] == 0, 0, edges[:, None] * eta), value, xp)
-    conjugates = xp.where(xp.isfinite(edges) & xp.isfinite(conjugates), conjugates, np.inf)
-    return Domain(lower, upper, anchor, edges[0], edges[1], conjugates[0], conjugates[1], rival, tails)
+def read_domain(samples: Samples, xp: ModuleType = jnp) -> Domain:
+    """Read the edges and the conjugates there off the samples. With `xp=numpy` nothing is compiled."""
+    branch = samples.branch
+    if samples.eta is None or samples.value is None:
+        edges = conjugates = xp.stack([branch.anchor * np.nan] * 2)
+    else:
+        # A point that has rounded onto the bound says nothing of the approach to it.
+        is_inside = (samples.eta != samples.eta[:, -1:]) & xp.isfinite(samples.value)
+        limits = limit_of(xp.where(is_inside, samples.mean, np.nan), xp)
+        limits = _without_rounding(limits, samples.likely_edges, xp)
+        edges = xp.where(xp.isnan(limits), np.array([-np.inf, np.inf], limits.dtype), limits)
+        conjugates = _edge_conjugates(edges, samples.eta, samples.value, xp)
+    return Domain(
+        lower=branch.lower,
+        upper=branch.upper,
+        anchor=branch.anchor,
+        mean_lower=edges[0],
+        mean_upper=edges[1],
+        conjugate_lower=conjugates[0],
+        conjugate_upper=conjugates[1],
+        other_branch=branch.other_branch,
+        tails=branch.tails,
+    )
 
 
-def limit_of(values: Array, xp: Any = jnp) -> Array:
+def limit_of(values: Array, xp: ModuleType = jnp) -> Array:
     """Return the limit of each row, a sequence sampled ever more sparsely; NaN if it does not settle."""
-    rungs = np.arange(values.shape[1])
-    at = xp.maximum(xp.where(xp.isfinite(values), rungs, 0).max(axis=1, keepdims=True), 1)
-    last, before = (xp.where(rungs == at - back, values, 0).sum(axis=1) for back in (0, 1))
-    change = abs(last - before)
-    limit = xp.where(abs(last) < change, 0, last)  # Zero is the limit if it is within reach.
-    return xp.where(change < 1e-2 * abs(before - values[:, 0]), limit, np.nan)
+    positions = np.arange(values.shape[1])
+    last_finite = xp.where(xp.isfinite(values), positions, 0).max(axis=1, keepdims=True)
+    last_finite = xp.maximum(last_finite, 1)
+    last = xp.where(positions == last_finite, values, 0).sum(axis=1)
+    previous = xp.where(positions == last_finite - 1, values, 0).sum(axis=1)
+    change = abs(last - previous)
+    limit = xp.where(abs(last) < change, 0, last)  # One more such change could reach zero.
+    return xp.where(change < _SETTLED_SHARE * abs(previous - values[:, 0]), limit, np.nan)
 
 
-def _edge_conjugate(linear: Array, value: Array, xp: Any) -> Array:
-    """Return the limit of edge * eta - A(eta) along each row, or inf if it keeps rising."""
-    gain = linear - value
-    doubt = abs(gain[:, 1:] - gain[:, :-1]) + np.finfo(value.dtype).eps * abs(linear[:, :-1])
-    doubt = xp.where(xp.isfinite(doubt), doubt, np.inf)
-    settled = xp.where(doubt.min(axis=1) < 1e-3, gain[np.arange(2), doubt.argmin(axis=1)], np.inf)
+def _without_rounding(limits: Array, likely_edges: Array | None, xp: ModuleType) -> Array:
+    """A response is compared with an edge exactly, so rounding must not move 0.3 to a neighbouring float."""
+    rounding = 4 * np.finfo(limits.dtype).eps * abs(limits)
+    decimals = xp.round(limits * _DECIMAL_SCALE) / _DECIMAL_SCALE
+    limits = xp.where(abs(decimals - limits) <= rounding, decimals, limits)
+    if likely_edges is None:
+        return limits
+    matches = abs(likely_edges - limits[:, None]) <= rounding[:, None]
+    return xp.where(matches.any(axis=1), likely_edges[matches.argmax(axis=1)], limits)
+
+
+def _edge_conjugates(edges: Array, eta: Array, value: Array, xp: ModuleType) -> Array:
+    """Return the limit of edge * eta - A(eta) towards each bound, or inf if it keeps rising."""
+    linear = xp.where(edges[:, None] == 0, 0, edges[:, None] * eta)
+    sequence = linear - value
+    errors = abs(sequence[:, 1:] - sequence[:, :-1]) + np.finfo(value.dtype).eps * abs(linear[:, :-1])
+    errors = xp.where(xp.isfinite(errors), errors, np.inf)
+    most_accurate = sequence[np.arange(2), errors.argmin(axis=1)]
+    settled = xp.where(errors.min(axis=1) < _SETTLED_CONJUGATE, most_accurate, np.inf)
     # At an edge of zero nothing cancels, so A's own limit is exact, however slowly it is approached.
-    return xp.where(xp.isnan(gain[:, -1]), settled, gain[:, -1])
+    limits = xp.where(xp.isnan(sequence[:, -1]), settled, sequence[:, -1])
+    return xp.where(xp.isfinite(edges) & xp.isfinite(limits), limits, np.inf)

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -48,17 +48,18 @@ class Facts:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Under the decorator, A's name is the family's, so pickle cannot find A by it.
-        place = getattr(self.log_partition, "__module__", None), getattr(self.log_partition, "__qualname__", "")
-        named = getattr(sys.modules.get(place[0] or ""), place[1], None)
-        if getattr(named, "facts", None) is self and place[0] != "__main__":
-            return _facts_named, place
+        module = getattr(self.log_partition, "__module__", None) or ""
+        name = getattr(self.log_partition, "__qualname__", "")
+        named = getattr(sys.modules.get(module), name, None)
+        if getattr(named, "facts", None) is self and module != "__main__":
+            return _facts_named, (module, name)
         return super().__reduce_ex__(protocol)
 
     @functools.cached_property
     def shapes(self) -> dict[str, Any]:
         """Each shape parameter's default, or None: the further arguments of A and of T."""
-        found = {**arguments(self.statistic), **arguments(self.log_partition)}
-        return {name: None if value is inspect.Parameter.empty else value for name, value in found.items()}
+        defaults = {**arguments(self.statistic), **arguments(self.log_partition)}
+        return {name: None if value is inspect.Parameter.empty else value for name, value in defaults.items()}
 
     def example_shape(self) -> dict[str, float]:
         """Return a valid value of each shape parameter."""
@@ -74,10 +75,11 @@ def _facts_named(module: str, name: str) -> Facts:
 def _inside(low: float, high: float) -> float:
     if low < 1 < high:
         return 1.0
-    return (low + high) / 2 if math.isfinite(high - low) else low + 1.0 if high == math.inf else high - 1.0
+    if math.isfinite(high - low):
+        return (low + high) / 2
+    return low + 1.0 if high == math.inf else high - 1.0
 
 
-@functools.lru_cache(maxsize=1024)
 def arguments(function: Function | None, skip: int = 1) -> dict[str, Any]:
     """Return the names and defaults of a function's arguments after the first `skip`."""
     if function is None:
@@ -92,14 +94,18 @@ def call(function: Function, *leading: Any, **offered: Any) -> Any:
     return function(*leading, **{name: value for name, value in offered.items() if name in wanted})
 
 
+def refuse_unknown(names: Iterable[str]) -> None:
+    """Raise a ValueError that lists the facts, if any of these names is not one."""
+    known = [field.name for field in fields(Facts) if field.name != "log_partition"]
+    for name in names:
+        if name not in known:
+            raise ValueError(f"Unknown fact {name!r}. A family takes: {', '.join(known)}.")
+
+
 def collect_facts(log_partition: Function, given: Mapping[str, Any]) -> Facts:
     """Check the arguments of `family` and freeze them."""
     if not callable(log_partition):
         raise ValueError(f"A family is made from its log-partition, a function of eta; got {log_partition!r}.")
-    known = [field.name for field in fields(Facts)][1:]
-    for fact in given:
-        if fact not in known:
-            raise ValueError(f"Unknown fact {fact!r}. A family takes: {', '.join(known)}.")
     for fact in ("statistic", "log_base_measure", "saturated_log_density", "sampler", "cdf", "log_tails"):
         if given.get(fact) is not None and not callable(given[fact]):
             raise ValueError(f"`{fact}` must be a function, not {given[fact]!r}.")
@@ -129,7 +135,10 @@ def _check_structure(facts: Facts) -> None:
     domain = facts.domain
     if not (domain is None or callable(domain) or (isinstance(domain, tuple) and len(domain) == 2)):
         raise ValueError(f"`domain` is (lower, upper), or a function that returns them; got {domain!r}.")
-    for name in (*dict(facts.ranges), *dict(facts.shape_start), *filter(None, [facts.overdispersion])):
+    named = [*dict(facts.ranges), *dict(facts.shape_start)]
+    if facts.overdispersion:
+        named.append(facts.overdispersion)
+    for name in named:
         if name not in facts.shapes:
             raise ValueError(f"{name!r} is not a shape parameter: A takes {list(facts.shapes) or 'none'}.")
     for name, default in facts.shapes.items():

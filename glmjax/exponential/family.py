@@ -1,37 +1,40 @@
 """A family: a log-partition, a few optional facts, and everything derived from them."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from typing import Any, Literal, Never, overload
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from glmjax.exponential import batched, distribution
-from glmjax.exponential.calculus import floating
-from glmjax.exponential.definition import Definition
-from glmjax.exponential.domain import Domain
-from glmjax.exponential.encoding import Classes, Encoding, Numbers, Statistics, Values
-from glmjax.exponential.facts import Function, collect_facts
-from glmjax.exponential.preparation import evaluate, prepare
+from glmjax.exponential.encoding import Classes, Statistics, Values
+from glmjax.exponential.facts import Function, collect_facts, refuse_unknown
+from glmjax.exponential.link import Link
+from glmjax.exponential.row_family import RowFamily
 from glmjax.exponential.shortcuts import check_shortcuts
-from glmjax.exponential.tails import continued
-from glmjax.runtime.precision import as_caller_wants, is_traced
+
+Batch = ArrayLike | Sequence[Any]
+Point = ArrayLike | Sequence[float]  # One eta, or one number for all its components.
+Bounds = tuple[Point, Point]
+_EXAMPLE_DIM = 2  # At which a family that takes its dim from the data is checked.
 
 
 @functools.partial(
     jax.tree_util.register_dataclass, data_fields=["bound", "domain"], meta_fields=["facts", "dim", "baseline"]
 )
 @dataclass(frozen=True, eq=False, repr=False)
-class Family(Definition):
+class Family(RowFamily):
     """An exponential family, p(y | eta) = h(y) exp(eta . T(y) - A(eta)). Made by `family`.
 
-    It is an immutable pytree whose leaves are the bound shape values and the chart. With shape values
+    Calling it binds shape parameters. `mean`, `variance`, `cumulant`, `natural`, `deviance`, `sample` and `cdf` take
+    batches, with a vector's components on the last axis. NumPy and Python input gives float64 NumPy output, and JAX
+    arrays keep their precision and can be traced.
+
+    It is an immutable pytree whose leaves are the bound shape values and the domain. With shape values
     of length m, every leaf of the prepared family has a leading axis of length m, ready for `jax.vmap`.
 
     Attributes:
@@ -39,19 +42,19 @@ class Family(Definition):
         bound: Values of the bound shape parameters.
         dim: Length of eta; None if eta is a scalar, or until the data have set it.
         baseline: The class that a categorical family compares the others with; None for the first.
-        chart: Eta's domain and the range of the mean, once `prepared` has found them.
+        domain: Eta's domain and the range of the mean, once `prepared` has found them.
+
+    Example:
+        >>> from glmjax.families import negative_binomial
+        >>> counts = negative_binomial(alpha=0.5)
+        >>> counts
+        negative_binomial(alpha=0.5)
+        >>> counts.variance(counts.natural([1.0, 4.0])).round(6).tolist()
+        [1.5, 12.0]
     """
 
-    baseline: Any = None
-    domain: Domain | None = None
-
     @property
-    def encoding(self) -> Encoding:
-        """How the response stands for T(y): as numbers or as classes."""
-        return Classes(self.baseline) if self.facts.categorical else Numbers(self.facts.trials)
-
-    @property
-    def params(self) -> dict[str, Any]:
+    def params(self) -> dict[str, float | np.ndarray | Array]:
         """The bound shape parameters."""
         return dict(self.bound)
 
@@ -61,52 +64,14 @@ class Family(Definition):
         return {} if self.baseline is None else {"baseline": self.baseline}
 
     @property
-    def unbound(self) -> tuple[str, ...]:
-        """Names of the shape parameters that have no value."""
-        return tuple(name for name in self.facts.shapes if name not in self.bound)
-
-    @property
-    def ranges(self) -> dict[str, tuple[float, float]]:
-        """The closed range of each shape parameter."""
-        return dict.fromkeys(self.facts.shapes, (-math.inf, math.inf)) | dict(self.facts.ranges)
-
-    @property
-    def shape_start(self) -> dict[str, float]:
-        """A valid value of each shape parameter, from which to estimate it."""
-        return self.facts.example_shape()
-
-    @property
     def has_base_measure(self) -> bool:
         """Whether the log-likelihood is known, and not only its differences."""
         return self.facts.log_base_measure is not None or self.facts.saturated_log_density is not None
 
     @property
     def validity_hint(self) -> str | None:
-        """Why A may be NaN between its walls, for error messages."""
+        """Why A may be NaN inside its domain, for error messages."""
         return self.facts.validity_hint
-
-    def __call__(self, **shape: Any) -> "Family":
-        """Return the family with these shape parameters, or a categorical family's `baseline`, bound."""
-        baseline = shape.pop("baseline", self.baseline) if isinstance(self.encoding, Classes) else None
-        bound = self.bound | {name: self._checked(name, value) for name, value in shape.items()}
-        baseline = baseline.item() if isinstance(baseline, np.generic) else baseline
-        return Family(self.facts, bound, self.dim, baseline, None if shape else self.domain)
-
-    def _checked(self, name: str, value: Any) -> Any:
-        if name not in self.facts.shapes:
-            has = ", ".join(self.facts.shapes) or "none"
-            raise ValueError(f"Family {self.name} has no shape parameter {name!r}; it has {has}.")
-        if is_traced(value):
-            return value
-        values, (low, high) = np.asarray(value), self.ranges[name]
-        if values.dtype.kind not in "iuf" or values.ndim > 1:
-            raise ValueError(f"{name} of family {self.name} must be a number or one per model, not {value!r}.")
-        bad = ~(np.isfinite(values) & (values >= low) & (values <= high))
-        if bad.any():
-            raise ValueError(
-                f"{name} of family {self.name} must be finite and between {low:g} and {high:g}, not {values[bad][0]:g}."
-            )
-        return values.astype(np.float64) if values.ndim else float(values)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -117,64 +82,18 @@ class Family(Definition):
         )
 
     def __hash__(self) -> int:
-        return hash((self.facts, *sorted(v for v in self.bound.values() if isinstance(v, float))))
+        numbers = sorted(value for value in self.bound.values() if isinstance(value, float))
+        return hash((self.facts, *numbers))
 
     def __repr__(self) -> str:
-        settings = [f"{k}={v}" for k, v in self.bound.items()] + [f"{k}={v!r}" for k, v in self.options.items()]
+        settings = [f"{name}={value}" for name, value in self.bound.items()]
+        settings += [f"{name}={value!r}" for name, value in self.options.items()]
         return f"{self.name}({', '.join(settings)})" if settings else self.name
-
-    def with_dim(self, dim: int) -> "Family":
-        """Return a family whose `dim` comes from the data with that length set."""
-        if self.facts.dim != "data" and dim != self.dim:
-            raise ValueError(f"Family {self.name} has {self.dim or 1} natural parameters, not {dim}.")
-        return self if dim == self.dim else replace(self, dim=dim, domain=None)
-
-    def sized_for(self, t: ArrayLike) -> "Family":
-        """Return the family with `dim` set for these rows of T(y)."""
-        return self.with_dim(np.shape(t)[-1]) if self.is_vector else self
 
     def by_position(self, classes: Sequence | None) -> "Family":
         """Return the family for the same response with its classes, if it has any, numbered from zero."""
         numbered = self.encoding.by_position(classes)
         return replace(self, baseline=numbered.baseline) if isinstance(numbered, Classes) else self
-
-    def example(self) -> "Family":
-        """Return the family with every shape parameter at its starting value."""
-        return Family(self.facts, self.shape_start, self.dim, self.baseline)
-
-    def prepared(self, mean: ArrayLike | None = None) -> "Family":
-        """Return the family with A made safe and its chart filled in. Traceable.
-
-        Args:
-            mean: The data's average T(y). Where the domain has to be probed, it tells the true branch of
-                A from others that are also convex.
-        """
-        if self.facts.stable and self.facts.domain is not None:
-            mean = None
-        if self.domain is not None and mean is None:
-            return self
-        if self.unbound:
-            name = self.unbound[0]
-            example = f"{self.name}({name}={self.shape_start[name]:g})"
-            raise ValueError(f"Family {self.name} needs a value for {name}. Bind it, as in {example}.")
-        if self.is_vector and self.dim is None:
-            raise ValueError(f"Family {self.name} takes its dim from the data. Set it with `with_dim`.")
-        return prepare(replace(self, domain=None), mean)
-
-    def domain_as(self, dtype: Any) -> Domain:
-        """Return the chart in this precision, preparing the family if need be."""
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), self.prepared().domain)
-
-    def confine(self, eta: Array) -> Array:
-        """Return eta, or NaN where it is beyond a wall."""
-        domain = self.domain_as(eta.dtype)
-        return eta + jnp.where((eta >= domain.lower) & (eta <= domain.upper), 0, np.nan)
-
-    def log_partition(self, eta: ArrayLike) -> Array:
-        """Return A at one eta, evaluated safely, or NaN outside the domain."""
-        eta = floating(eta)
-        sized = self.with_dim(eta.shape[-1]) if self.is_vector else self
-        return continued(functools.partial(evaluate, sized), sized.domain_as(eta.dtype).tails, sized.confine(eta))
 
     def read(self, y: ArrayLike, trials: ArrayLike | None = None) -> Statistics:
         """Return T(y) and the trials of one model's numeric response, as NumPy arrays if it is one. Traceable.
@@ -187,35 +106,72 @@ class Family(Definition):
         return self.encoding.read(self, y, trials)
 
     def has_density(self, y: ArrayLike) -> Values:
-        """Return which rows of `read(y).y` a vector family's base measure allows, or one True if all are.
+        """Return which rows of `read(y).y` a vector family's base measure allows, or one True if it allows all.
 
         A scalar family's support follows from its domain, but a vector family's does not.
         """
         return self.encoding.has_density(self, y)
 
-    def mean(self, eta: ArrayLike) -> Any:
-        """Return the mean of T(y), A'(eta), for a batch of eta."""
+    def mean(self, eta: Batch) -> np.ndarray | Array:
+        """Return the mean of T(y), A'(eta), for a batch of eta; NaN outside the domain.
+
+        Example:
+            >>> from glmjax.families import gamma
+            >>> gamma.mean([-2.0, -0.5, 1.0]).tolist()
+            [0.5, 2.0, nan]
+        """
         return self.cumulant(eta, 1)
 
-    def variance(self, eta: ArrayLike) -> Any:
-        """Return the variance of T(y) at unit dispersion, A''(eta); a matrix for each vector eta."""
+    def variance(self, eta: Batch) -> np.ndarray | Array:
+        """Return the variance of T(y) at unit dispersion, A''(eta); a matrix for each vector eta.
+
+        Example:
+            >>> from glmjax.families import bernoulli
+            >>> float(bernoulli.variance(0.0))
+            0.25
+        """
         return self.cumulant(eta, 2)
 
-    def cumulant(self, eta: ArrayLike, k: int) -> Any:
-        """Return the k-th derivative of A for a batch of eta."""
+    def cumulant(self, eta: Batch, k: int) -> np.ndarray | Array:
+        """Return the k-th derivative of A for a batch of eta; an array with k more axes for a vector family."""
         if not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"The order of a cumulant is a positive integer, not {k!r}.")
-        return as_caller_wants(functools.partial(batched.cumulant, order=int(k)), self._for(eta), eta)
+        return batched.cumulant(self, eta, int(k))
 
-    def natural(self, mean: ArrayLike) -> Any:
-        """Return the eta with this mean: infinite on an edge of a scalar family's range, NaN outside it."""
-        return as_caller_wants(batched.natural, self._for(mean), mean)
+    def natural(self, mean: Batch) -> np.ndarray | Array:
+        """Return the eta with this mean: infinite on an edge of a scalar family's range, NaN outside it.
 
-    def deviance(self, y: ArrayLike, eta: ArrayLike) -> Any:
-        """Return each row's unit deviance, or NaN where y has no finite saturated fit."""
-        return as_caller_wants(batched.deviance, self._for(eta), y, eta)
+        Example:
+            >>> from glmjax.families import poisson
+            >>> poisson.natural([1.0, 0.0, -1.0]).tolist()
+            [0.0, -inf, nan]
+        """
+        return batched.natural(self, mean)
 
-    def sample(self, key: Any, eta: ArrayLike, *, dispersion: Any = None, trials: Any = None) -> Any:
+    def deviance(self, y: Batch, eta: Batch) -> np.ndarray | Array:
+        """Return each row's unit deviance, or NaN where y has no finite saturated fit.
+
+        It is 2 (A*(t) - t . eta + A(eta)), where t = T(y) and A* is the convex conjugate of A. With trials, y is a
+        proportion.
+
+        Example:
+            >>> from glmjax.families import gaussian
+            >>> gaussian.deviance([1.0, 4.0], 1.0).round(6).tolist()
+            [0.0, 9.0]
+        """
+        return batched.deviance(self, y, eta)
+
+    @overload
+    def sample(
+        self, key: int, eta: np.ndarray, *, dispersion: Batch | None = None, trials: Batch | None = None
+    ) -> np.ndarray: ...
+    @overload
+    def sample(
+        self, key: int | Array, eta: Batch, *, dispersion: Batch | None = None, trials: Batch | None = None
+    ) -> np.ndarray | Array: ...
+    def sample(
+        self, key: int | Array, eta: Batch, *, dispersion: Batch | None = None, trials: Batch | None = None
+    ) -> np.ndarray | Array:
         """Draw one response for each eta; NaN where eta is invalid.
 
         Without a `sampler` fact, a count family's draws are derived from A.
@@ -228,18 +184,33 @@ class Family(Definition):
 
         Returns:
             Responses y, not T(y). A categorical family gives the counts of all classes but the baseline.
-        """
-        return distribution.sample(self._for(eta), key, eta, dispersion, trials)
 
-    def cdf(self, y: ArrayLike, eta: ArrayLike, *, dispersion: Any = None, trials: Any = None) -> Any:
-        """Return P(Y <= y) for each row. Without a `cdf` fact, a count family's is derived from A."""
-        return distribution.cdf(self._for(eta), y, eta, dispersion, trials)
+        Example:
+            >>> from glmjax.families import binomial
+            >>> binomial.sample(0, [-50.0, 50.0], trials=7).tolist()
+            [0.0, 7.0]
+        """
+        return distribution.sample(batched.ready_for(self, eta), key, eta, dispersion, trials)
+
+    def cdf(
+        self, y: Batch, eta: Batch, *, dispersion: Batch | None = None, trials: Batch | None = None
+    ) -> np.ndarray | Array:
+        """Return P(Y <= y) for each row. Without a `cdf` fact, a count family's is derived from A.
+
+        `dispersion` and `trials` are as in `sample`.
+
+        Example:
+            >>> from glmjax.families import binomial
+            >>> binomial.cdf([0, 1, 2], 0.0, trials=2).round(6).tolist()
+            [0.25, 0.75, 1.0]
+        """
+        return distribution.cdf(batched.ready_for(self, eta), y, eta, dispersion, trials)
 
     def cdf_bounds(
-        self, y: ArrayLike, eta: ArrayLike, *, dispersion: Any = None, trials: Any = None
-    ) -> tuple[Any, Any]:
+        self, y: Batch, eta: Batch, *, dispersion: Batch | None = None, trials: Batch | None = None
+    ) -> tuple[np.ndarray | Array, np.ndarray | Array]:
         """Return P(Y < y) and P(Y <= y), between which a randomized quantile residual is drawn."""
-        below = distribution.cdf(self._for(eta), y, eta, dispersion, trials, strict=True)
+        below = distribution.cdf(batched.ready_for(self, eta), y, eta, dispersion, trials, strict=True)
         return below, self.cdf(y, eta, dispersion=dispersion, trials=trials)
 
     def check(self) -> str:
@@ -248,58 +219,139 @@ class Family(Definition):
         Raises:
             ValueError: If A cannot be traced, is not convex, has wrong derivatives mid-domain, or
                 disagrees with a shortcut.
+
+        Example:
+            >>> from glmjax.families import geometric
+            >>> geometric.check().splitlines()[1:3]
+            ['  Domain: -inf < eta < 0', '  Mean of T(y): from 0 to inf']
         """
         from glmjax.exponential.stabilise.verification import check
 
         example = self(**{name: self.shape_start[name] for name in self.unbound})
-        report = check(example.with_dim(2) if self.is_vector and self.dim is None else example)
+        needs_dim = self.is_vector and self.dim is None
+        report = check(example.with_dim(_EXAMPLE_DIM) if needs_dim else example)
         check_shortcuts(example)
         return report
 
-    def _for(self, batch: ArrayLike) -> "Family":
-        if not self.is_vector:
-            return self.prepared()
-        if np.ndim(batch) == 0:
-            raise ValueError(f"Family {self.name} has a vector eta: put its components on the last axis.")
-        return self.with_dim(np.shape(batch)[-1]).prepared()
-
 
 @overload
-def family(A: Function, **facts: Any) -> Family: ...
+def family(
+    A: Function,
+    *,
+    name: str | None = None,
+    statistic: Function | None = None,
+    dim: int | Literal["data"] | None = None,
+    log_base_measure: Function | None = None,
+    saturated_log_density: Function | None = None,
+    dispersion: bool = False,
+    trials: bool = False,
+    categorical: bool = False,
+    domain: Bounds | Function | None = None,
+    anchor: Point | Function | None = None,
+    stable: bool = False,
+    link: str | Link | None = None,
+    shortcuts: Mapping[str, Function] | None = None,
+    pivot: Literal["identity", "log", "logit"] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    shape_start: Mapping[str, float] | None = None,
+    overdispersion: str | None = None,
+    sampler: Function | None = None,
+    cdf: Function | None = None,
+    log_tails: Function | None = None,
+    validity_hint: str | None = None,
+) -> Family: ...
 @overload
-def family(A: None = None, **facts: Any) -> Callable[[Function], Family]: ...
-def family(A: Function | None = None, **facts: Any) -> Family | Callable[[Function], Family]:
+def family(
+    A: None = None,
+    *,
+    name: str | None = None,
+    statistic: Function | None = None,
+    dim: int | Literal["data"] | None = None,
+    log_base_measure: Function | None = None,
+    saturated_log_density: Function | None = None,
+    dispersion: bool = False,
+    trials: bool = False,
+    categorical: bool = False,
+    domain: Bounds | Function | None = None,
+    anchor: Point | Function | None = None,
+    stable: bool = False,
+    link: str | Link | None = None,
+    shortcuts: Mapping[str, Function] | None = None,
+    pivot: Literal["identity", "log", "logit"] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    shape_start: Mapping[str, float] | None = None,
+    overdispersion: str | None = None,
+    sampler: Function | None = None,
+    cdf: Function | None = None,
+    log_tails: Function | None = None,
+    validity_hint: str | None = None,
+) -> Callable[[Function], Family]: ...
+def family(
+    A: Function | None = None,
+    *,
+    name: str | None = None,
+    statistic: Function | None = None,
+    dim: int | Literal["data"] | None = None,
+    log_base_measure: Function | None = None,
+    saturated_log_density: Function | None = None,
+    dispersion: bool = False,
+    trials: bool = False,
+    categorical: bool = False,
+    domain: Bounds | Function | None = None,
+    anchor: Point | Function | None = None,
+    stable: bool = False,
+    link: str | Link | None = None,
+    shortcuts: Mapping[str, Function] | None = None,
+    pivot: Literal["identity", "log", "logit"] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    shape_start: Mapping[str, float] | None = None,
+    overdispersion: str | None = None,
+    sampler: Function | None = None,
+    cdf: Function | None = None,
+    log_tails: Function | None = None,
+    validity_hint: str | None = None,
+    **unknown: Never,
+) -> Family | Callable[[Function], Family]:
     """Make a family from its log-partition. Also a decorator, with or without arguments.
 
-    A function among the facts is passed the shape parameters that it names.
+    Only A is needed to fit, test and predict. The keywords are the facts that no derivative of A can supply. One that
+    is a function is also passed the shape parameters that it names.
 
     Args:
         A: The log-partition at one eta, written in JAX. Further arguments are shape parameters.
-        **facts: All optional.
+        name: What summaries print; by default the name of `A`.
+        statistic: T(y) for one row's response; by default y itself.
+        dim: The length of a vector eta, or `"data"` to take it from the response. By default eta is a scalar.
+        log_base_measure: log h(y), or -inf off the support. It may name `dispersion` and `trials`. Without it the
+            log-likelihood and AIC are NaN, and shape parameters cannot be estimated.
+        saturated_log_density: In place of log h, the log-density at y where the mean is T(y). It keeps the
+            log-likelihood accurate for huge y.
+        dispersion: True if the exponent is divided by an unknown dispersion.
+        trials: True if the response is a sum over a known number of trials.
+        categorical: True if y is a class, or counts of classes, and T leaves out a baseline.
+        domain: (lower, upper) for eta, or a function that returns them. It settles which branch of A is meant. By
+            default it is searched for.
+        anchor: A valid eta with an ordinary mean, or a function that returns one. By default one is chosen.
+        stable: True if A and its derivatives are accurate as written, so that A is neither rewritten nor verified.
+        link: The default link; by default the canonical one.
+        shortcuts: For links by name, eta as a function of the linear predictor. They spare root finding.
+        pivot: A link whose shortcut reaches every valid mean. That shortcut then serves all other links too.
+        ranges: For shape parameters by name, (lowest, highest); by default the whole line.
+        shape_start: For shape parameters by name, the value from which to estimate them.
+        overdispersion: The shape parameter that only adds variance. A batch estimates it with the Cox-Reid
+            adjustment and pools it for its tests.
+        sampler: Draws for whole arrays. It names `rng` (NumPy) or `key` (JAX), and is passed whichever it names of
+            `eta`, `mean`, `dispersion` and `trials`. A count family's is derived from A by default.
+        cdf: P(Y <= y) for whole arrays. It takes y, and is passed what it names as `sampler` is.
+        log_tails: Like `cdf`, but the pair log P(Y <= y), log P(Y > y), for accuracy far out.
+        validity_hint: A sentence for error messages on why A may be NaN.
+        **unknown: Refused, with a list of the facts.
 
-            - `name`: what summaries print; by default the name of `A`.
-            - `statistic(y)`: T for one row's response; by default y itself.
-            - `dim`: the length of a vector eta, or `"data"` to take it from the response.
-            - `log_base_measure(y)`: log h, also passed `dispersion` and `trials` if it names them.
-            - `saturated_log_density(y)`: in place of log h, the log-density where the mean is T(y).
-            - `dispersion`: True for an exponential dispersion family.
-            - `trials`: True if the response is a sum over a known number of trials.
-            - `categorical`: True if y is a class, or counts of classes, and T leaves out a baseline.
-            - `domain`: (lower, upper) for eta, or a function that returns them. It settles which branch
-              of A is meant.
-            - `anchor`: a valid eta with an ordinary mean, or a function that returns one.
-            - `stable`: True if A and its derivatives are accurate as written, so that A is not rewritten.
-            - `link`: the default link; by default the canonical one.
-            - `shortcuts`: for links by name, eta as a function of the linear predictor.
-            - `pivot`: `"identity"`, `"log"` or `"logit"`, if that shortcut reaches every valid mean. It then
-              serves all other links too.
-            - `ranges`, `shape_start`: for shape parameters by name, (lowest, highest) and a starting value.
-            - `sampler(...)`, `cdf(y, ...)`: functions of whole arrays, passed whichever they name of `eta`,
-              `mean`, `dispersion` and `trials`. A sampler also names `rng` (NumPy) or `key` (JAX).
-            - `log_tails(y, ...)`: like `cdf`, but the pair log P(Y <= y), log P(Y > y), for accuracy far out.
-            - `overdispersion`: the shape parameter that only adds variance, which a batch estimates with the
-              Cox-Reid adjustment and pools for its tests.
-            - `validity_hint`: a sentence for error messages on why A may be NaN.
+    Returns:
+        The family or, without `A`, a decorator that makes it.
+
+    Raises:
+        ValueError: If a fact is unknown or malformed. A itself is first looked at when the family is used.
 
     Example:
         >>> import jax.numpy as jnp
@@ -308,9 +360,38 @@ def family(A: Function | None = None, **facts: Any) -> Family | Callable[[Functi
         ...     return jnp.exp(eta)
         >>> float(counts.variance(0.0))
         1.0
+        >>> @family(ranges={"size": (0, jnp.inf)}, link="log")
+        ... def pascal(eta, size):
+        ...     return -size * jnp.log(1 - jnp.exp(eta))
+        >>> pascal(size=3)
+        pascal(size=3.0)
     """
+    refuse_unknown(unknown)
+    given: dict[str, Any] = {
+        "name": name,
+        "statistic": statistic,
+        "dim": dim,
+        "log_base_measure": log_base_measure,
+        "saturated_log_density": saturated_log_density,
+        "dispersion": dispersion,
+        "trials": trials,
+        "categorical": categorical,
+        "domain": domain,
+        "anchor": anchor,
+        "stable": stable,
+        "link": link,
+        "shortcuts": shortcuts,
+        "pivot": pivot,
+        "ranges": ranges,
+        "shape_start": shape_start,
+        "overdispersion": overdispersion,
+        "sampler": sampler,
+        "cdf": cdf,
+        "log_tails": log_tails,
+        "validity_hint": validity_hint,
+    }
     if A is None:
-        return lambda function: family(function, **facts)
-    frozen = collect_facts(A, facts)
-    defaults = {name: value for name, value in frozen.shapes.items() if value is not None}
-    return Family(frozen, {}, frozen.dim if isinstance(frozen.dim, int) else None)(**defaults)
+        return lambda function: family(function, **given)
+    facts = collect_facts(A, given)
+    defaults = {shape: value for shape, value in facts.shapes.items() if value is not None}
+    return Family(facts, {}, facts.dim if isinstance(facts.dim, int) else None)(**defaults)

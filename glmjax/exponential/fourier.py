@@ -5,23 +5,26 @@ masses on a window of integers. A window that is too narrow folds the tails back
 in A corrupts the function silently, so masses count only if they are positive and have A's mean and variance.
 """
 
-import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
+from glmjax.exponential import batched
 from glmjax.exponential.facts import Facts, call
-
-if TYPE_CHECKING:
-    from glmjax.exponential.family import Family
+from glmjax.exponential.row_family import RowFamily
+from glmjax.runtime.compilation import compiled
 
 MAX_WINDOW = 2**20
 _WIDENINGS = 7
 _TOLERANCE = 1e-6  # The most probability that may be misplaced.
 _BLOCK = 2**14  # A is evaluated on blocks of this size, so that it compiles once.
+_FAR_ETA = 36  # Exponential tails have died away here, so it stands in for the limit of a separated fit.
+_WINDOW_DEVIATIONS = 24  # A first window spans this many standard deviations, and a few counts more.
+_LEAST_WINDOW = 32
+_LEAST_LOG = -1e3  # Of the characteristic function, which underflows before this.
 
 Rows = dict[str, np.ndarray]
 
@@ -30,7 +33,7 @@ class NotDerivable(ValueError):
     """The family lacks a fact, and A cannot stand in for it."""
 
 
-def cdf(family: "Family", y: np.ndarray, rows: Rows) -> np.ndarray:
+def cdf(family: RowFamily, y: np.ndarray, rows: Rows) -> np.ndarray:
     """Return P(Y <= y) for each row."""
 
     def read(y: np.ndarray, first: np.ndarray, cumulative: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -40,7 +43,7 @@ def cdf(family: "Family", y: np.ndarray, rows: Rows) -> np.ndarray:
     return _look_up(family, "cdf", read, y, rows)
 
 
-def quantile(family: "Family", level: np.ndarray, rows: Rows) -> np.ndarray:
+def quantile(family: RowFamily, level: np.ndarray, rows: Rows) -> np.ndarray:
     """Return the least count whose cumulative probability exceeds `level`, for each row."""
 
     def read(level: np.ndarray, first: np.ndarray, cumulative: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -50,20 +53,21 @@ def quantile(family: "Family", level: np.ndarray, rows: Rows) -> np.ndarray:
     return _look_up(family, "sampler", read, level, rows)
 
 
-def _look_up(family: "Family", fact: str, read: Callable[..., np.ndarray], at: np.ndarray, rows: Rows) -> np.ndarray:
+def _look_up(family: RowFamily, fact: str, read: Callable[..., np.ndarray], at: np.ndarray, rows: Rows) -> np.ndarray:
     facts = family.facts
     try:
         if family.is_vector or facts.statistic is not None or facts.dispersion:
             raise _UnderivableError("that needs a scalar count with no statistic and no dispersion")
         names = ["eta", "trials", *facts.shapes]
         distinct, which = np.unique(np.stack([rows[n].ravel() for n in names], 1), axis=0, return_inverse=True)
+        # The rows that use the j-th distinct distribution are order[starts[j] : starts[j + 1]].
         order = np.argsort(which.ravel(), kind="stable")
-        bounds = np.searchsorted(which.ravel()[order], np.arange(len(distinct) + 1))
-        result, flat = np.empty(at.size), at.ravel()
+        starts = np.searchsorted(which.ravel()[order], np.arange(len(distinct) + 1))
+        result = np.empty(at.size)
         for done, first, cumulative in _tables(family, dict(zip(names, distinct.T, strict=True))):
-            users = np.concatenate([order[bounds[j] : bounds[j + 1]] for j in done])
-            table = np.repeat(np.arange(len(done)), np.diff(bounds)[done])
-            result[users] = read(flat[users], first[table], cumulative, table)
+            users = np.concatenate([order[starts[j] : starts[j + 1]] for j in done])
+            table = np.repeat(np.arange(len(done)), np.diff(starts)[done])
+            result[users] = read(at.ravel()[users], first[table], cumulative, table)
     except _UnderivableError as error:
         raise NotDerivable(
             f"Family {family.name} has no `{fact}`, and one cannot be derived from A: {error}. "
@@ -81,30 +85,35 @@ def _chunks(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def _tables(family: "Family", rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def _tables(family: RowFamily, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield some rows at a time, the first count of each one's window, and its cumulative masses."""
     shape = {name: rows[name] for name in family.facts.shapes}
     each = family(**shape).prepared()
-    # Exponential tails have died away at this eta, which stands in for the limit of a separated fit.
-    eta, trials = np.nan_to_num(rows["eta"], posinf=36, neginf=-36), rows["trials"]
-    mean, variance = trials * each.mean(eta), trials * each.variance(eta)
-    edge = each.domain.mean_lower  # type: ignore[union-attr]
+    eta = np.nan_to_num(rows["eta"], posinf=_FAR_ETA, neginf=-_FAR_ETA)
+    trials = rows["trials"]
+    mean = trials * batched.cumulant(each, eta, 1)
+    variance = trials * batched.cumulant(each, eta, 2)
+    edge = each.get_domain().mean_lower
     lowest = np.where(np.isfinite(edge), np.round(trials * np.nan_to_num(edge, neginf=0)), -np.inf)
 
     def log_characteristic(part: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return its values at `t` for some rows, and the size of the terms that set its rounding error."""
         values = _complex(family.facts, eta[part, None] + 1j * t, {n: v[part, None] for n, v in shape.items()})
         if not np.isfinite(values[:, 0]).all():
             raise _UnderivableError(f"as written, it overflows at eta = {eta[part][~np.isfinite(values[:, 0])][0]:g}")
         change = values - values[:, :1]
         size = 1 + trials[part] * (1 + np.abs(values[:, 0])) + np.abs(eta[part] * mean[part])
-        return trials[part, None] * np.maximum(change.real, -1e3) + 1j * trials[part, None] * change.imag, size
+        log_modulus = trials[part, None] * np.maximum(change.real, _LEAST_LOG)
+        phase = trials[part, None] * change.imag
+        return log_modulus + 1j * phase, size
 
-    widths = 2 ** np.ceil(np.log2(24 * np.sqrt(variance) + 32))
+    widths = 2 ** np.ceil(np.log2(_WINDOW_DEVIATIONS * np.sqrt(variance) + _LEAST_WINDOW))
     # The characteristic function of a count is back at one after a full turn.
     turn, size = log_characteristic(np.arange(len(eta)), np.array([0, math.tau]))
     if not np.all(np.abs(np.exp(turn[:, 1]) - 1) < 1e-9 + 1e-14 * size):
         raise _UnderivableError("the response is not a count, or a logarithm in A crosses its branch cut")
-    pending, errors = np.ones(len(eta), bool), np.full(len(eta), np.inf)
+    pending = np.ones(len(eta), bool)
+    errors = np.full(len(eta), np.inf)
     for _ in range(_WIDENINGS):
         if not np.all(widths[pending] <= MAX_WINDOW):
             raise _UnderivableError(f"the distribution spreads over more than {MAX_WINDOW} counts")
@@ -117,7 +126,8 @@ def _tables(family: "Family", rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarr
                 error = _error(masses, mean[part] - first, variance[part])
                 # An error that a wider window does not reduce is rounding in A, and not a folded tail.
                 rounding = (error <= 8 * np.finfo(float).eps * size * width) | (error > errors[part] / 4)
-                good, errors[part] = rounding & (error <= _TOLERANCE), error
+                good = rounding & (error <= _TOLERANCE)
+                errors[part] = error
                 # Where one count has nearly all the mass, A as written often has no digits left for the rest.
                 certain = ~good & (variance[part] <= _TOLERANCE)
                 masses[certain] = np.arange(width) == (np.round(mean[part]) - first)[certain, None]
@@ -138,7 +148,8 @@ def _error(masses: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.nda
     """Return how much probability each row must have misplaced, going by its signs and two moments."""
     width = masses.shape[1]
     centred = (np.arange(width) - mean[:, None]) / width
-    first, second = np.sum(masses * centred, axis=1), np.sum(masses * centred**2, axis=1)
+    first = np.sum(masses * centred, axis=1)
+    second = np.sum(masses * centred**2, axis=1)
     return -np.minimum(masses, 0).sum(axis=1) + np.abs(first) + np.abs(second - variance / width**2)
 
 
@@ -149,14 +160,15 @@ def _complex(facts: Facts, points: np.ndarray, shape: Rows) -> np.ndarray:
     def blocks(values: np.ndarray) -> np.ndarray:
         return np.resize(np.broadcast_to(values, points.shape), (-(-count // _BLOCK), _BLOCK))
 
-    z, shape = blocks(points), {name: blocks(values) for name, values in shape.items()}
+    z = blocks(points)
+    shape = {name: blocks(values) for name, values in shape.items()}
+    evaluate = compiled(_evaluate, static=1)
     try:
-        values = [_evaluate(facts, z[j], {name: v[j] for name, v in shape.items()}) for j in range(len(z))]
+        values = [evaluate(facts, z[j], {name: v[j] for name, v in shape.items()}) for j in range(len(z))]
     except (TypeError, ValueError, NotImplementedError) as error:
         raise _UnderivableError(f"it does not accept a complex eta ({error})") from error
     return np.concatenate(values)[:count].reshape(points.shape)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _evaluate(facts: Facts, z: jax.Array, shape: dict[str, Any]) -> jax.Array:
     return jax.vmap(lambda point, values: call(facts.log_partition, point, **values))(z, shape)

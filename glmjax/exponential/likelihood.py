@@ -13,14 +13,18 @@ from jax.typing import ArrayLike
 
 from glmjax.exponential.calculus import cumulant, floating
 from glmjax.exponential.domain import limit_of
-from glmjax.exponential.facts import Facts
 from glmjax.exponential.family import Family
 from glmjax.exponential.inverse_mean import eta_of_predictor, natural
 from glmjax.exponential.link import LINKS, Link, resolve_link
 from glmjax.exponential.shortcuts import check_shortcuts, is_proportional
+from glmjax.runtime.caches import Cache
 
 # Linear predictors from which a link's limit is read. A function written naively may overflow at some.
 _FAR = np.array([1, 4, 8, 16, 32, 64, 512, 2.0**20, 2.0**40, 2.0**60, 2.0**100])
+# A mean that is proportional to exp(eta) at these points is taken to be so everywhere.
+_TEST_ETAS = np.array([-2.0, 0.5, 3.0])
+
+_exponential_means: Cache[bool] = Cache(256)
 
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["family"], meta_fields=["link"])
@@ -68,7 +72,7 @@ class Likelihood:
     def multiplicative(self) -> bool:
         """Whether adding log(c) to the linear predictor multiplies the mean by c."""
         if self.link is None:
-            return not self.family.is_vector and _has_exponential_mean(self.family.facts)
+            return _exponential_means.get(self.family.facts, lambda: _has_exponential_mean(self.family))
         return self.link == LINKS["log"]
 
     def eta(self, lp: ArrayLike) -> Array:
@@ -111,27 +115,28 @@ class Likelihood:
 
         Each is NaN unless it is finite and is approached through valid means.
         """
-        dtype = jnp.result_type(self.family.domain.anchor)  # type: ignore[union-attr]
-        domain = self.family.domain_as(dtype)
+        dtype = jnp.result_type(self.family.get_domain().anchor)
         if self.link is None:
-            ends = ((domain.lower, domain.mean_lower), (domain.upper, domain.mean_upper))
-            low, high = (jnp.where(jnp.isinf(wall) & jnp.isfinite(m), m, np.nan) for wall, m in ends)
+            domain = self.family.domain_as(dtype)
+            low = jnp.where(jnp.isinf(domain.lower) & jnp.isfinite(domain.mean_lower), domain.mean_lower, np.nan)
+            high = jnp.where(jnp.isinf(domain.upper) & jnp.isfinite(domain.mean_upper), domain.mean_upper, np.nan)
             return low, high
         means = jax.vmap(jax.vmap(self.link.inverse_link))(jnp.asarray(np.stack([-_FAR, _FAR]), dtype))
         # The last two finite terms must be valid: that is the side from which the limit is reached.
-        finite = jnp.isfinite(means)
-        last = finite & (jnp.cumsum(finite, axis=1) >= jnp.sum(finite, axis=1, keepdims=True) - 1)
-        reached = ~jnp.any(last & jnp.isnan(self._valid(means)), axis=1)
-        both = jnp.where(reached, self._valid(limit_of(means)), np.nan)
-        return both[0], both[1]
+        is_finite = jnp.isfinite(means)
+        is_last = is_finite & (jnp.cumsum(is_finite, axis=1) >= jnp.sum(is_finite, axis=1, keepdims=True) - 1)
+        is_reached = ~jnp.any(is_last & jnp.isnan(self._valid(means)), axis=1)
+        limits = jnp.where(is_reached, self._valid(limit_of(means)), np.nan)
+        return limits[0], limits[1]
 
     def _valid(self, mean: Array) -> Array:
         domain = self.family.domain_as(mean.dtype)
         return mean + jnp.where((mean >= domain.mean_lower) & (mean <= domain.mean_upper), 0, np.nan)
 
 
-@functools.lru_cache(maxsize=256)
-def _has_exponential_mean(facts: Facts) -> bool:
-    """Return whether the mean is proportional to exp(eta)."""
-    means = Family(facts, {}).example().mean(np.array([-2.0, 0.5, 3.0]))
-    return all(math.isclose(means[i + 1], means[i] * math.exp(2.5), rel_tol=1e-9) for i in range(2))
+def _has_exponential_mean(family: Family) -> bool:
+    """Return whether the mean is a scalar that is proportional to exp(eta)."""
+    if family.is_vector:
+        return False
+    ratios = family.example().mean(_TEST_ETAS) / np.exp(_TEST_ETAS)
+    return all(math.isclose(ratio, ratios[0], rel_tol=1e-9) for ratio in ratios[1:])

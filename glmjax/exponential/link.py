@@ -1,7 +1,6 @@
 """Links: maps from the linear predictor to the mean of T(y)."""
 
 import math
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -9,9 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from glmjax.exponential.calculus import Map
 from glmjax.exponential.stable import log1mexp, softplus
 
-Map = Callable[[Array], Array]
+# A link without a closed form is inverted between two of the powers of two up to this, by this many bisections.
+_LARGEST_EXPONENT = 60
+_BISECTIONS = 54
+_CLOSE = 1e-3  # A root leaves at most this share of the miss at the end of its bracket.
+_LEAST_DIRECT_CLOGLOG = -8  # Below this linear predictor, the log of the mean is a series.
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,11 @@ class Link:
 
     Example:
         >>> import jax
-        >>> Link(jax.nn.softplus, name="softplus").name
-        'softplus'
+        >>> import glmjax as gj
+        >>> softplus = gj.Link(jax.nn.softplus, name="softplus")
+        >>> fit = gj.glm("los ~ 1", gj.datasets.medpar(), "poisson", link=softplus)
+        >>> round(float(jax.nn.softplus(fit.params.iloc[0])), 2)  # the mean length of stay
+        9.85
     """
 
     inverse_link: Map
@@ -46,13 +53,20 @@ class Link:
             )
 
     def logs(self, lp: Array) -> tuple[Array, Array]:
-        """Return the logs of the mean and of one minus the mean."""
-        low = self.log_mean(lp) if self.log_mean else jnp.log(self.inverse_link(lp))
-        high = self.log_complement(lp) if self.log_complement else jnp.log1p(-self.inverse_link(lp))
-        return low, high
+        """Return the logs of the mean and of one minus the mean, at one linear predictor."""
+        log_mean = self.log_mean(lp) if self.log_mean else jnp.log(self.inverse_link(lp))
+        log_complement = self.log_complement(lp) if self.log_complement else jnp.log1p(-self.inverse_link(lp))
+        return log_mean, log_complement
 
     def predictor(self, mean: Array) -> Array:
-        """Return the linear predictor that gives one mean, or NaN if none does."""
+        """Return the linear predictor that gives one mean, or NaN if none does.
+
+        Example:
+            >>> import jax.numpy as jnp
+            >>> cubic = Link(lambda lp: lp**3)
+            >>> round(float(cubic.predictor(jnp.array(8.0))), 4)
+            2.0
+        """
         return self.link(mean) if self.link else _invert(self.inverse_link, mean)
 
 
@@ -70,7 +84,7 @@ def resolve_link(link: Any) -> Link:
 def _invert(function: Map, value: Array) -> Array:
     """Bracket a root on a geometric grid, preferring positive ones, and bisect."""
     target = lax.stop_gradient(value)
-    powers = 2.0 ** jnp.arange(-60, 61, dtype=value.dtype)
+    powers = 2.0 ** jnp.arange(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1, dtype=value.dtype)
     grid = jnp.concatenate([-powers[::-1], jnp.zeros(1, value.dtype), powers])
     gaps = jax.vmap(function)(grid) - target
     crossing = (jnp.sign(gaps[:-1]) * jnp.sign(gaps[1:]) <= 0) & (gaps[:-1] != gaps[1:])
@@ -81,17 +95,18 @@ def _invert(function: Map, value: Array) -> Array:
         same = jnp.sign(function(middle) - target) == jnp.sign(gaps[at])
         return jnp.where(same, middle, ends[0]), jnp.where(same, ends[1], middle)
 
-    root = lax.stop_gradient(lax.fori_loop(0, 54, halve, (grid[at], grid[at + 1]))[0])
+    root = lax.stop_gradient(lax.fori_loop(0, _BISECTIONS, halve, (grid[at], grid[at + 1]))[0])
     reached, slope = jax.jvp(function, (root,), (jnp.ones_like(root),))
     # A pole also changes sign, but the function does not come close to the value there.
-    close = jnp.abs(reached - target) <= 1e-3 * (jnp.abs(target) + jnp.abs(gaps[at]))
+    close = jnp.abs(reached - target) <= _CLOSE * (jnp.abs(target) + jnp.abs(gaps[at]))
+    # This is zero, but has the derivative of the inverse function.
     change = jnp.where(slope == 0, 0, (value - target) / jnp.where(slope == 0, 1, slope))
     return jnp.where(crossing.any() & close, root + change, jnp.nan)
 
 
-def _from_logs(low: Array, high: Array) -> Array:
+def _from_logs(log_mean: Array, log_complement: Array) -> Array:
     """Return a probability whose derivatives keep their digits in both tails."""
-    return jnp.where(low < high, jnp.exp(low), 1 - jnp.exp(high))
+    return jnp.where(log_mean < log_complement, jnp.exp(log_mean), 1 - jnp.exp(log_complement))
 
 
 def _positive(x: Array) -> Array:
@@ -132,11 +147,16 @@ def _log_logistic_complement(x: Array) -> Array:
 
 
 def _log_normal_tail(x: Array) -> Array:
-    """Return log Phi(-|x|). JAX's log_ndtr loses its higher derivatives in the tails."""
+    """Return log Phi(-|x|). JAX's log_ndtr loses its higher derivatives in the tails.
+
+    Far out it is the asymptotic series phi(x) / |x| (1 - 1 / x^2 + 3 / x^4 - ...).
+    """
     size = jnp.where(x > 0, x, -x)
-    switch = 12 if x.dtype == jnp.float64 else 6
-    near, far = jnp.where(size < switch, size, 0), jnp.where(size < switch, switch, size)
-    step, series = 1 / (far * far), jnp.ones_like(x)
+    switch = 12 if x.dtype == jnp.float64 else 6  # where the series reaches the dtype's precision
+    near = jnp.where(size < switch, size, 0)
+    far = jnp.where(size < switch, switch, size)
+    step = 1 / (far * far)
+    series = jnp.ones_like(x)
     for k in range(27, 0, -2):
         series = 1 - k * step * series
     scaled = jnp.where(size < switch, lax.erfc(near / math.sqrt(2)) / 2, series / far / math.sqrt(math.tau))
@@ -171,9 +191,10 @@ def _cloglog(p: Array) -> Array:
 
 def _log_gumbel(x: Array) -> Array:
     rate = jnp.exp(x)
-    small = jnp.where(x < -8, rate, 0)
+    is_small = x < _LEAST_DIRECT_CLOGLOG
+    small = jnp.where(is_small, rate, 0)
     series = x - small / 2 + small**2 / 24 - small**4 / 2880
-    return jnp.where(x < -8, series, log1mexp(-jnp.where(x < -8, 1, rate)))
+    return jnp.where(is_small, series, log1mexp(-jnp.where(is_small, 1, rate)))
 
 
 def _log_gumbel_complement(x: Array) -> Array:
@@ -213,8 +234,8 @@ def _root(mean: Array) -> Array:
     return jnp.sqrt(mean)
 
 
-def _link(name: str, inverse: Map, link: Map, low: Map | None = None, high: Map | None = None) -> Link:
-    return Link(inverse, link=link, log_mean=low, log_complement=high, name=name)
+def _link(name: str, inverse: Map, link: Map, log_mean: Map | None = None, log_complement: Map | None = None) -> Link:
+    return Link(inverse, link=link, log_mean=log_mean, log_complement=log_complement, name=name)
 
 
 # Only module-level functions appear here, so that an unpickled link equals the original.

@@ -1,8 +1,8 @@
-"""What happens when a family is first used: A is made safe, and its chart is drawn."""
+"""What happens when a family is first used: A is rewritten to be stable, and its domain is found."""
 
 import functools
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,53 +10,60 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from glmjax.exponential.domain import Branch, Domain, Survey, default_anchor, read_domain, survey
+from glmjax.exponential.definition import Definition
+from glmjax.exponential.domain import Branch, Domain, Samples, between, read_domain, sample_towards_bounds
 from glmjax.exponential.facts import Facts, Function, arguments
 from glmjax.exponential.tails import Tail, find_tail
-from glmjax.runtime.compilation import quick_jit
+from glmjax.runtime.caches import Cache
+from glmjax.runtime.compilation import compiled, quick_jit
 from glmjax.runtime.precision import is_traced, on_host
 
-if TYPE_CHECKING:
-    from glmjax.exponential.family import Family
+AnyFamily = TypeVar("AnyFamily", bound=Definition)
 
-_COUNTS = 1024
+_COUNTS = 1024  # Whole responses whose statistics are candidates for an edge of the support.
+_rewritten: Cache[Function] = Cache(256)
+_domains: Cache[Domain] = Cache(256)
 
 
-def evaluate(family: "Family", eta: Array) -> Array:
-    """Return the safe A at one eta, without regard to the walls."""
+def unconfined_log_partition(family: Definition, eta: Array) -> Array:
+    """Return the stable A at one eta, without regard to the domain."""
     shape = {name: jnp.asarray(family.bound[name], eta.dtype) for name in arguments(family.facts.log_partition)}
-    return jnp.asarray(_safe(family.facts, family.dim)(eta, **shape), eta.dtype)
+    return jnp.asarray(_stable_log_partition(family)(eta, **shape), eta.dtype)
 
 
-def prepare(family: "Family", mean: ArrayLike | None) -> "Family":
-    """Return a bound family with its chart. Concrete input gives float64 NumPy leaves."""
-    _safe(family.facts, family.dim)
-    batched = any(np.ndim(value) for value in family.bound.values())
-    if batched:
+def prepare(family: AnyFamily, mean: ArrayLike | None) -> tuple[AnyFamily, Domain]:
+    """Return a family with shape values of one length, and its domain. Concrete input gives float64 NumPy leaves."""
+    _stable_log_partition(family)  # An A that cannot be traced is refused here, with a short traceback.
+    is_batch = any(np.ndim(value) for value in family.bound.values())
+    if is_batch:
         values = (jnp if is_traced(family) else np).broadcast_arrays(*family.bound.values())
         family = replace(family, bound=dict(zip(family.bound, values, strict=True)))
     if is_traced(family, mean):
-        return replace(family, domain=_charts(family, mean))
-    family = jax.tree.map(_plain, family)
-    plain_mean = None if mean is None else _plain(mean)
-    if batched:
+        return family, _traceable_domain(family, mean)
+    family = _in_float64(family)
+    host_mean = None if mean is None else np.array(mean, np.float64)[()]
+    if is_batch:
         with on_host():
-            return replace(family, domain=jax.tree.map(_plain, _charts(family, plain_mean)))
-    domain = _remembered_chart(family) if mean is None else _host_chart(family, plain_mean)
+            return family, _in_float64(_traceable_domain(family, host_mean))
+    domain = _host_domain(family, host_mean)
     if domain.tails is not None and isinstance(mean, jax.Array) and mean.dtype != np.float64:
-        domain = _charts(family, mean)  # In the caller's precision, the formula runs out of digits sooner.
-    return replace(family, domain=domain)
+        domain = _traceable_domain(family, mean)  # In the caller's precision, the formula runs out of digits sooner.
+    return family, domain
 
 
-def _plain(leaf: Any) -> Any:
-    return np.array(leaf, np.float64)[()]
+def _in_float64(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.array(leaf, np.float64)[()], tree)
 
 
-@functools.lru_cache(maxsize=256)
-def _safe(facts: Facts, dim: int | None) -> Function:
+def _stable_log_partition(family: Definition) -> Function:
+    facts = family.facts
     if facts.stable:
         return facts.log_partition
-    from glmjax.exponential.stabilise import make_safe
+    return _rewritten.get((facts, family.dim), lambda: _rewrite(facts, family.dim))
+
+
+def _rewrite(facts: Facts, dim: int | None) -> Function:
+    from glmjax.exponential.stabilise.prepare import make_safe
 
     example = facts.example_shape()
     shape = {name: example[name] for name in arguments(facts.log_partition)}
@@ -65,89 +72,114 @@ def _safe(facts: Facts, dim: int | None) -> Function:
 
 def _declares_branch(facts: Facts) -> bool:
     """Whether `domain` may name a branch other than the principal one. Those all lie between two poles."""
-    if facts.domain is None or callable(facts.domain):
-        return callable(facts.domain)
-    return bool(np.isfinite(np.subtract(*facts.domain)).any())
+    if facts.domain is None:
+        return False
+    return callable(facts.domain) or bool(np.isfinite(np.subtract(*facts.domain)).any())
 
 
-def _survey(with_tails: bool, family: "Family", mean: Array | None) -> Survey:
-    facts, log_partition = family.facts, functools.partial(evaluate, family)
-    dtype = jnp.result_type(*family.bound.values(), float)
+def _host_domain(family: Definition, mean: Any) -> Domain:
+    """Return one family's domain, compiling the search for tails only if its formula breaks down."""
 
-    def declared(fact: Any) -> Any:
-        return family.apply(fact) if callable(fact) else fact
+    def find(mean: Any) -> Domain:
+        with on_host(), np.errstate(all="ignore"):
+            branch, samples = _in_float64(_search_and_sample(family, mean))
+            if branch.breakdown is not None and np.isfinite(branch.breakdown).any():
+                samples = _in_float64(_sample_with_tails(family, branch))
+            return read_domain(samples, np)
 
-    def spread(value: Any) -> Array:
-        return jnp.broadcast_to(jnp.asarray(value, dtype), () if family.dim is None else (family.dim,))
+    has_choice_of_branch = family.is_vector or family.facts.domain is None
+    if mean is not None and has_choice_of_branch:
+        return find(mean)
+    # The search for a scalar's branch takes NaN for no mean, so that one program serves with data and without.
+    no_mean = np.float64(np.nan) if has_choice_of_branch and not family.is_vector else None
+    key = (family.facts, family.dim, tuple(sorted(family.bound.items())))
+    return _domains.get(key, lambda: find(no_mean))
 
-    walls: Any = None if facts.domain is None else tuple(map(spread, declared(facts.domain)))
-    statistics = None
-    if walls is not None and facts.stable:
-        lower, upper = walls
-        branch = Branch(lower, upper, default_anchor(lower, upper), spread(np.nan))
-    else:
-        from glmjax.exponential.stabilise import find_domain
 
-        branch = find_domain(log_partition, family.dim, mean, walls)
-        branch = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), branch)
-        statistics = _statistics_of_counts(family, dtype)
-    if with_tails and branch.lost is not None:
-        likely = jnp.zeros(0, dtype) if statistics is None else statistics
-        branch = _with_tails(log_partition, branch, likely, has_declared_walls=walls is not None)
+@quick_jit
+def _search_and_sample(family: Definition, mean: Array | None) -> tuple[Branch, Samples]:
+    branch = _find_branch(family, mean)
+    return branch, _sample(family, branch, with_tails=False)
+
+
+@quick_jit
+def _sample_with_tails(family: Definition, branch: Branch) -> Samples:
+    return _sample(family, branch, with_tails=True)
+
+
+@compiled
+def _traceable_domain(family: Definition, mean: Array | None) -> Domain:
+    def one(family: Definition, mean: Array | None) -> Domain:
+        return read_domain(_sample(family, _find_branch(family, mean), with_tails=True))
+
+    # The domain only decides where A is valid, so no derivative passes through it.
+    family, mean = jax.lax.stop_gradient((family, mean))
+    if not any(value.ndim for value in family.bound.values()):
+        return one(family, mean)
+    has_mean_for_each = mean is not None and mean.ndim > family.is_vector
+    return jax.vmap(one, (0, 0 if has_mean_for_each else None))(family, mean)
+
+
+def _dtype(family: Definition) -> np.dtype:
+    return jnp.result_type(*family.bound.values(), float)
+
+
+def _declared(family: Definition, fact: Any) -> Any:
+    """Return the value of a fact that may be a function of the shape parameters."""
+    return family.apply(fact) if callable(fact) else fact
+
+
+def _as_eta(family: Definition, value: Any) -> Array:
+    return jnp.broadcast_to(jnp.asarray(value, _dtype(family)), () if family.dim is None else (family.dim,))
+
+
+def _find_branch(family: Definition, mean: Array | None) -> Branch:
+    bounds = None
+    if family.facts.domain is not None:
+        lower, upper = (_as_eta(family, bound) for bound in _declared(family, family.facts.domain))
+        if family.facts.stable:
+            return Branch(lower, upper, anchor=between(lower, upper), other_branch=_as_eta(family, np.nan))
+        bounds = (lower, upper)
+    from glmjax.exponential.stabilise.branches import find_domain
+
+    branch = find_domain(functools.partial(unconfined_log_partition, family), family.dim, mean, bounds)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, _dtype(family)), branch)
+
+
+def _sample(family: Definition, branch: Branch, with_tails: bool) -> Samples:
+    facts = family.facts
+    is_taken_as_declared = facts.stable and facts.domain is not None
+    statistics = None if is_taken_as_declared else _statistics_of_counts(family)
+    if with_tails and branch.breakdown is not None:
+        branch = _with_tails(family, branch, statistics)
     if facts.anchor is not None:
-        branch = branch._replace(anchor=spread(declared(facts.anchor)))
-    return survey(log_partition, branch, statistics)
+        branch = branch._replace(anchor=_as_eta(family, _declared(family, facts.anchor)))
+    return sample_towards_bounds(functools.partial(unconfined_log_partition, family), branch, statistics)
 
 
-def _statistics_of_counts(family: "Family", dtype: Any) -> Array | None:
+def _statistics_of_counts(family: Definition) -> Array | None:
     """Return a scalar T(y) for small whole y, one of which is the edge of the support if y is a count."""
     if family.is_vector or family.facts.statistic is None:
         return None
     # Computed at run time, like the data's: XLA rounds a log differently when it folds a constant.
-    counts = jax.lax.optimization_barrier(jnp.arange(_COUNTS, dtype=dtype))
+    counts = jax.lax.optimization_barrier(jnp.arange(_COUNTS, dtype=_dtype(family)))
     try:
         return jax.vmap(family.statistic)(counts).reshape(_COUNTS)
     except (IndexError, TypeError, ValueError):  # T indexes the columns of its row.
         return None
 
 
-def _with_tails(log_partition: Function, branch: Branch, statistics: Array, has_declared_walls: bool) -> Branch:
-    """Continue A where its formula was lost. A wall that was found there is no wall."""
-    both = jax.vmap(lambda end: find_tail(log_partition, branch.anchor, end, statistics))(branch.lost)
-    below, above = (Tail(*(field[side] for field in both)) for side in (0, 1))
+def _with_tails(family: Definition, branch: Branch, statistics: Array | None) -> Branch:
+    """Continue A where its formula breaks down. The search took such a point for a bound, which it is not."""
+    log_partition = functools.partial(unconfined_log_partition, family)
+    likely_edges = jnp.zeros(0, _dtype(family)) if statistics is None else statistics
+    both = jax.vmap(lambda end: find_tail(log_partition, branch.anchor, end, likely_edges))(branch.breakdown)
+    below = Tail(*(field[0] for field in both))
+    above = Tail(*(field[1] for field in both))
     branch = branch._replace(tails=(below, above))
-    if has_declared_walls:
+    if family.facts.domain is not None:
         return branch
     return branch._replace(
         lower=jnp.where(jnp.isnan(below.join), branch.lower, -np.inf),
         upper=jnp.where(jnp.isnan(above.join), branch.upper, np.inf),
     )
-
-
-_survey_once = quick_jit(_survey, static=1)
-
-
-def _host_chart(family: "Family", mean: Any) -> Domain:
-    with on_host(), np.errstate(all="ignore"):
-        found = jax.tree.map(_plain, _survey_once(False, family, mean))
-        if found.branch.lost is not None and np.isfinite(found.branch.lost).any():
-            found = jax.tree.map(_plain, _survey_once(True, family, mean))
-        return read_domain(found, np)
-
-
-@functools.lru_cache(maxsize=256)
-def _remembered_chart(family: "Family") -> Domain:
-    return _host_chart(family, None)
-
-
-@jax.jit
-def _charts(family: "Family", mean: Array | None) -> Domain:
-    def one(family: "Family", mean: Array | None) -> Domain:
-        return read_domain(_survey(True, family, mean))
-
-    # Walls only decide where A is valid, so no derivative passes through them.
-    family, mean = jax.lax.stop_gradient((family, mean))
-    if not any(value.ndim for value in family.bound.values()):
-        return one(family, mean)
-    one_each = mean is not None and mean.ndim > family.is_vector
-    return jax.vmap(one, (0, 0 if one_each else None))(family, mean)

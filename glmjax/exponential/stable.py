@@ -55,7 +55,9 @@ def logexpm1(x: ArrayLike) -> Array:
 def logsumexp(x: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Array:
     """Return log(sum(exp(x))) over `axis` (all axes by default). Entries may be -inf."""
     x = _floating(x)
-    axes = tuple(range(x.ndim)) if axis is None else (axis,) if isinstance(axis, int) else axis
+    if axis is None:
+        axis = tuple(range(x.ndim))
+    axes = (axis,) if isinstance(axis, int) else axis
     x = jnp.moveaxis(x, axes, range(-len(axes), 0))
     return _logsumexp(lax.collapse(x, x.ndim - len(axes)))
 
@@ -64,7 +66,8 @@ def log_exprel(x: ArrayLike) -> Array:
     """Return log((exp(x) - 1) / x), which is 0 at x = 0."""
     x = _floating(x)
     near = jnp.abs(x) < 4
-    small, large = jnp.where(near, x, 0) / 2, jnp.where(near, 4, jnp.abs(x))
+    small = jnp.where(near, x, 0) / 2
+    large = jnp.where(near, 4, jnp.abs(x))
     tail = jnp.where(x > 0, x, 0) + _log1mexp(-large) - jnp.log(large)
     return jnp.where(near, small + jnp.log1p(_polynomial(_SINHC, small * small)), tail)
 
@@ -144,7 +147,7 @@ def _sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[
 
 @jax.custom_jvp
 def _log1mexp(x: Array) -> Array:
-    # One log serves both ends: far from zero, the second term restores what rounding 1 - exp(x) lost.
+    # One log serves both ends: far from zero, the second term restores what rounding 1 - exp(x) dropped.
     rest = -lax.expm1(x)
     return lax.log(rest) + jnp.where(x < -_LOG2, ((1 - rest) - lax.exp(x)) / rest, 0)
 
@@ -194,7 +197,8 @@ def _softmax(x: Array) -> Array:
 
 @_softmax.defjvp
 def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    p, (change,) = _softmax(*primals), tangents
+    p = _softmax(*primals)
+    (change,) = tangents
     # Measured from a dominant entry, that entry's change is an exact zero, so 1 - p is never formed.
     change = change - _dot((p > 0.75).astype(p.dtype), change)[..., None]
     return p, p * (change - _dot(p, change)[..., None])

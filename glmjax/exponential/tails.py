@@ -5,7 +5,6 @@ It is proportional to the gap if the edge is an atom, as for counts, and to its 
 A formula such as log(-log(1 - exp(eta)) - exp(eta)) cancels on the way, but not before it has shown which, and m.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from glmjax.exponential.calculus import along
+from glmjax.exponential.calculus import Map, along
 
 _FRACTIONS = 2.0 ** (np.arange(-112, 1) / 8)  # of the way from the anchor to where the formula failed
+_MOST_DECIMALS = 15
 _MARGIN = 3  # times its estimated error, within which the edge is moved to a simple value
 _LARGEST_ERROR = 0.1  # of the edge, relative to the gap; past this the formula does not show a tail
 
@@ -46,7 +46,7 @@ Tails = tuple[Tail, Tail]
 """The lower tail and the upper."""
 
 
-def continued(A: Callable[[Array], Array], tails: Tails | None, eta: Array) -> Array:
+def continued(A: Map, tails: Tails | None, eta: Array) -> Array:
     """Return A at one eta, by its formula between the joins and by a tail beyond them."""
     if tails is None:
         return A(eta)
@@ -55,8 +55,9 @@ def continued(A: Callable[[Array], Array], tails: Tails | None, eta: Array) -> A
     tail = jax.tree.map(lambda lower, upper: jnp.where(beyond, jnp.where(below, lower, upper), 1), *tails)
     distance = jnp.where(beyond, eta - tail.join, 0)
     u = tail.rate * distance
-    bend = jnp.where(tail.is_atom == 1, jnp.exp(u) - 1, -jnp.log1p(-u))
-    return A(jnp.where(beyond, tail.join, eta)) + tail.edge * distance + tail.gap / tail.rate * bend
+    # The integral of the gap, in units of gap / rate.
+    integral = jnp.where(tail.is_atom == 1, jnp.exp(u) - 1, -jnp.log1p(-u))
+    return A(jnp.where(beyond, tail.join, eta)) + tail.edge * distance + tail.gap / tail.rate * integral
 
 
 def relative_error(tail: Tail, etas: np.ndarray) -> np.ndarray:
@@ -65,7 +66,7 @@ def relative_error(tail: Tail, etas: np.ndarray) -> np.ndarray:
     return np.where(depth > 0, tail.error * (1 + tail.is_atom * depth), 0)
 
 
-def find_tail(A: Callable[[Array], Array], anchor: Array, end: Array, statistics: Array) -> Tail:
+def find_tail(A: Map, anchor: Array, end: Array, statistics: Array) -> Tail:
     """Read a tail off A between the anchor and `end`, where truncation and rounding together are least.
 
     Args:
@@ -89,7 +90,8 @@ def find_tail(A: Callable[[Array], Array], anchor: Array, end: Array, statistics
     errors = jnp.maximum(changes[:, :-1], changes[:, 1:]) / jnp.minimum(share_closed, 0.5)
     errors += 4 * jnp.finfo(anchor.dtype).eps * abs(edges[:, 1:-1])
     is_clear = errors < _LARGEST_ERROR * abs(gaps)
-    kind, best = jnp.unravel_index(jnp.argmin(jnp.where(is_clear, errors / sd[at_middle], np.inf)), errors.shape)
+    standardised_errors = jnp.where(is_clear, errors / sd[at_middle], np.inf)
+    kind, best = jnp.unravel_index(jnp.argmin(standardised_errors), errors.shape)
 
     edge = _simplest(edges[kind, best + 1], _MARGIN * errors[kind, best], statistics)
     gap = mean[at_middle][best] - edge
@@ -105,6 +107,6 @@ def find_tail(A: Callable[[Array], Array], anchor: Array, end: Array, statistics
 
 def _simplest(edge: Array, error: Array, statistics: Array) -> Array:
     """Return a likely statistic within `error` of the edge, or else the shortest decimal that is."""
-    scales = (10.0 ** np.arange(16)).astype(edge.dtype)
+    scales = (10.0 ** np.arange(_MOST_DECIMALS + 1)).astype(edge.dtype)
     candidates = jnp.concatenate([statistics, jnp.round(edge * scales) / scales, edge[None]])
     return candidates[jnp.argmax(abs(candidates - edge) <= error)] + 0  # not -0

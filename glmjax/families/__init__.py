@@ -52,7 +52,7 @@ __all__ = [
     "zero_truncated_poisson",
 ]
 
-BUILT_IN = {name: value for name in __all__ if isinstance(value := globals().get(name), Family)}
+BUILT_IN = {name: value for name, value in sorted(globals().items()) if isinstance(value, Family)}
 
 
 def resolve(family: Any) -> Family:

@@ -31,14 +31,16 @@ def gamma_tails(shape: ndarray, x: ndarray) -> Tails:
     lower = scipy.special.gammainc(shape, x)
     upper = scipy.special.gammaincc(shape, x)
     smaller = np.array(np.log(np.minimum(lower, upper)))
-    reach = _FAR * np.sqrt(shape)
+    margin = _FAR * np.sqrt(shape)
 
-    far = (x > 0) & ((x < shape - reach) | (lower < _TINY))
-    a, at = shape[far], x[far]
+    far = (x > 0) & ((x < shape - margin) | (lower < _TINY))
+    a = shape[far]
+    at = x[far]
     smaller[far] = _log_gamma_kernel(a, at) - np.log(a) + _log_fraction(a, _HUGE, at / _HUGE)
 
-    far = (x < np.inf) & (x > shape + reach + _FAR**2)
-    a, at = shape[far], x[far]
+    far = (x < np.inf) & (x > shape + margin + _FAR**2)
+    a = shape[far]
+    at = x[far]
     smaller[far] = _log_gamma_kernel(a, at) - np.log(at) + _log_fraction(_HUGE, a, _HUGE / at)
     return from_one_tail(smaller, upper < lower)
 

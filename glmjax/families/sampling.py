@@ -15,7 +15,10 @@ from numpy.random import Generator
 from glmjax.families.incomplete import Tails, beta_tails, from_one_tail, gamma_tails
 
 # Below this alpha, a negative binomial is computed as if alpha had this value: its Poisson limit.
-_LEAST_ALPHA = 1e-30
+LEAST_ALPHA = 1e-30
+# A Tweedie tail sums over the numbers of jumps within this many standard deviations of the likeliest, and a few more.
+_DEVIATIONS = 9
+_MORE_JUMPS = 12
 
 
 def on_support(tails: Tails, below: ndarray, above: ndarray | bool = False) -> Tails:
@@ -72,11 +75,11 @@ def inverse_gaussian_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> Ta
 
 
 def draw_negative_binomial(rng: Generator, mean: ndarray, alpha: ndarray) -> Any:
-    return rng.poisson(draw_gamma(rng, mean, np.maximum(alpha, _LEAST_ALPHA)))
+    return rng.poisson(draw_gamma(rng, mean, np.maximum(alpha, LEAST_ALPHA)))
 
 
 def negative_binomial_tails(y: ndarray, eta: ndarray, alpha: ndarray) -> Tails:
-    size = 1 / np.maximum(alpha, _LEAST_ALPHA)
+    size = 1 / np.maximum(alpha, LEAST_ALPHA)
     upper, lower = beta_tails(np.floor(np.maximum(y, 0)) + 1, size, eta - np.log(-np.expm1(eta)))
     return on_support((lower, upper), y < 0)
 
@@ -126,17 +129,17 @@ def _compound_tails(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarr
     so a stride loses nothing.
     """
     rate, shape, scale = _jumps(mean, dispersion, power)
-    reach = np.where(y > 0, y / scale, 0)
+    scaled_y = np.where(y > 0, y / scale, 0)
     likely = _jumps(np.maximum(y, 0), dispersion, power)[0]
     stride = np.maximum(np.floor(np.sqrt(likely / (1 + shape)) / 3), 1)
-    first = np.maximum(np.floor(likely - 9 * np.sqrt(likely)), 1)
-    terms = np.ceil((likely + 9 * np.sqrt(likely) + 12 - first) / stride)
+    first = np.maximum(np.floor(likely - _DEVIATIONS * np.sqrt(likely)), 1)
+    terms = np.ceil((likely + _DEVIATIONS * np.sqrt(likely) + _MORE_JUMPS - first) / stride)
     is_upper = y > mean
     total = np.where(is_upper, -np.inf, -rate)  # With no jump, Y is zero.
     for term in range(int(terms.max(initial=0)) + 1):
         on = (term <= terms) & (y > 0)
         jumps = first[on] + term * stride[on]
         weight = np.log(stride[on]) + jumps * np.log(rate[on]) - rate[on] - scipy.special.gammaln(jumps + 1)
-        lower, upper = gamma_tails(jumps * shape[on], reach[on])
+        lower, upper = gamma_tails(jumps * shape[on], scaled_y[on])
         total[on] = np.logaddexp(total[on], weight + np.where(is_upper[on], upper, lower))
     return on_support(from_one_tail(total, is_upper), y < 0)

@@ -17,13 +17,14 @@ from glmjax.families.combinatorics import log_multichoose, log_power_over_gamma,
 
 REAL_LINE = (-math.inf, math.inf)
 NEGATIVE = (-math.inf, 0.0)
+_LEAST_FLOAT32_ALPHA = 1e-10
 
 
 def _gaussian(eta: Array) -> Array:
     return eta**2 / 2
 
 
-def _gaussian_peak(y: Array, dispersion: Array) -> Array:
+def _gaussian_saturated(y: Array, dispersion: Array) -> Array:
     return -jnp.log(math.tau * dispersion) / 2
 
 
@@ -32,7 +33,7 @@ gaussian = family(
     name="gaussian",
     sampler=sampling.draw_gaussian,
     log_tails=sampling.gaussian_tails,
-    saturated_log_density=_gaussian_peak,
+    saturated_log_density=_gaussian_saturated,
     dispersion=True,
     domain=REAL_LINE,
     stable=True,
@@ -85,7 +86,7 @@ def _poisson(eta: Array) -> Array:
     return jnp.exp(eta)
 
 
-def _poisson_peak(y: Array) -> Array:
+def _poisson_saturated(y: Array) -> Array:
     positive = jnp.where(y > 0, y, 1)
     return on_counts(jnp.where(y > 0, log_power_over_gamma(positive) - jnp.log(positive), 0), y)
 
@@ -102,7 +103,7 @@ poisson = family(
     name="poisson",
     sampler=sampling.draw_poisson,
     log_tails=sampling.poisson_tails,
-    saturated_log_density=_poisson_peak,
+    saturated_log_density=_poisson_saturated,
     **_LOG_LINEAR,
 )
 quasipoisson = family(_poisson, name="quasipoisson", dispersion=True, **_LOG_LINEAR)
@@ -121,7 +122,7 @@ def _gamma_inverse_link(lp: Array) -> Array:
     return -lp
 
 
-def _gamma_peak(y: Array, dispersion: Array) -> Array:
+def _gamma_saturated(y: Array, dispersion: Array) -> Array:
     return log_power_over_gamma(1 / dispersion) - jnp.log(y)
 
 
@@ -136,7 +137,7 @@ gamma = family(
     name="gamma",
     sampler=sampling.draw_gamma,
     log_tails=sampling.scaled_gamma_tails,
-    saturated_log_density=_gamma_peak,
+    saturated_log_density=_gamma_saturated,
     dispersion=True,
     link="inverse",
     **SCALE_FAMILY,
@@ -155,7 +156,7 @@ def _inverse_gaussian_inverse_squared_link(lp: Array) -> Array:
     return -lp / 2
 
 
-def _inverse_gaussian_peak(y: Array, dispersion: Array) -> Array:
+def _inverse_gaussian_saturated(y: Array, dispersion: Array) -> Array:
     return -(jnp.log(math.tau * dispersion) + 3 * jnp.log(y)) / 2
 
 
@@ -164,7 +165,7 @@ inverse_gaussian = family(
     name="inverse_gaussian",
     sampler=sampling.draw_inverse_gaussian,
     log_tails=sampling.inverse_gaussian_tails,
-    saturated_log_density=_inverse_gaussian_peak,
+    saturated_log_density=_inverse_gaussian_saturated,
     dispersion=True,
     domain=NEGATIVE,
     stable=True,
@@ -176,7 +177,7 @@ inverse_gaussian = family(
 
 def positive_alpha(alpha: Array) -> Array:
     """Replace a negative binomial alpha of zero by one that gives its Poisson limit to within rounding."""
-    floor = 1e-30 if alpha.dtype == jnp.float64 else 1e-10
+    floor = sampling.LEAST_ALPHA if alpha.dtype == jnp.float64 else _LEAST_FLOAT32_ALPHA
     return jnp.where(alpha < floor, floor, alpha)
 
 
@@ -216,8 +217,10 @@ negative_binomial = family(
 
 
 def _tweedie(eta: Array, power: Array) -> Array:
-    # The general form is 0/0 at powers 1 and 2, where the family is the Poisson and the gamma.
-    first, second = jnp.where(power == 1, 1, 1 - power), jnp.where(power == 2, 1, 2 - power)
+    # A = mean^(2 - power) / (2 - power), where eta = mean^(1 - power) / (1 - power).
+    # That is 0/0 at powers 1 and 2, where the family is the Poisson and the gamma.
+    first = jnp.where(power == 1, 1, 1 - power)
+    second = jnp.where(power == 2, 1, 2 - power)
     log_mean = jnp.where(power == 1, eta, jnp.log(jnp.where(power == 1, 1, first * eta)) / first)
     return jnp.where(power == 2, log_mean, jnp.exp((2 - power) * jnp.where(power == 2, 0, log_mean)) / second)
 

@@ -158,6 +158,8 @@ von_mises = family(
 # Conway-Maxwell-Poisson: eta = (log lambda, nu). Reference: com.compute.z in R's compoisson.
 
 _TERMS = 500
+_LEFT_OUT = 1e-16  # The largest share of the series that the cut may drop.
+_BLOCK = 4096  # Rows whose terms are held at once.
 
 
 def _log_terms(eta: Any, first: Any = 0) -> Any:
@@ -171,7 +173,7 @@ def _com_poisson(eta: Array) -> Array:
     # Later terms fall at least as fast as the first one left out, so a geometric series bounds them all.
     log_ratio = eta[0] - eta[1] * math.log(_TERMS)
     left_out = jnp.exp(terms[-1] - total) / jnp.expm1(-log_ratio)
-    return total * jnp.where((log_ratio < 0) & (left_out < 1e-16), 1, math.nan)
+    return total * jnp.where((log_ratio < 0) & (left_out < _LEFT_OUT), 1, math.nan)
 
 
 def _com_poisson_statistic(y: Array) -> Array:
@@ -184,9 +186,12 @@ def _com_poisson_measure(y: Array) -> Array:
 
 def _com_poisson_rows(read: Callable[[ndarray, ndarray], ndarray], at: ndarray, eta: ndarray) -> ndarray:
     """Apply `read` to a column of values and their rows of eta, a block of rows at a time."""
-    result, flat, etas = np.empty(at.size), at.reshape(-1, 1), eta.reshape(-1, 2)
-    for block in (slice(start, start + 4096) for start in range(0, at.size, 4096)):
-        result[block] = read(flat[block], etas[block])
+    column = at.reshape(-1, 1)
+    etas = eta.reshape(-1, 2)
+    result = np.empty(at.size)
+    for start in range(0, at.size, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        result[block] = read(column[block], etas[block])
     return result.reshape(at.shape)
 
 

@@ -37,7 +37,9 @@ def as_frame(Y: Any) -> pd.DataFrame:
     if is_frame(Y):
         table = Table(Y if hasattr(Y, "columns") else Y.to_frame())
         return pd.DataFrame({name: with_gaps(table.read(name)) for name in table.names})
-    return pd.DataFrame(Y.toarray() if sparse.issparse(Y) else Y if isinstance(Y, list) else np.asanyarray(Y))
+    if sparse.issparse(Y):
+        return pd.DataFrame(Y.toarray())
+    return pd.DataFrame(Y if isinstance(Y, list) else np.asanyarray(Y))
 
 
 def encode_labels(Y: pd.DataFrame, family: Family) -> Coded:
@@ -51,9 +53,11 @@ def encode_labels(Y: pd.DataFrame, family: Family) -> Coded:
         return Coded(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
     if len(labels) == 2:
         numbers = encode_response(family, pd.Series(labels), "Y").y
+        # The code of a missing label is -1, which picks the NaN.
         return Coded(np.append(numbers, np.nan)[codes].reshape(Y.shape), None)
     values = np.full(Y.shape, np.nan)
     for j, (name, column) in enumerate(Y.items()):
-        if (present := column.notna().to_numpy()).any():
+        present = column.notna().to_numpy()
+        if present.any():
             values[present, j] = encode_response(family, column[present], str(name)).y
     return Coded(values, None)

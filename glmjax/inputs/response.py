@@ -11,6 +11,7 @@ import pandas as pd
 
 from glmjax.exponential.conjugate import within_edges
 from glmjax.exponential.definition import Definition
+from glmjax.exponential.domain import Domain
 from glmjax.exponential.encoding import Classes, Encoding, Numbers, listed
 from glmjax.exponential.facts import arguments
 from glmjax.exponential.family import Family
@@ -65,6 +66,7 @@ def encode_response(family: Family, y: Any, name: str, trials: Any = None) -> Re
 
 @functools.singledispatch
 def _encode(encoding: Encoding, family: Family, y: Any, name: str, trials: Any) -> Response:
+    """Encode by the encoding's type. This is not one of its methods, because labels need pandas."""
     raise NotImplementedError(type(encoding))
 
 
@@ -72,13 +74,14 @@ def _encode(encoding: Encoding, family: Family, y: Any, name: str, trials: Any) 
 def _encode_numbers(encoding: Numbers, family: Family, y: Any, name: str, trials: Any) -> Response:
     if trials is not None and not encoding.has_trials:
         raise ValueError(f"Family {family.name} takes no `trials`. Use binomial, or `weights`.")
-    labels = None if y.ndim == 1 else tuple(y.columns) if isinstance(y, pd.DataFrame) else None
+    labels = tuple(y.columns) if isinstance(y, pd.DataFrame) else None
     values, levels = _as_numbers(family, y, name)
     if encoding.has_trials and not family.is_vector and values.shape[1:] == (2,):
         if trials is not None:
             raise ValueError(f"The response {name!r} holds successes and failures, so leave `trials` out.")
         _check_counts(values, labels or (0, 1), name)
-        values, trials = values[:, 0], values.sum(axis=1)
+        trials = values.sum(axis=1)
+        values = values[:, 0]
     t = values if family.facts.statistic is None else _statistics(family, values, name)
     family, t = _sized(family, t, name)
     if trials is not None:
@@ -121,15 +124,18 @@ def _encode_classes(encoding: Classes, family: Family, y: Any, name: str, trials
 
 def check_support(family: Family, response: Response, name: str) -> None:
     """Raise a ValueError if the prepared family cannot have produced some row of the response."""
-    t, domain = response.t, family.prepared().domain
-    if t.size == 0 or domain is None:
+    family = family.prepared()
+    t = response.t
+    if t.size == 0:
         return
     if family.facts.domain is None:
-        from glmjax.exponential.stabilise import refuse_rival_branches
+        from glmjax.exponential.stabilise import refuse_ambiguous_branch
 
-        refuse_rival_branches(family.prepared())
+        refuse_ambiguous_branch(family)
     if response.trials is not None and not response.trials.all():
-        t = np.where((response.trials > 0).reshape(-1, *[1] * (t.ndim - 1)), t, t[response.trials.argmax()])
+        # A row without trials says nothing, so it takes the value of one that does.
+        has_trials = (response.trials > 0).reshape(-1, *[1] * (t.ndim - 1))
+        t = np.where(has_trials, t, t[response.trials.argmax()])
     extremes = np.array([t.min(), t.max()])
     if not np.isfinite(extremes).all():
         bad = ~np.isfinite(t.reshape(len(t), -1)).all(axis=1)
@@ -140,13 +146,23 @@ def check_support(family: Family, response: Response, name: str) -> None:
         if not possible.all():
             raise _refusal(family, response, name, ~possible, "it has zero density")
         return
-    domain = jax.tree.map(lambda leaf: np.ravel(leaf)[0], domain)
+    # Of a family with several values of its shape parameters, the first stands for all.
+    domain = jax.tree.map(lambda leaf: np.ravel(leaf)[0], family.get_domain())
     if not within_edges(domain, extremes).all():
         subject = "y" if family.facts.statistic is None else "T(y)"
-        subject += "" if response.trials is None else " / trials"
-        low = f"{domain.mean_lower:g} {'<=' if domain.lower_attained else '<'} " * int(domain.mean_lower > -np.inf)
-        high = f" {'<=' if domain.upper_attained else '<'} {domain.mean_upper:g}" * int(domain.mean_upper < np.inf)
-        raise _refusal(family, response, name, ~within_edges(domain, t), f"it needs {low}{subject}{high}")
+        if response.trials is not None:
+            subject += " / trials"
+        raise _refusal(family, response, name, ~within_edges(domain, t), f"it needs {_inequality(domain, subject)}")
+
+
+def _inequality(domain: Domain, subject: str) -> str:
+    """Write the range of a scalar family's T(y), as in `0 <= y <= 1`."""
+    text = subject
+    if domain.mean_lower > -np.inf:
+        text = f"{domain.mean_lower:g} {'<=' if domain.lower_attained else '<'} {text}"
+    if domain.mean_upper < np.inf:
+        text = f"{text} {'<=' if domain.upper_attained else '<'} {domain.mean_upper:g}"
+    return text
 
 
 def _refusal(family: Family, response: Response, name: str, bad: np.ndarray, why: str) -> ValueError:
@@ -165,8 +181,8 @@ def _refusal(family: Family, response: Response, name: str, bad: np.ndarray, why
 
 def _codes(y: Any, name: str) -> tuple[np.ndarray, tuple]:
     """Return each row's position among the classes: sorted, or in a categorical's own order."""
-    codes, found = pd.factorize(y, sort=True)
-    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in found.tolist())
+    codes, distinct = pd.factorize(y, sort=True)
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in distinct.tolist())
     if codes.size and codes.min() < 0:
         raise ValueError(f"The response {name!r} has missing values. Drop those rows.")
     return codes, labels
@@ -174,7 +190,8 @@ def _codes(y: Any, name: str) -> tuple[np.ndarray, tuple]:
 
 def _whole_labels(classes: Sequence, name: str) -> tuple:
     """Integer classes arrive as floats from a formula, and from any column with a missing value."""
-    if fractions := [label for label in classes if label % 1]:
+    fractions = [label for label in classes if label % 1]
+    if fractions:
         raise ValueError(
             f"The response {name!r} has the value {fractions[0]!r}, which looks like a measurement and "
             "not a class. If it is a class, convert the response to text or to a categorical."
@@ -182,7 +199,7 @@ def _whole_labels(classes: Sequence, name: str) -> tuple:
     return tuple(map(int, classes))
 
 
-def _as_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, Any]:
+def _as_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, tuple | None]:
     """Return the response in float64, and its two levels if it was text or boolean."""
     if y.ndim == 2 or y.dtype.kind in "iufc":
         return _as_floats(y, name), None
@@ -207,8 +224,8 @@ def _as_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, Any]:
 def _is_binary(family: Family) -> bool:
     if family.is_vector or family.facts.statistic is not None:
         return False
-    domain = family.example().prepared(0.5).domain  # with a mean, as the fit will, so that one program serves both
-    return domain is not None and (domain.mean_lower, domain.mean_upper) == (0, 1)
+    domain = family.example().prepared(mean=0.5).get_domain()
+    return (domain.mean_lower, domain.mean_upper) == (0, 1)
 
 
 def _not_numeric(y: Any, name: str, remedy: str) -> ValueError:
@@ -236,11 +253,13 @@ def _sized(family: Family, t: np.ndarray, name: str) -> tuple[Family, np.ndarray
             f"gives {int(np.prod(t.shape[1:]))}. Check the response's columns and the family's `dim` and "
             "`statistic`; to fit one model per column use fit_many."
         )
-    return (family.with_dim(width), t.reshape(-1, width)) if family.is_vector else (family, t.reshape(-1))
+    t = t.reshape(-1, width) if family.is_vector else t.reshape(-1)
+    return family.sized_for(t), t
 
 
 def _check_counts(counts: np.ndarray, labels: Sequence, name: str) -> None:
-    if not (valid := np.isfinite(counts) & (counts >= 0)).all():
+    valid = np.isfinite(counts) & (counts >= 0)
+    if not valid.all():
         row, column = np.argwhere(~valid)[0]
         raise ValueError(
             f"Column {labels[column]!r} of the response {name!r} has the value {counts[row, column]:g}. "

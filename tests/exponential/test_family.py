@@ -1,3 +1,9 @@
+import copy
+import dataclasses
+import inspect
+import pickle
+import typing
+
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -8,7 +14,9 @@ from scipy import special, stats
 from glmjax import families as gf
 from glmjax.exponential.conjugate import in_support, loss_difference
 from glmjax.exponential.density import row_log_likelihood
+from glmjax.exponential.facts import Facts
 from glmjax.exponential.family import family
+from glmjax.families.combinatorics import log_multichoose
 
 INF = np.inf
 
@@ -104,6 +112,7 @@ def test_shape_values_are_leaves():
         (lambda: gf.poisson(baseline="a"), "no shape parameter 'baseline'"),
         (lambda: gf.beta.mean([1.0, 2, 3]), "2 natural parameters, not 3"),
         (lambda: family(jnp.exp, dimension=2), "Unknown fact 'dimension'"),
+        (lambda: family(links="log"), "Unknown fact 'links'. A family takes: name, statistic"),
         (lambda: family(jnp.exp, dim=0), "`dim`"),
         (lambda: family(jnp.exp, link="logs"), "Unknown link 'logs'"),
         (lambda: family(jnp.exp, pivot="log"), "`pivot`"),
@@ -114,6 +123,34 @@ def test_shape_values_are_leaves():
 def test_mistakes_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_every_fact_is_a_documented_keyword_with_its_default():
+    defaults = {field.name: field.default for field in dataclasses.fields(Facts)[1:]}
+    expected = {name: False if default is False else None for name, default in defaults.items()}
+    for signature in map(inspect.signature, [family, *typing.get_overloads(family)]):
+        keywords = {p.name: p.default for p in signature.parameters.values() if p.kind == p.KEYWORD_ONLY}
+        assert keywords == expected
+    assert [name for name in expected if f" {name}: " not in family.__doc__] == []
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_is_equal_and_shares_the_programs(duplicate, compilations):
+    original = gf.negative_binomial(alpha=0.5).prepared()
+    mean = original.mean(-1.0)
+    with compilations() as programs:
+        assert duplicate(original) == original
+        assert duplicate(original).mean(-1.0) == mean
+    assert programs == []
+
+
+def test_one_search_serves_a_typed_family_with_data_and_without(compilations):
+    typed = family(lambda eta: -jnp.log(1 - jnp.exp(eta)))
+    typed.prepared(3.0)
+    with compilations() as programs:
+        domains = [typed.prepared().domain, typed.prepared(0.2).domain]
+    assert programs == []
+    assert [(domain.lower, domain.upper) for domain in domains] == [(-INF, 0)] * 2
 
 
 def test_deviance_of_huge_responses_and_at_infinity():
@@ -181,3 +218,20 @@ def test_negative_binomial_likelihood_in_log_alpha_down_to_its_limit():
         np.testing.assert_allclose(values, [float(exact(*p)) for p in points], rtol=1e-13, atol=1e-13)
         expected = [float(mpmath.diff(exact, p, (1, 0))) for p in points]
     np.testing.assert_allclose(slopes, expected, rtol=1e-12, atol=1e-13)
+
+
+def test_log_multichoose_has_the_derivatives_of_the_gamma_functions():
+    def exact(size, count):
+        return mpmath.loggamma(size + count) - mpmath.loggamma(size) - mpmath.loggamma(count + 1)
+
+    points = [(size, count) for size in (1e-4, 0.7, 13.0, 4e5) for count in (0.0, 1.0, 2.5, 900.0)]
+    with jax.enable_x64():
+        gradient = jax.jit(jax.vmap(jax.grad(log_multichoose, (0, 1))))(*np.array(points).T)
+        curvature = jax.jit(jax.vmap(jax.hessian(log_multichoose)))(*np.array(points).T)
+    sizes = np.array(points)[:, 0]
+    with mpmath.workdps(50):
+        for got, orders in zip([*gradient, curvature], [(1, 0), (0, 1), (2, 0)], strict=True):
+            # In units of the size, as an estimate of log alpha sees them.
+            units = sizes ** orders[0]
+            expected = np.array([float(mpmath.diff(exact, point, orders)) for point in points])
+            np.testing.assert_allclose(np.array(got) * units, expected * units, rtol=1e-12, atol=1e-13)

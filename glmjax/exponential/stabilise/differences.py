@@ -1,25 +1,27 @@
 """Compare the automatic derivatives of A with finite differences, which share none of their faults."""
 
-from typing import TYPE_CHECKING, NamedTuple
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from glmjax.exponential.row_family import RowFamily
 from glmjax.exponential.tails import relative_error
 from glmjax.runtime.compilation import quick_jit
 from glmjax.runtime.precision import on_host
-
-if TYPE_CHECKING:
-    from glmjax.exponential.family import Family
 
 POINTS = 24
 """How many etas are compared at once. It is fixed, so that one compilation serves every fit."""
 
 _EPS = np.finfo(float).eps
 _TOLERANCE = 1e-6
-_STEPS = 4.0 ** -np.arange(22)
+_STEPS = 4.0 ** -np.arange(22)  # times the larger of |eta| and 1 / sd
+_LEAST_SD = 1e-4
+_NEGLIGIBLE_VARIANCE = 1e-12
+_ROUNDINGS = 100  # of a difference, that are accepted as its error
 
 
 class Derivatives(NamedTuple):
@@ -50,15 +52,15 @@ class Derivatives(NamedTuple):
     variance_error: np.ndarray
 
 
-def compare(family: "Family", points: np.ndarray) -> Derivatives:
+def compare(family: RowFamily, points: np.ndarray) -> Derivatives:
     """Differentiate a prepared family both ways at `points`, shape (m, k)."""
     family = jax.tree.map(lambda leaf: np.array(leaf, np.float64), family)
-    runs = np.resize(points, (-(-len(points) // POINTS), POINTS, points.shape[1]))
+    runs = np.resize(points, (math.ceil(len(points) / POINTS), POINTS, points.shape[1]))
     parts = [_compare_run(family, run) for run in runs]
     return Derivatives(*(np.concatenate(field)[: len(points)] for field in zip(*parts, strict=True)))
 
 
-def _compare_run(family: "Family", points: np.ndarray) -> Derivatives:
+def _compare_run(family: RowFamily, points: np.ndarray) -> Derivatives:
     with on_host():
         value, mean, variance, steps, values, means = map(np.asarray, _sample(family, points, _STEPS))
     with np.errstate(all="ignore"):
@@ -66,11 +68,11 @@ def _compare_run(family: "Family", points: np.ndarray) -> Derivatives:
         diagonal = np.abs(np.diagonal(variance, axis1=1, axis2=2))
         sd = np.sqrt(diagonal)
         # Errors this small do not matter, unless the family's whole scale is as small.
-        floor = np.sqrt(np.minimum(1e-12, _TOLERANCE * np.where(finite[:, None], diagonal, 0).max(0)))
+        floor = np.sqrt(np.minimum(_NEGLIGIBLE_VARIANCE, _TOLERANCE * np.where(finite[:, None], diagonal, 0).max(0)))
 
         # A function is uncertain by its own rounding and by what rounding its argument does to it.
         noise = _EPS * (np.abs(value) + np.abs(points * mean).sum(1))[:, None]
-        allowed = _TOLERANCE * (np.abs(mean) + sd) + 1e-6 * floor
+        allowed = _TOLERANCE * (np.abs(mean) + sd) + _TOLERANCE * floor
         mean_estimate, mean_agrees, _ = _judge(mean, values, steps, noise, allowed)
         noise = _EPS * (np.abs(mean) + np.abs(points[:, None] * variance).sum(2))[:, None]
         allowed = _TOLERANCE * sd[:, :, None] * sd[:, None] + floor[:, None] * floor
@@ -99,21 +101,22 @@ def _compare_run(family: "Family", points: np.ndarray) -> Derivatives:
 
 
 @quick_jit
-def _sample(family: "Family", points: Array, ladder: Array) -> tuple[Array, ...]:
+def _sample(family: RowFamily, points: Array, relative_steps: Array) -> tuple[Array, ...]:
     """Return A, A' and A'' at the points; and steps along each axis, with A and A' on either side."""
 
-    def expand(eta: Array) -> tuple[Array, tuple[Array, Array]]:
+    def value_and_mean(eta: Array) -> tuple[Array, tuple[Array, Array]]:
         if family.is_vector:
             value, mean = jax.value_and_grad(family.log_partition)(eta)
         else:
             value, mean = jax.jvp(lambda x: family.log_partition(x[0]), (eta,), (jnp.ones_like(eta),))
         return jnp.atleast_1d(mean), (value, jnp.atleast_1d(mean))
 
-    variance, (value, mean) = jax.vmap(jax.jacfwd(expand, has_aux=True))(points)
+    variance, (value, mean) = jax.vmap(jax.jacfwd(value_and_mean, has_aux=True))(points)
     sd = jnp.sqrt(jnp.abs(jnp.diagonal(variance, axis1=1, axis2=2)))
-    steps = ladder[:, None, None] * jnp.maximum(jnp.abs(points), 1 / jnp.fmax(sd, 1e-4))
+    steps = relative_steps[:, None, None] * jnp.maximum(jnp.abs(points), 1 / jnp.fmax(sd, _LEAST_SD))
     moves = jnp.stack([steps, -steps])[..., None] * np.eye(points.shape[1])
-    values, means = jax.vmap(expand)((points[:, None] + moves).reshape(-1, points.shape[1]))[1]
+    neighbours = (points[:, None] + moves).reshape(-1, points.shape[1])
+    _, (values, means) = jax.vmap(value_and_mean)(neighbours)
     return value, mean, variance, steps, values.reshape(moves.shape[:-1]), means.reshape(moves.shape)
 
 
@@ -122,16 +125,18 @@ def _judge(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the best estimate of a derivative, whether `claimed` agrees, and the error accepted.
 
-    No one step suits both a point near a wall and one in a tail, so the claim stands if it matches at any
+    Central differences at steps that shrink fourfold are extrapolated twice, by Richardson's method, to sixth order.
+    No one step suits both a point near a bound and one in a tail, so the claim stands if it matches at any
     step whose rounding is small enough for the match to mean something.
     """
     central = (sides[0] - sides[1]) / (2 * steps)
     fourth = central[1:] + (central[1:] - central[:-1]) / 15
     estimates = fourth[1:] + (fourth[1:] - fourth[:-1]) / 255
     rounding = (noise + _EPS * np.abs(sides[0, 2:])) / steps[2:]
-    doubt = np.abs(fourth[1:] - fourth[:-1]) + rounding
-    doubt = np.where(np.isfinite(doubt), doubt, np.inf)
-    best = doubt.argmin(0)[None]
-    slack = allowed + 100 * np.take_along_axis(rounding, best, 0)[0]
-    agrees = (np.abs(estimates - claimed) + rounding <= slack).any(0) | np.isinf(doubt).all(0)
+    errors = np.abs(fourth[1:] - fourth[:-1]) + rounding
+    errors = np.where(np.isfinite(errors), errors, np.inf)
+    best = errors.argmin(0)[None]
+    slack = allowed + _ROUNDINGS * np.take_along_axis(rounding, best, 0)[0]
+    matches = np.abs(estimates - claimed) + rounding <= slack
+    agrees = matches.any(0) | np.isinf(errors).all(0)
     return np.take_along_axis(estimates, best, 0)[0], agrees, slack

@@ -60,7 +60,8 @@ def largest_effect(rows: FittedRows, variance: np.ndarray, mean_error: np.ndarra
     with np.errstate(over="ignore"):
         move = np.sqrt(np.einsum("n,nj->", rows.weights, score_error**2 / own_variance))
     change = 0.0
-    if (s := rows.standard_errors) is not None:
+    s = rows.standard_errors
+    if s is not None:
         move = np.minimum(move, np.einsum("n,nj,nj->", rows.weights, s, score_error))
         change = np.einsum("n,ni,nij,nj->", rows.weights, s, variance_error, s) / 2
     return float(np.maximum(move / np.sqrt(rows.dispersion), change))

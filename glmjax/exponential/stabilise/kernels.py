@@ -75,7 +75,9 @@ def log_abs_expm1(x: Array, log_x: Array | None = None) -> Array:
 def log_abs_log1p_exp(x: Array, *, sign: float) -> Array:
     """Return log|log|1 + sign exp(x)||, which tends to x on the left."""
     far = x < -4
-    small, large = sign * jnp.exp(jnp.where(far, x, -4)), jnp.where(far, -4, x)
+    small = sign * jnp.exp(jnp.where(far, x, -4))
+    large = jnp.where(far, -4, x)
+    # The series of log1p(u) / u - 1.
     series = (*((-1) ** k / (k + 1) for k in range(12, 0, -1)), 0.0)
     inner = stable.softplus(large) if sign > 0 else log_abs_expm1(large)
     return jnp.where(far, x + jnp.log1p(horner(series, small)), log_abs(inner))
@@ -84,7 +86,8 @@ def log_abs_log1p_exp(x: Array, *, sign: float) -> Array:
 def log_exp_remainder(log_x: Array, *, order: int) -> Array:
     """Return the log of the exponential series of x without its terms of degree below `order`."""
     near = log_x < math.log(order)
-    small, large = jnp.where(near, log_x, 0), jnp.where(near, math.log(order), log_x)
+    small = jnp.where(near, log_x, 0)
+    large = jnp.where(near, math.log(order), log_x)
     # The series is x^order / order! times 1 + x / (order + 1) + ..., written in x / order.
     ratios = np.cumprod(order / np.arange(order + 1, order + 20 + 10 * math.isqrt(order)))
     series = horner((*ratios[::-1].tolist(), 0.0), jnp.exp(small) / order)
@@ -100,7 +103,8 @@ def log_zeta(s: Array, q: Array) -> Array:
     """
     s, q = jnp.broadcast_arrays(*(jnp.asarray(x, jnp.result_type(s, q)) for x in (s, q)))
     terms = jnp.exp(-s[..., None] * jnp.log1p(jnp.arange(1, _ZETA_TERMS + 1, dtype=s.dtype) / q[..., None]))
-    last, end = terms[..., -1], q + _ZETA_TERMS
+    last = terms[..., -1]
+    end = q + _ZETA_TERMS
     s_bounded = jnp.where(last > 0, s, 2)  # the corrections may overflow where the last term is zero
     # Each correction is B(2j) / (2j)! times s (s + 1) ... (s + 2j - 2) / end^(2j - 1).
     corrections = jnp.zeros_like(s)

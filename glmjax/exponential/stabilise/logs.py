@@ -28,6 +28,7 @@ from glmjax.exponential.stabilise.sums import (
 )
 
 _NEVER_NEGATIVE = {"sqrt", "abs", "softplus"}
+_ROUNDING = 1e-13  # of the coefficients of a linear combination
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Product:
     logs: Terms = field(default_factory=dict)
 
     def __mul__(self, other: "Product") -> "Product":
-        bases, logs = combine((1, self.bases), (1, other.bases)), combine((1, self.logs), (1, other.logs))
+        bases = combine((1, self.bases), (1, other.bases))
+        logs = combine((1, self.logs), (1, other.logs))
         return Product(self.scale * other.scale, bases, logs)
 
     def __pow__(self, power: int) -> "Product":
@@ -60,7 +62,8 @@ def log(x: Node) -> Terms:
 def split(x: Node) -> tuple[Node, Node]:
     """Return a weight of moderate size and a log, with x = weight * exp(log)."""
     product = factor(x)
-    weight, logs = number(math.copysign(1, product.scale)), _log_abs(Product(product.scale, {}, product.logs))
+    weight = number(math.copysign(1, product.scale))
+    logs = _log_abs(Product(product.scale, {}, product.logs))
     for base, power in product.bases.items():
         if base.op == "expm1":
             logs = combine((1, logs), (power, {call(kernels.positive_part, *base.args): 1}))
@@ -72,7 +75,8 @@ def split(x: Node) -> tuple[Node, Node]:
 def simplify(parts: Terms) -> Terms:
     """Join the terms of a sum that are singular or large apart and harmless together."""
     for term in [term for term in parts if term.op == "log_abs_expm1" and len(term.args) == 1]:
-        scale, x = parts[term], term.args[0]
+        scale = parts[term]
+        x = term.args[0]
         log_x = _log_abs(factor(x))
         if any(t.varies and parts.get(t, 0) * c * scale < 0 for t, c in log_x.items()):
             half = combine((0.5, terms(x)))
@@ -92,7 +96,8 @@ def factor(x: Node) -> Product:
 
 
 def _factor(x: Node) -> Product:
-    op, args = x.op, x.args
+    op = x.op
+    args = x.args
     if op == "number" and x.detail != 0:
         return Product(x.detail)
     if op in ("mul", "log_power"):
@@ -211,10 +216,12 @@ def _sum(parts: Terms) -> Product:
     if len(parts) == 1:
         ((term, scale),) = parts.items()
         return Product(scale, logs=guards) * factor(term)
-    if (remainder := _exp_remainder(parts)) is not None:
+    remainder = _exp_remainder(parts)
+    if remainder is not None:
         return remainder * Product(logs=guards)
     plain = {term: scale for term, scale in parts.items() if not term.exponential}
-    groups = [plain] * bool(plain) + [{term: scale} for term, scale in parts.items() if term.exponential]
+    groups = [plain] if plain else []
+    groups += [{term: scale} for term, scale in parts.items() if term.exponential]
     # The constant comes first, so that two terms give softplus(x) and not x + softplus(-x).
     return _add(sorted(map(total, groups), key=lambda x: x.varies)) * Product(logs=guards)
 
@@ -222,7 +229,10 @@ def _sum(parts: Terms) -> Product:
 def _exp_remainder(parts: Terms) -> Product | None:
     """Match c (exp(x) - 1 - x - x^2 / 2 - ...), where x is itself an exponential, as in a truncated Poisson."""
     whole = next((term for term in parts if term.op == "exp" and term.args[0].exponential), None)
-    if whole is None or len(parts) < 3 or (x := factor(whole.args[0])).bases or x.scale < 0:
+    if whole is None or len(parts) < 3:
+        return None
+    x = factor(whole.args[0])
+    if x.bases or x.scale < 0:
         return None
     scale = parts[whole]
     log_x = _log_abs(x)
@@ -239,7 +249,7 @@ def _exp_remainder(parts: Terms) -> Product | None:
 
 def _agree(a: Terms, b: Terms) -> bool:
     """Whether two linear combinations are equal but for rounding."""
-    return all(abs(difference) < 1e-13 for difference in combine((1, a), (-1, b)).values())
+    return all(abs(difference) < _ROUNDING for difference in combine((1, a), (-1, b)).values())
 
 
 def _add(parts: list[Node]) -> Product:
@@ -272,15 +282,17 @@ def _weighted_sum(weight: Node, logs: Node, axes: tuple[int, ...]) -> Product:
 
 
 def _reduced(x: Node) -> Product:
-    (inner,), axes = x.args, dict(x.detail)["axes"]
+    (inner,) = x.args
+    axes = dict(x.detail)["axes"]
     weight, logs = split(inner)
     if x.op == "reduce_prod":
-        logs = node("reduce_sum", partial(jnp.sum, axis=axes), expand(logs, inner.shape), shape=x.shape,
-                    detail=x.detail)  # fmt: skip
+        add_up = partial(jnp.sum, axis=axes)
+        logs = node("reduce_sum", add_up, expand(logs, inner.shape), shape=x.shape, detail=x.detail)
         weight = node("product", x.compute, expand(weight, inner.shape), shape=x.shape, detail=x.detail)
         return Product(bases={weight: 1}, logs={logs: 1})
     # JAX's logsumexp subtracts its maximum and adds it back. Taken out of the sum, the two cancel.
-    parts, shift = terms(logs), Product()
+    parts = terms(logs)
+    shift = Product()
     for term in [term for term in parts if term.op == "broadcast_in_dim"]:
         if term.args[0].op == "stop_gradient" and term.args[0].shape == ():
             shift *= Product(logs={term.args[0]: parts.pop(term)})

@@ -1,4 +1,4 @@
-"""Fill the removable singularities of a scalar A by interpolating across them."""
+"""Fill the removable singularities of a scalar A by interpolating across them, at Chebyshev's nodes."""
 
 import math
 import operator
@@ -19,6 +19,8 @@ from glmjax.exponential.stabilise.sums import combine, terms, total
 _NODES = np.round(chebyshev.chebpts1(22) * 1024) / 1024
 _RADII = 2.0 ** np.arange(-16, 13)
 _MOST_PATCHES = 8
+_LAST_TERMS = 6  # of a Chebyshev series, whose size estimates its error
+_USED_SHARE = 0.25  # of a patch's radius, within which it stands in for A
 _SINGULAR_AT_ZERO = {"log_abs", "log_abs_expm1", "abs", "sign", "sqrt"}
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge", "maximum", "minimum"}
 _ZERO_AT_ZERO = {"expm1", "abs", "sin", "sinh", "tan", "tanh", "atan", "asinh", "atanh", "erf", "log1p"}
@@ -33,11 +35,15 @@ class Patch(NamedTuple):
     error: Array
 
 
-def suspects(root: Node) -> list[tuple[Node, list[Node]]]:
-    """List the etas at which an expression may divide by zero, take its log, or change branch.
+class Candidate(NamedTuple):
+    """An eta at which A may be singular, and the parts of A that would be zero there."""
 
-    Each comes with the parts of the expression that would be zero there.
-    """
+    eta: Node
+    vanishing: list[Node]
+
+
+def candidates(root: Node) -> list[Candidate]:
+    """List the etas at which an expression may divide by zero, take its log, or change branch."""
     vanishing = []
     for x in walk(root):
         if x.op in _SINGULAR_AT_ZERO or (x.op == "integer_pow" and dict(x.detail)["y"] < 0):
@@ -46,11 +52,12 @@ def suspects(root: Node) -> list[tuple[Node, list[Node]]]:
             vanishing.append(x.args[1] if x.op == "div" else x.detail[1])
         elif x.op in _COMPARISONS:
             vanishing.append(node("sub", lambda a, b: 1.0 * a - 1.0 * b, *x.args, detail="of any dtype"))
-    found: dict[Node, list[Node]] = {}
+    by_eta: dict[Node, list[Node]] = {}
     for x in vanishing:
-        for zero in _solve(x, number(0)) if x.varies and x.shape == () else ():
-            found.setdefault(zero, []).append(x)
-    return list(found.items())[:_MOST_PATCHES]
+        if x.varies and x.shape == ():
+            for eta in _solve(x, number(0)):
+                by_eta.setdefault(eta, []).append(x)
+    return [Candidate(eta, parts) for eta, parts in by_eta.items()][:_MOST_PATCHES]
 
 
 def _solve(x: Node, target: Node) -> Iterator[Node]:
@@ -92,19 +99,23 @@ def interpolate(A: Callable[[Array], Array], centre: Array, differentiable: bool
         centre: Where A may be singular.
         differentiable: Whether the result will be differentiated with respect to what A closes over.
     """
-    count, dtype = len(_NODES), centre.dtype
+    count = len(_NODES)
+    dtype = centre.dtype
     to_series = np.linalg.inv(chebyshev.chebvander(_NODES, count - 1)).T
-    to_powers = np.array([np.pad(chebyshev.cheb2poly(row[: k + 1]), (0, count - k - 1))[::-1]
-                          for k, row in enumerate(np.eye(count))])  # fmt: skip
+    to_powers = np.zeros((count, count))
+    for degree in range(count):
+        to_powers[degree, -degree - 1 :] = chebyshev.cheb2poly([0] * degree + [1])[::-1]
 
     def series(radius: Array) -> Array:
         values = jax.vmap(A)(centre + radius * _NODES.astype(dtype))
         return jnp.sum(values[:, None] * to_series.astype(dtype), 0)
 
-    centre, radii = lax.stop_gradient(centre), jnp.asarray(_RADII.astype(dtype))
+    centre = lax.stop_gradient(centre)
+    radii = jnp.asarray(_RADII.astype(dtype))
     tried = lax.stop_gradient(jax.vmap(series)(radii))
     size = jnp.abs(tried)
-    errors = (jnp.max(size[:, -6:], 1) + jnp.finfo(dtype).eps * (1 + jnp.max(size, 1))) / size[:, 2]
+    # The coefficient of degree two sets the size of A''.
+    errors = (jnp.max(size[:, -_LAST_TERMS:], 1) + jnp.finfo(dtype).eps * (1 + jnp.max(size, 1))) / size[:, 2]
     errors = jnp.where(jnp.isnan(errors), math.inf, errors)
     best = jnp.argmin(errors)
     # Evaluated afresh, because the radii that failed would put NaN into a gradient.
@@ -120,7 +131,8 @@ def holds(patch: Patch) -> Array:
 def patched(A: Callable[[Array], Array], patches: list[Patch], eta: Array) -> Array:
     """Evaluate A, or its patch within a quarter of a patch's radius."""
     offsets = [(eta - patch.centre) / patch.radius for patch in patches]
-    inside = [holds(patch) & (jnp.abs(offset) < 0.25) for patch, offset in zip(patches, offsets, strict=True)]
+    inside = [holds(patch) & (jnp.abs(offset) < _USED_SHARE) for patch, offset in zip(patches, offsets, strict=True)]
+    # Where a patch is used, A is evaluated at a point where it is finite, so that no NaN reaches a derivative.
     for patch, near in zip(patches, inside, strict=True):
         eta = jnp.where(near, patch.centre + patch.radius * float(_NODES[-3]), eta)
     value = A(eta)

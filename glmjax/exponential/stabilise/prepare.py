@@ -17,6 +17,11 @@ from glmjax.exponential.stabilise.principal import on_principal_branch
 from glmjax.exponential.stabilise.rewrite import library_name, rewrite
 from glmjax.runtime.compilation import QUICK
 
+_ZERO = 1e-12  # A part of A that is no larger at a candidate vanishes there.
+# A float32 has this many binary digits. A number that needs no more than the short count was probably meant exactly.
+_FLOAT32_BITS = 24
+_SHORT_BITS = 14
+
 
 def make_safe(
     A: Callable[..., Any], dim: int | None, shape: Mapping[str, float], principal: bool = True
@@ -43,25 +48,27 @@ def make_safe(
         concrete = [value for value in constants if not isinstance(value, jax.core.Tracer)]
         _refuse_rounded(concrete)
         graph = _graph(traced, example, examples)
-        # Values that the caller is tracing cannot be probed, so every suspect is then patched if it can be.
-        probed = _probe(*graph, principal) if dim is None and len(concrete) == len(constants) else None
+        # Values that the caller is tracing cannot be evaluated now, so every candidate is then patched if it can be.
+        can_evaluate = len(concrete) == len(constants)
+        removable = _removable(*graph, principal) if dim is None and can_evaluate else None
 
     @jax.jit
-    def compiled(eta: Array, values: dict[str, Array]) -> Array:
+    def rewritten(eta: Array, values: dict[str, Array]) -> Array:
         argument, root = _graph(_trace(A, eta, values), eta, values)
         function = partial(_value, root, argument, principal=principal)
         if dim is not None:
             return function(eta)
-        if probed is not None and not values:
-            found = [jax.tree.map(lambda x: x.astype(eta.dtype), patch) for patch in probed.values()]
+        if removable is not None and not values:
+            fills = [jax.tree.map(lambda x: x.astype(eta.dtype), patch) for patch in removable.values()]
         else:
-            centres = [x for i, (x, _) in enumerate(patches.suspects(root)) if probed is None or i in probed]
-            found = [patches.interpolate(function, _value(x, argument, eta), True) for x in centres]
-        return patches.patched(function, found, eta)
+            candidates = enumerate(patches.candidates(root))
+            centres = [_value(x.eta, argument, eta) for i, x in candidates if removable is None or i in removable]
+            fills = [patches.interpolate(function, centre, differentiable=True) for centre in centres]
+        return patches.patched(function, fills, eta)
 
     def safe(eta: ArrayLike, **shape: ArrayLike) -> Array:
         dtype = jnp.result_type(eta, float)
-        return compiled(jnp.asarray(eta, dtype), {name: jnp.asarray(x, dtype) for name, x in shape.items()})
+        return rewritten(jnp.asarray(eta, dtype), {name: jnp.asarray(x, dtype) for name, x in shape.items()})
 
     return safe
 
@@ -78,23 +85,26 @@ def _value(root: Node, argument: Node, eta: Any, principal: bool = False) -> Arr
     return jnp.asarray(evaluate(root, {argument: eta}, compute), eta.dtype).reshape(())
 
 
-def _probe(argument: Node, root: Node, principal: bool) -> dict[int, patches.Patch]:
-    """Return the patches of those suspects that are removable singularities, by position."""
-    suspects = patches.suspects(root)
-    if not suspects:
+def _removable(argument: Node, root: Node, principal: bool) -> dict[int, patches.Patch]:
+    """Return the patches of those candidates that are removable singularities, by position."""
+    candidates = patches.candidates(root)
+    if not candidates:
         return {}
 
     def interpolate() -> tuple[patches.Patch, list[Array]]:
-        centres = [_value(x, argument, np.zeros(())) for x, _ in suspects]
-        least = [_value(call(_least_size, *xs), argument, at) for at, (_, xs) in zip(centres, suspects, strict=True)]
+        centres = [_value(candidate.eta, argument, np.zeros(())) for candidate in candidates]
+        least = [
+            _value(call(_least_size, *candidate.vanishing), argument, centre)
+            for centre, candidate in zip(centres, candidates, strict=True)
+        ]
         function = partial(_value, root, argument, principal=principal)
         around = partial(patches.interpolate, function, differentiable=False)
         return jax.vmap(around)(jnp.stack(centres)), least
 
     # Compiled ahead of time, so that it gives numbers even while the caller is tracing.
-    every, least = jax.device_get(jax.jit(interpolate).lower().compile(QUICK)())
-    found = enumerate(patches.Patch(*fields) for fields in zip(*every, strict=True))
-    return {i: patch for i, patch in found if patches.holds(patch) and not least[i] > 1e-12}
+    stacked, least = jax.device_get(jax.jit(interpolate).lower().compile(QUICK)())
+    each = [patches.Patch(*fields) for fields in zip(*stacked, strict=True)]
+    return {i: patch for i, patch in enumerate(each) if patches.holds(patch) and not least[i] > _ZERO}
 
 
 def _least_size(*parts: Array) -> Array:
@@ -149,10 +159,11 @@ def _refuse_rounded(constants: list[Any]) -> None:
             continue
         values = constant[np.isfinite(constant)].astype(np.float64)
         mantissas = np.frexp(values)[0]
-        if np.any(mantissas * 2**24 % 1):
+        if np.any(mantissas * 2**_FLOAT32_BITS % 1):
             continue
         # Whole numbers, short binary fractions and short decimals are exact in float32.
-        for value in values[(mantissas * 2**14 % 1 != 0) & (values % 1 != 0)].tolist():
+        is_exact = (mantissas * 2**_SHORT_BITS % 1 == 0) | (values % 1 == 0)
+        for value in values[~is_exact].tolist():
             if float(f"{value:.9g}") != value:
                 raise ValueError(
                     f"The log-partition uses the constant {value!r}, which was rounded to float32, so a fit "

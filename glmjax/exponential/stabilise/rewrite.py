@@ -79,7 +79,8 @@ def _is_float(dtype: Any) -> bool:
 
 
 def _equation(equation: JaxprEqn, jaxpr: Any, args: list[Node], dtype: np.dtype) -> list[Node]:
-    name, params = equation.primitive.name, equation.params
+    name = equation.primitive.name
+    params = equation.params
     if name == "jit" or name == "custom_jvp_call":
         body = params["jaxpr" if name == "jit" else "call_jaxpr"]
         own = library_name(body)
@@ -94,8 +95,10 @@ def _equation(equation: JaxprEqn, jaxpr: Any, args: list[Node], dtype: np.dtype)
         branches = zip(*(rewrite(branch, args[1:], dtype) for branch in params["branches"]), strict=True)
         if all(_is_float(var.aval.dtype) for var in equation.outvars):  # type: ignore[attr-defined]
             return [node("select_n", partial(_select, dtype), args[0], *x, detail=dtype) for x in branches]
-    if name == "select_n" and (w := _ndtr_argument(*args[1:])) is not None:
-        return [call(lax.erfc, negative(w))]
+    if name == "select_n":
+        w = _ndtr_argument(*args[1:])
+        if w is not None:
+            return [call(lax.erfc, negative(w))]
     results = _verbatim(equation, jaxpr, args, dtype)
     avals: list[Any] = [var.aval for var in (*equation.invars, *equation.outvars)]
     if name in _RULES and all(_is_float(aval.dtype) for aval in avals):
@@ -107,7 +110,8 @@ def _ndtr_argument(*cases: Node) -> Node | None:
     """Return w if these are the branches of JAX's `ndtr`: 1 + erf(w), and erfc(|w|) or two less that."""
     if len(cases) != 2 or cases[0].op != "select_n" or cases[0].args[1].op != "erfc":
         return None
-    tail, complement = cases[0].args[1], cases[0].args[-1]
+    tail = cases[0].args[1]
+    complement = cases[0].args[-1]
     middle = terms(cases[1])
     erf = next((term for term in middle if term.op == "erf"), None)
     if erf is None or middle != {ONE: 1, erf: 1} or terms(complement) != {ONE: 2, tail: -1}:
@@ -125,7 +129,8 @@ def _select(dtype: np.dtype, which: Any, *cases: Any) -> Any:
 
 def _verbatim(equation: JaxprEqn, jaxpr: Any, args: list[Node], dtype: np.dtype) -> list[Node]:
     """Return the nodes that run an equation as it is written, in the working precision."""
-    primitive, params = equation.primitive, dict(equation.params)
+    primitive = equation.primitive
+    params = dict(equation.params)
     types: list[Any] = [var.aval.dtype for var in equation.invars]  # type: ignore[attr-defined]
     shapes = [var.aval.shape for var in equation.outvars]  # type: ignore[attr-defined]
     run: Callable[..., Any]
@@ -146,13 +151,17 @@ def _verbatim(equation: JaxprEqn, jaxpr: Any, args: list[Node], dtype: np.dtype)
             eqns=[equation],
             debug_info=jaxpr.debug_info._replace(arg_names=None, result_paths=None),
         )
-        op, run, detail = "opaque", jaxpr_as_fun(ClosedJaxpr(alone, ())), object()
+        op = "opaque"
+        run = jaxpr_as_fun(ClosedJaxpr(alone, ()))
+        detail = object()
     else:
         for key in ("dtype", "new_dtype", "preferred_element_type"):
             if params.get(key) is not None and _is_float(params[key]):
                 params[key] = dtype
         types = [dtype if _is_float(given) else given for given in types]
-        op, run, detail = primitive.name, partial(primitive.bind, **params), (*params.items(), ("as", dtype))
+        op = primitive.name
+        run = partial(primitive.bind, **params)
+        detail = (*params.items(), ("as", dtype))
 
     def compute(*values: Any) -> Any:
         return run(*(jnp.asarray(value, given) for value, given in zip(values, types, strict=True)))
@@ -180,7 +189,8 @@ def _plus(a: Node, b: Node) -> Node:
 
 
 def _sum(x: Node, a: Node, b: Node) -> Node:
-    left, right = terms(a), terms(b)
+    left = terms(a)
+    right = terms(b)
     parts = combine((1, left), (1 if x.op == "add" else -1, right))
     if len(parts) == 2 and ONE in parts:
         (term,) = (term for term in parts if term is not ONE)

@@ -27,13 +27,14 @@ def combine(*scaled: tuple[float, Terms]) -> Terms:
 
 def terms(root: Node) -> Terms:
     """Read a node as a linear combination."""
-    found: list[tuple[float, Terms]] = []
+    summands: list[tuple[float, Terms]] = []
     stack = [(1.0, root)]
     while stack:
         scale, current = stack.pop()
-        op, args = current.op, current.args
+        op = current.op
+        args = current.args
         if op == "number":
-            found.append((scale, {ONE: current.detail}))
+            summands.append((scale, {ONE: current.detail}))
         elif op in ("add", "sub"):
             stack += [(scale if op == "add" else -scale, args[1]), (scale, args[0])]
         elif op == "neg":
@@ -45,22 +46,23 @@ def terms(root: Node) -> Terms:
         elif op == "div" and args[1].op == "number" and args[1].detail != 0:
             stack.append((scale / args[1].detail, args[0]))
         else:
-            found.append((scale, {current: 1.0}))
-    return combine(*found)
+            summands.append((scale, {current: 1.0}))
+    return combine(*summands)
 
 
 def total(parts: Terms) -> Node:
     """Return the node of a linear combination."""
-    scaled = [
-        number(scale) if term is ONE else term if scale == 1 else times(number(scale), term)
-        for term, scale in sorted(parts.items(), key=lambda item: item[0] is ONE)
-    ]
+    scaled = []
+    for term, scale in sorted(parts.items(), key=lambda item: item[0] is ONE):
+        scaled.append(number(scale) if term is ONE else times(number(scale), term))
     return reduce(lambda a, b: call(operator.add, a, b), scaled) if scaled else number(0)
 
 
 def times(a: Node, b: Node) -> Node:
     """Return the node of a product."""
-    return b if a is ONE else a if b is ONE else call(operator.mul, a, b)
+    if a is ONE:
+        return b
+    return a if b is ONE else call(operator.mul, a, b)
 
 
 def negative(x: Node) -> Node:
@@ -108,7 +110,8 @@ def as_normal_tails(parts: Terms) -> Terms:
 def reflect_softplus(parts: Terms) -> Terms:
     """Replace softplus(x) - x, which cancels for large x, by softplus(-x)."""
     for term in [term for term in parts if term.op == "softplus"]:
-        scale, inner = parts.get(term, 0.0), terms(term.args[0])
+        scale = parts.get(term, 0.0)
+        inner = terms(term.args[0])
         if scale and all(parts.get(x) == -scale * c for x, c in inner.items() if x is not ONE):
             mirror = call(stable.softplus, negative(term.args[0]))
             parts = combine((1, parts), (scale, inner), (scale, {term: -1, mirror: 1}))

@@ -11,7 +11,7 @@ from glmjax.exponential.stabilise import find_domain, make_safe
 
 
 @pytest.mark.parametrize(
-    ("A", "mean", "walls"),
+    ("A", "mean", "bounds"),
     [
         (jnp.exp, 0.0, (-inf, inf)),
         (lambda x: jnp.log(1 + jnp.exp(x)), 1.0, (-inf, inf)),
@@ -23,15 +23,15 @@ from glmjax.exponential.stabilise import find_domain, make_safe
         (lambda x: 1 - jnp.sqrt(1 - 2 * x), 2.0, (-inf, 0.5)),
     ],
 )
-def test_scalar_walls(A, mean, walls, run):
+def test_scalar_bounds(A, mean, bounds, run):
     safe = make_safe(A, None, {})
     lower, upper, anchor = run(lambda: find_domain(safe, None, mean))[:3]
-    np.testing.assert_allclose([lower, upper], walls, rtol=1e-13)
+    np.testing.assert_allclose([lower, upper], bounds, rtol=1e-13)
     assert lower + 0.2 < anchor < upper - 0.2
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-13), (np.float32, 1e-5)])
-def test_walls_follow_mapped_shape_values(dtype, tolerance, run):
+def test_bounds_follow_mapped_shape_values(dtype, tolerance, run):
     edges = np.array([-7.3, 0.1, 40], dtype)
     find = jax.vmap(lambda edge: find_domain(lambda x: -jnp.log(edge - x), None, jnp.ones_like(edge)))
     lower, upper, anchor = run(find, edges)[:3]
@@ -45,7 +45,7 @@ def test_a_declared_domain_is_kept(run):
 
 
 @pytest.mark.parametrize(
-    ("A", "mean", "has_rival"),
+    ("A", "mean", "is_ambiguous"),
     [
         (lambda x: -jnp.log(abs(x * (x - 1))), 1.0, True),
         (lambda x: -jnp.log((1 - x * x) ** 2), 1.0, False),  # A(0) = 0
@@ -53,10 +53,10 @@ def test_a_declared_domain_is_kept(run):
         (lambda x: x[1] ** 2 - jnp.log(abs(x[0] * (x[0] - 1))), np.ones(2), True),
     ],
 )
-def test_a_second_branch_with_the_same_mean_is_reported(A, mean, has_rival, run):
+def test_a_second_branch_with_the_same_mean_is_reported(A, mean, is_ambiguous, run):
     branch = run(lambda: find_domain(A, np.size(mean) if np.ndim(mean) else None, mean))
-    assert np.isfinite(branch.rival).all() == has_rival
-    assert np.any((branch.rival < branch.lower) | (branch.rival > branch.upper)) == has_rival
+    assert np.isfinite(branch.other_branch).all() == is_ambiguous
+    assert np.any((branch.other_branch < branch.lower) | (branch.other_branch > branch.upper)) == is_ambiguous
 
 
 def test_nothing_valid_gives_no_anchor(run):
@@ -65,13 +65,13 @@ def test_nothing_valid_gives_no_anchor(run):
     assert np.isnan(run(lambda: find_domain(redundant, 3, None, (-inf, inf)))[2]).all()
 
 
-def test_the_gamma_has_two_walls_and_its_moments_are_matched(run):
+def test_the_gamma_has_two_bounds_and_its_moments_are_matched(run):
     shape, rate = 0.4, 0.002
     mean = np.array([digamma(shape) - np.log(rate), shape / rate])
     found = run(lambda m: find_domain(lambda x: gammaln(x[0] + 1) - (x[0] + 1) * jnp.log(-x[1]), 2, m), mean)
     np.testing.assert_allclose(found[:3], [[-1, -inf], [inf, 0], [shape - 1, -rate]], rtol=1e-9)
 
 
-def test_a_curved_boundary_is_not_taken_for_a_wall(run):
+def test_a_curved_boundary_is_not_taken_for_a_bound(run):
     found = run(lambda m: find_domain(lambda x: -jnp.log(1 - jnp.sum(jnp.exp(x))), 2, m), np.array([3.0, 2]))
     np.testing.assert_allclose(found[:3], [[-inf, -inf], [inf, inf], np.log([3 / 6, 2 / 6])], rtol=1e-9)

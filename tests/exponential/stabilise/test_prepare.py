@@ -7,8 +7,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 
+from glmjax.exponential.calculus import derivatives
 from glmjax.exponential.stabilise import make_safe, rewrite
-from glmjax.exponential.stabilise.domain_search import derivatives
 from glmjax.exponential.stabilise.graph import leaf, walk
 from glmjax.exponential.stabilise.sums import terms
 

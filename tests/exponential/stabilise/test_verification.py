@@ -92,7 +92,7 @@ def test_an_uncentred_statistic_is_refused():
     assert "-inf < eta[1] < 0" in check(normal)
 
 
-def test_fitted_values_across_a_slanted_wall_are_refused():
+def test_fitted_values_across_a_slanted_boundary_are_refused():
     ridge = as_written(lambda x: 1 / (x[0] + x[1]) ** 2 + x[1] ** 2, dim=2, anchor=(-1.0, -1.0)).prepared()
     verify(ridge, [[-3.0, 1.0]])
     with pytest.raises(FamilyError, match=r"another branch.*domain="):

@@ -1,0 +1,148 @@
+"""A family's values for its shape parameters, its domain, and its log-partition at one eta."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from glmjax.exponential.calculus import floating
+from glmjax.exponential.definition import Definition
+from glmjax.exponential.domain import Domain
+from glmjax.exponential.encoding import Classes, Encoding, Numbers
+from glmjax.exponential.preparation import prepare, unconfined_log_partition
+from glmjax.exponential.tails import continued
+from glmjax.runtime.caches import owner_of
+from glmjax.runtime.precision import is_traced
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RowFamily(Definition):
+    """The part of a `Family` that the functions of one row are derived from."""
+
+    baseline: Any = None
+    domain: Domain | None = None
+
+    def __post_init__(self) -> None:
+        # A family inside a trace may be kept by its own program, so it must not keep that program in turn.
+        if not is_traced(self.bound, self.domain):
+            object.__setattr__(self, "_owner", owner_of(self.facts))
+
+    @property
+    def encoding(self) -> Encoding:
+        """How the response stands for T(y): as numbers or as classes."""
+        return Classes(self.baseline) if self.facts.categorical else Numbers(self.facts.trials)
+
+    @property
+    def unbound(self) -> tuple[str, ...]:
+        """Names of the shape parameters that have no value."""
+        return tuple(name for name in self.facts.shapes if name not in self.bound)
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The closed range of each shape parameter."""
+        return dict.fromkeys(self.facts.shapes, (-math.inf, math.inf)) | dict(self.facts.ranges)
+
+    @property
+    def shape_start(self) -> dict[str, float]:
+        """A valid value of each shape parameter, from which to estimate it."""
+        return self.facts.example_shape()
+
+    def __call__(self, **shape: Any) -> Self:
+        """Return the family with these shape parameters, or a categorical family's `baseline`, bound.
+
+        Args:
+            **shape: For each shape parameter a number, or an array with one for each model of a batch.
+
+        Raises:
+            ValueError: If a name is not that of a shape parameter, or a value is outside its range.
+        """
+        baseline = shape.pop("baseline", self.baseline) if isinstance(self.encoding, Classes) else None
+        if isinstance(baseline, np.generic):
+            baseline = baseline.item()
+        bound = self.bound | {name: self._checked(name, value) for name, value in shape.items()}
+        return replace(self, bound=bound, baseline=baseline, domain=None if shape else self.domain)
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if name not in self.facts.shapes:
+            has = ", ".join(self.facts.shapes) or "none"
+            raise ValueError(f"Family {self.name} has no shape parameter {name!r}; it has {has}.")
+        if is_traced(value):
+            return value
+        values = np.asarray(value)
+        if values.dtype.kind not in "iuf" or values.ndim > 1:
+            raise ValueError(f"{name} of family {self.name} must be a number or one per model, not {value!r}.")
+        low, high = self.ranges[name]
+        bad = ~(np.isfinite(values) & (values >= low) & (values <= high))
+        if bad.any():
+            raise ValueError(
+                f"{name} of family {self.name} must be finite and between {low:g} and {high:g}, not {values[bad][0]:g}."
+            )
+        return values.astype(np.float64) if values.ndim else float(values)
+
+    def with_dim(self, dim: int) -> Self:
+        """Return a family whose `dim` comes from the data with that length set."""
+        if self.facts.dim != "data" and dim != self.dim:
+            raise ValueError(f"Family {self.name} has {self.dim or 1} natural parameters, not {dim}.")
+        return self if dim == self.dim else replace(self, dim=dim, domain=None)
+
+    def sized_for(self, batch: ArrayLike) -> Self:
+        """Return the family with `dim` set for a batch of T(y), of means or of etas."""
+        if not self.is_vector:
+            return self
+        if np.ndim(batch) == 0:
+            raise ValueError(f"Family {self.name} has a vector eta: put its components on the last axis.")
+        return self.with_dim(np.shape(batch)[-1])
+
+    def example(self) -> Self:
+        """Return the family with every shape parameter at its starting value."""
+        return replace(self, bound=self.shape_start, domain=None)
+
+    def prepared(self, mean: ArrayLike | None = None) -> Self:
+        """Return the family with A rewritten and its `domain` filled in. Traceable.
+
+        Args:
+            mean: The data's average T(y). Where the domain has to be searched for, it tells the true branch of
+                A from others that are also convex.
+        """
+        if self.facts.stable and self.facts.domain is not None:
+            mean = None
+        if self.domain is not None and mean is None:
+            return self
+        if self.unbound:
+            name = self.unbound[0]
+            example = f"{self.name}({name}={self.shape_start[name]:g})"
+            raise ValueError(f"Family {self.name} needs a value for {name}. Bind it, as in {example}.")
+        if self.is_vector and self.dim is None:
+            raise ValueError(f"Family {self.name} takes its dim from the data. Set it with `with_dim`.")
+        family, domain = prepare(replace(self, domain=None), mean)
+        return replace(family, domain=domain)
+
+    def get_domain(self) -> Domain:
+        """Return the domain, preparing the family if need be."""
+        domain = self.prepared().domain
+        assert domain is not None
+        return domain
+
+    def domain_as(self, dtype: DTypeLike) -> Domain:
+        """Return the domain as JAX arrays of this precision."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), self.get_domain())
+
+    def confine(self, eta: Array) -> Array:
+        """Return eta, or NaN where it is outside the domain."""
+        domain = self.get_domain()
+        lower = jnp.asarray(domain.lower, eta.dtype)
+        upper = jnp.asarray(domain.upper, eta.dtype)
+        return eta + jnp.where((eta >= lower) & (eta <= upper), 0, np.nan)
+
+    def log_partition(self, eta: ArrayLike) -> Array:
+        """Return A at one eta, evaluated stably, or NaN outside the domain."""
+        eta = floating(eta)
+        family = self.sized_for(eta).prepared()
+        tails = jax.tree.map(lambda leaf: jnp.asarray(leaf, eta.dtype), family.get_domain().tails)
+        return continued(functools.partial(unconfined_log_partition, family), tails, family.confine(eta))
