@@ -12,7 +12,7 @@ from glmjax import families as gf
 from glmjax.exponential.density import row_log_likelihood
 
 xlogy = special.xlogy
-Case = namedtuple("Case", "family eta law y deviance options", defaults=[None, {}])
+Case = namedtuple("Case", "family eta reference y deviance options", defaults=[None, {}])
 
 
 def table(log_weights, first=0):
@@ -22,8 +22,8 @@ def table(log_weights, first=0):
 
 def density(kernel, low, high):
     total = integrate.quad(kernel, low, high, epsabs=0, epsrel=1e-13)[0]
-    law = type("Law", (stats.rv_continuous,), {"_pdf": lambda self, y: kernel(y) / total})
-    return law(a=low, b=high)()
+    reference = type("Reference", (stats.rv_continuous,), {"_pdf": lambda self, y: kernel(y) / total})
+    return reference(a=low, b=high)()
 
 
 def binomial_deviance(p, mean):
@@ -129,14 +129,16 @@ def statistic(case, y):
 
 
 def is_discrete(case):
-    return hasattr(case.law.dist, "pmf")
+    return hasattr(case.reference.dist, "pmf")
 
 
 def expect(case, function):
     if is_discrete(case):
-        return sum(case.law.pmf(k) * function(statistic(case, k)) for k in range(150))
-    low, high = case.law.support()
-    return integrate.quad_vec(lambda y: case.law.pdf(y) * function(statistic(case, y)), low, high, epsrel=1e-10)[0]
+        return sum(case.reference.pmf(k) * function(statistic(case, k)) for k in range(150))
+    low, high = case.reference.support()
+    return integrate.quad_vec(lambda y: case.reference.pdf(y) * function(statistic(case, y)), low, high, epsrel=1e-10)[
+        0
+    ]
 
 
 def test_every_family_with_a_scalar_response_has_a_case():
@@ -171,7 +173,7 @@ def test_log_likelihood_is_the_log_density(case):
     y = np.array(case.y, float)
     with jax.enable_x64():
         got = log_likelihoods(case.family.prepared(), y, statistic(case, y), np.array(case.eta, float), case.options)
-    expected = case.law.logpmf(y) if is_discrete(case) else case.law.logpdf(y)
+    expected = case.reference.logpmf(y) if is_discrete(case) else case.reference.logpdf(y)
     np.testing.assert_allclose(got, expected, rtol=1e-11, atol=1e-13)
 
 
@@ -179,8 +181,8 @@ def test_log_likelihood_is_the_log_density(case):
 def test_cdf_and_its_bounds(case):
     y = np.array(case.y, float)
     below, upto = case.family.cdf_bounds(y, case.eta, **case.options)
-    np.testing.assert_allclose(upto, case.law.cdf(y), rtol=1e-8)
-    np.testing.assert_allclose(below, case.law.cdf(y - is_discrete(case)), rtol=1e-8)
+    np.testing.assert_allclose(upto, case.reference.cdf(y), rtol=1e-8)
+    np.testing.assert_allclose(below, case.reference.cdf(y - is_discrete(case)), rtol=1e-8)
 
 
 @each()

@@ -68,10 +68,10 @@ def test_nothing_valid_gives_no_anchor(run):
 def test_the_gamma_has_two_bounds_and_its_moments_are_matched(run):
     shape, rate = 0.4, 0.002
     mean = np.array([digamma(shape) - np.log(rate), shape / rate])
-    found = run(lambda m: find_domain(lambda x: gammaln(x[0] + 1) - (x[0] + 1) * jnp.log(-x[1]), 2, m), mean)
-    np.testing.assert_allclose(found[:3], [[-1, -inf], [inf, 0], [shape - 1, -rate]], rtol=1e-9)
+    branch = run(lambda m: find_domain(lambda x: gammaln(x[0] + 1) - (x[0] + 1) * jnp.log(-x[1]), 2, m), mean)
+    np.testing.assert_allclose(branch[:3], [[-1, -inf], [inf, 0], [shape - 1, -rate]], rtol=1e-9)
 
 
 def test_a_curved_boundary_is_not_taken_for_a_bound(run):
-    found = run(lambda m: find_domain(lambda x: -jnp.log(1 - jnp.sum(jnp.exp(x))), 2, m), np.array([3.0, 2]))
-    np.testing.assert_allclose(found[:3], [[-inf, -inf], [inf, inf], np.log([3 / 6, 2 / 6])], rtol=1e-9)
+    branch = run(lambda m: find_domain(lambda x: -jnp.log(1 - jnp.sum(jnp.exp(x))), 2, m), np.array([3.0, 2]))
+    np.testing.assert_allclose(branch[:3], [[-inf, -inf], [inf, inf], np.log([3 / 6, 2 / 6])], rtol=1e-9)
