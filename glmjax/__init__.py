@@ -9,9 +9,9 @@ from glmjax.exponential import stable
 from glmjax.exponential.family import Family, family
 from glmjax.exponential.link import Link
 from glmjax.penalties import ElasticNet, Firth
+from glmjax.results.anova import anova
 from glmjax.results.fit import Fit
-from glmjax.results.hypotheses import anova
-from glmjax.results.messages import FitWarning
+from glmjax.runtime.messages import FitWarning
 from glmjax.solver.status import Status
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from glmjax.api.validation import CrossValidation, cross_validate
     from glmjax.exponential.stabilise import FamilyError
     from glmjax.results.fits import Fits
-    from glmjax.results.storage import load
+    from glmjax.results.storage.loading import load
 
 __version__ = "0.2.0"
 
@@ -59,7 +59,7 @@ _ON_FIRST_USE = {
     "Path": "api.paths",
     "cross_validate": "api.validation",
     "fit_many": "api.many",
-    "load": "results.storage",
+    "load": "results.storage.loading",
     "path": "api.paths",
     "solve": "api.solve",
 }

@@ -105,7 +105,9 @@ def _is_unsafe(keyword: ast.keyword, is_trusted: bool) -> bool:
 
 class _Checker:
     def __init__(self, expression: Expression, trusted: Collection[str]) -> None:
-        self.columns, self.context, self.trusted = expression.columns, expression.context, trusted
+        self.columns = expression.columns
+        self.context = expression.context
+        self.trusted = trusted
 
     def value(self, node: ast.AST | None) -> None:
         """Checks a node that stands for a value."""
@@ -157,14 +159,14 @@ class _Checker:
         if dotted in self.trusted:
             return None
         if dotted in self.context:
-            found = self.context[dotted]
+            target = self.context[dotted]
         elif dotted in FUNCTIONS or (dotted in CONSTANTS and not called):
-            found = FUNCTIONS.get(dotted)
+            target = FUNCTIONS.get(dotted)
         else:
             raise _Refused(node, f"is off the allow-list. If you trust it, pass functions={{{dotted!r}: ...}}")
-        if called != callable(found) and not any(found is contrast for contrast in CONTRASTS.values()):
+        if called != callable(target) and not any(target is contrast for contrast in CONTRASTS.values()):
             raise _Refused(node, "is not a function" if called else "is a function that is not called")
-        return found
+        return target
 
     def call(self, node: ast.Call) -> None:
         if not isinstance(node.func, ast.Name | ast.Attribute):
@@ -177,9 +179,10 @@ class _Checker:
             if len(node.args) != 1 or node.keywords:
                 raise _Refused(node, "may have only one argument")
             if function is not np.array:
-                if getattr(node.args[0], "id", getattr(node.args[0], "value", None)) not in _TYPES:
+                dtype = node.args[0]  # a name such as float, or text such as "float64"
+                if getattr(dtype, "id", getattr(dtype, "value", None)) not in _TYPES:
                     raise _Refused(node, f"converts to a type other than {', '.join(_TYPES)}")
-                if not isinstance(node.args[0], ast.Name) or node.args[0].id in STANDARD:
+                if not isinstance(dtype, ast.Name) or dtype.id in STANDARD:
                     return
         self.values(*node.args, *(key.value for key in node.keywords))
         sizes = [size for name, size in _SIZES.items() if function is FUNCTIONS[name]]

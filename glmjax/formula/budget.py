@@ -152,7 +152,8 @@ class Budget:
             return _Extent((len(items),), self._extent(largest).letters)
         item = _Extent()
         for value in items:
-            if (extent := self._extent(value)) != item:
+            extent = self._extent(value)
+            if extent != item:
                 item = _broadcast([item, extent], max)
                 if len(items) * item.entries > self.left:  # measuring the rest could itself take long
                     raise OverBudget

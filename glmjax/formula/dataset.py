@@ -1,7 +1,6 @@
 """A formula on a pyarrow dataset that is larger than memory, read a block of rows at a time."""
 
 import functools
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,23 +10,17 @@ import pandas as pd
 
 from glmjax.designs.columns import Columns
 from glmjax.formula.arrow_batches import batch_rows, read_batches
-from glmjax.formula.blocks import is_small
 from glmjax.formula.encoder import Encoder
-from glmjax.formula.formula import no_rows_left, read_response, select_rows
 from glmjax.formula.learning import learn_encoder
-from glmjax.formula.survey import Survey
-from glmjax.formula.terms import read_model
+from glmjax.formula.level_sample import LevelSample
+from glmjax.formula.model_frame import no_rows_left, read_response, select_rows
+from glmjax.formula.products import is_small
+from glmjax.formula.terms import bind_formula
 from glmjax.tables.frames import Table, no_such_column
 from glmjax.tables.row_values import columns_named
 from glmjax.tables.variables import Variable
 
 _CHANGED = "The dataset changed while the model was being fitted."
-
-
-def is_dataset(data: Any) -> bool:
-    """Whether `data` is a pyarrow dataset. Nobody has one unless pyarrow is already imported."""
-    module = sys.modules.get("pyarrow.dataset")
-    return module is not None and isinstance(data, module.Dataset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +75,7 @@ class StreamedFrame:
             yield self._encode(pa.Table.from_batches(waiting))
 
     def _encode(self, table: Any) -> Columns:
-        columns, valid, _ = self.encoder.encode(table, all_dense=is_small(self.encoder.blocks, len(self.index)))
+        columns, valid, _ = self.encoder.encode(table, all_dense=is_small(self.encoder.products, len(self.index)))
         if not valid.all():
             raise ValueError(_CHANGED)
         return columns
@@ -107,20 +100,20 @@ def read_dataset(
     option_columns = {name: _option_columns(name, value, names) for name, value in per_row.items()}
     stored_index = (dataset.schema.pandas_metadata or {}).get("index_columns", [])
     usable = [name for name in names if not (name in stored_index and name.startswith("__index_level_"))]
-    model = read_model(
-        formula, usable, [*reserved, *columns_named(per_row.values())], {} if context is None else context, None
-    )
-    needed = dict.fromkeys([*model.columns, *(c for columns in option_columns.values() for c in columns)])
+    reserved = [*reserved, *columns_named(per_row.values())]
+    bound = bind_formula(formula, usable, reserved, {} if context is None else context, n=None)
+    needed = dict.fromkeys([*bound.columns, *(c for columns in option_columns.values() for c in columns)])
 
     total = dataset.count_rows()
-    responses = {c: _Gathered(total) for response in model.responses for c in response.columns.values()}
+    responses = {c: _Gathered(total) for response in bound.responses for c in response.columns.values()}
     options = {name: _Gathered(total) for name in per_row}
-    survey = Survey(model, total)
+    sample = LevelSample(bound, total)
     keep = np.zeros(total, dtype=bool)
-    read = n_missing = 0
+    read = 0
+    n_missing = 0
     for batch in read_batches(dataset, list(needed)):
         table = Table(batch)
-        rows = select_rows(model, table, per_row, {})
+        rows = select_rows(bound, table, per_row, {})
         if read + table.n > total:
             raise ValueError(_CHANGED)
         keep[read : read + table.n] = rows.keep
@@ -128,23 +121,21 @@ def read_dataset(
         n_missing += rows.n_missing
         if rows.n == 0:
             continue
-        survey.add(batch, rows)
+        sample.add(batch, rows)
         for name, gathered in responses.items():
             gathered.add(rows.variables[name])
         for name, gathered in options.items():
-            is_labels = name == "groups"
-            gathered.add(
-                table.read(per_row[name]).take(rows.keep).labelled()
-                if is_labels
-                else Variable(name, rows.per_row[name])
-            )
+            if name == "groups":  # a batch's own codes would not match those of the others
+                gathered.add(table.read(per_row[name]).take(rows.keep).labelled())
+            else:
+                gathered.add(Variable(name, rows.per_row[name]))
 
     n = int(np.count_nonzero(keep))
     if n == 0:
         raise ValueError(no_rows_left(total, n_missing, []))
-    encoder = learn_encoder(model, *survey.finish(), n, held=min(n, batch_rows(list(needed))))
+    encoder = learn_encoder(bound, *sample.finish(), n, held=min(n, batch_rows(list(needed))))
     index = pd.RangeIndex(n) if n == total else pd.Index(np.flatnonzero(keep), copy=False)
-    response, response_name = read_response(model, {name: g.whole() for name, g in responses.items()}, index)
+    response, response_name = read_response(bound, {name: g.whole() for name, g in responses.items()}, index)
     values = {name: gathered.whole().values for name, gathered in options.items()}
     if "groups" in values:
         values["groups"] = pd.factorize(values["groups"])[0]

@@ -12,6 +12,7 @@ _FIRST_STEP = 0.03 / np.pi  # in standard deviations; irrational, so as not to f
 _LEAST_ROOM = 1e-6  # in standard deviations; a value this near to an end of the range counts as on it
 _STEP_RATIO = 4
 _MOST_STEPS = 100
+_LEAST_SLOPE = 1e-3  # times the function's size over a typical change of the variable; see `floor`
 _ORDER = 4  # the extrapolations applied to each difference quotient
 # Bounds on the relative error of a slope.
 _AIM = 1e-9
@@ -23,6 +24,7 @@ _SCANNED_ROWS = 256
 _SUBINTERVALS = 5
 _MOST_SUBDIVISIONS = 100
 _LEAST_JUMP = 1e-6  # as a share of the function's range
+_ROUNDING = 1e3 * _EPS  # of a value, after the many operations of a term
 _FAR_STEPS = 2.0 ** np.arange(-6, 40)
 
 
@@ -62,12 +64,13 @@ def _one_sided(
     Returns:
         The best slopes and each row's relative error, which is infinite if the function is undefined on this side.
     """
-    best, least_error = np.zeros(values.shape), np.full(len(x), np.inf)
+    best = np.zeros(values.shape)
+    least_error = np.full(len(x), np.inf)
     rows = np.flatnonzero(x + steps != x)
     earlier_steps: list[np.ndarray] = []
     earlier: list[np.ndarray] = []
     size = abs(values).max(1)
-    floor = 1e-3 * size / unit + np.finfo(float).tiny  # a slope that is zero has no size to be relative to
+    floor = _LEAST_SLOPE * size / unit + np.finfo(float).tiny  # a slope that is zero has no size to be relative to
     for count in range(_MOST_STEPS):
         if not len(rows):
             break
@@ -105,8 +108,8 @@ def jumps_within(function: Function, x: np.ndarray) -> bool:
 
 def jumps_beyond(function: Function, x: np.ndarray) -> bool:
     """Whether the function has a discontinuity on either side of `x`, however far away."""
-    reach = _unit_of(x) * np.r_[0, _FAR_STEPS]
-    points = np.r_[x.min() - reach[::-1], x.max() + reach]
+    distances = _unit_of(x) * np.r_[0, _FAR_STEPS]
+    points = np.r_[x.min() - distances[::-1], x.max() + distances]
     rows = np.resize(_scanned_rows(x), len(points) - 1)
     return _has_jump(function, rows, points[:-1], points[1:], np.zeros(1))
 
@@ -125,7 +128,7 @@ def _has_jump(function: Function, rows: np.ndarray, lows: np.ndarray, highs: np.
             values = function(np.repeat(rows, _SUBINTERVALS + 1), points.ravel()).reshape(*points.shape, -1)
             changes = np.diff(values, axis=1)
             unusual = abs(changes - np.median(changes, axis=1, keepdims=True))
-            unusual = np.where(unusual > least[:, None] + 1e3 * _EPS * abs(values[:, 1:]), unusual, 0).max(2)
+            unusual = np.where(unusual > least[:, None] + _ROUNDING * abs(values[:, 1:]), unusual, 0).max(2)
             remaining = np.flatnonzero(unusual.any(1))
             if not len(remaining):
                 return False

@@ -1,8 +1,5 @@
 """What a formula learnt from its training rows, and the design that it gives for any others."""
 
-import sys
-import traceback
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from glmjax.designs.columns import Coded, Columns
-from glmjax.formula.blocks import Block, assemble, is_small
 from glmjax.formula.budget import Budget
 from glmjax.formula.expressions import Expression
-from glmjax.formula.factors import Numbers, codes_of, evaluate
+from glmjax.formula.factors import FactorValue, codes_of, evaluate
+from glmjax.formula.products import Part, Product, assemble, is_small
 from glmjax.formula.splines import BeyondRange
-from glmjax.formula.transforms import Marked
-from glmjax.runtime.messages import FitWarning
+from glmjax.formula.transforms import CategoricalFactor
+from glmjax.runtime.messages import warn
 from glmjax.tables.frames import Table
 from glmjax.tables.variables import Variable
 
@@ -35,7 +32,7 @@ class Encoder:
         variables: The data columns that the predictors read, each with its levels, or None for numbers.
         expressions: The factors of the terms, by their text.
         levels: The levels of the factors that have them.
-        blocks: The runs of columns, in order.
+        products: The runs of columns, in order.
         types: What data columns held in training, in the words of `Variable.holds`. New rows must match.
         saved_size: If it was read from a file, the length of its JSON, which sets the budget of its terms.
     """
@@ -48,14 +45,14 @@ class Encoder:
     variables: dict[str, list | None]
     expressions: dict[str, Expression]
     levels: dict[str, list]
-    blocks: tuple[Block, ...]
+    products: tuple[Product, ...]
     types: dict[str, str]
     saved_size: int | None = None
 
     @property
     def has_intercept(self) -> bool:
         """Whether the first column is the intercept."""
-        return bool(self.blocks) and not self.blocks[0].parts
+        return bool(self.products) and not self.products[0].parts
 
     def encode(self, data: Any, all_dense: bool | None = None) -> tuple[Columns, np.ndarray, pd.Index]:
         """Builds the design of new rows, one row for each.
@@ -82,12 +79,16 @@ class Encoder:
                 )
         values, valid = self._evaluate(variables, valid)
         n = int(valid.sum())
-        columns = self.design(values, n, is_small(self.blocks, table.n) if all_dense is None else all_dense)
-        return columns if n == table.n else _spread(columns, valid), valid, table.labels
+        if all_dense is None:
+            all_dense = is_small(self.products, table.n)
+        columns = self.design(values, n, all_dense)
+        if n < table.n:
+            columns = _with_empty_rows(columns, valid)
+        return columns, valid, table.labels
 
     def _evaluate(
         self, variables: Mapping[str, Variable], valid: np.ndarray
-    ) -> tuple[dict[str, Numbers | Marked], np.ndarray]:
+    ) -> tuple[dict[str, FactorValue], np.ndarray]:
         """Computes the factors on the `valid` rows that are within the range of every spline, and marks those."""
         n = int(valid.sum())
         if n == 0:
@@ -102,7 +103,7 @@ class Encoder:
                     expression, rows, n, learn=False, numeric=text not in self.levels, budget=budget
                 )
             except BeyondRange as beyond:
-                _warn(f"{beyond.rows.sum():,} of {len(valid):,} rows give NaN, because in {text} {beyond}")
+                warn(f"{beyond.rows.sum():,} of {len(valid):,} rows give NaN, because in {text} {beyond}")
                 within = valid.copy()
                 within[valid] = ~beyond.rows
                 return self._evaluate(variables, within)
@@ -116,67 +117,40 @@ class Encoder:
         read = {name for expression in computed for name in expression.columns.values()}
         return Budget(self.saved_size, [variable for name, variable in rows.items() if name in read])
 
-    def design(self, values: Mapping[str, Numbers | Marked], n: int, all_dense: bool) -> Columns:
+    def design(self, values: Mapping[str, FactorValue], n: int, all_dense: bool) -> Columns:
         """Builds the design from the values of the factors on `n` rows."""
         arrays: dict[str, Any] = {}
-        for part in (part for block in self.blocks for part in block.parts):
-            text = part.factor
-            if text in arrays:
+        for part in (part for product in self.products for part in product.parts):
+            if part.factor in arrays:
                 continue
             if n == 0:
-                arrays[text] = np.empty(0, np.int32) if part.is_labels else [np.empty(0)] * part.size
-            elif isinstance(value := values[text], Marked) and part.is_labels:
-                arrays[text] = codes_of(value.data, self.levels[text], value.data.name)
-            elif isinstance(value, Numbers) and value.is_boolean and self.levels.get(text) == [False, True]:
-                arrays[text] = value.columns[0].astype(np.int32)
-            elif isinstance(value, Numbers) and part.is_labels and len(value.columns) == 1:
-                labels = Variable(text, value.columns[0]).labelled()  # numeric categories, as plain numbers
-                arrays[text] = codes_of(labels, self.levels[text], text)
-            elif isinstance(value, Marked) or part.is_labels or len(value.columns) != part.size:
-                raise ValueError(f"{text} does not give the columns that it gave when the model was fitted.")
+                arrays[part.factor] = np.empty(0, np.int32) if part.is_labels else [np.empty(0)] * part.size
             else:
-                arrays[text] = value.columns
-        return assemble(self.blocks, arrays, n, all_dense)
+                arrays[part.factor] = self._codes_or_columns(part, values[part.factor])
+        return assemble(self.products, arrays, n, all_dense)
 
-    def to_json(self) -> dict[str, Any]:
-        """Returns the state as plain JSON values. Functions of the caller's are stored by name only."""
-        from glmjax.formula.encoder_json import to_json
-
-        return to_json(self)
-
-    @staticmethod
-    def from_json(state: dict[str, Any], functions: Mapping[str, Any] | None = None) -> "Encoder":
-        """Rebuilds an encoder, after checking every factor against an allow-list. Nothing in it is run.
-
-        Args:
-            state: What `to_json` returned.
-            functions: Further functions that the formula may call, by the names that it uses for them,
-                such as `{"dose": dose, "pd.cut": pd.cut}`.
-
-        Raises:
-            ValueError: If the state is malformed, or a factor uses anything that is not allowed.
-        """
-        from glmjax.formula.encoder_json import from_json
-
-        return from_json(state, functions or {})
+    def _codes_or_columns(self, part: Part, value: FactorValue) -> np.ndarray | list[np.ndarray]:
+        """A factor's values in the form that it had in training: codes of its levels, or columns of numbers."""
+        text = part.factor
+        if isinstance(value, CategoricalFactor):
+            if part.is_labels:
+                return codes_of(value.data, self.levels[text], value.data.name)
+        elif value.is_boolean and self.levels.get(text) == [False, True]:
+            return value.columns[0].astype(np.int32)
+        elif part.is_labels and len(value.columns) == 1:  # numeric categories, as plain numbers
+            return codes_of(Variable(text, value.columns[0]).labelled(), self.levels[text], text)
+        elif not part.is_labels and len(value.columns) == part.size:
+            return value.columns
+        raise ValueError(f"{text} does not give the columns that it gave when the model was fitted.")
 
 
-def _warn(message: str) -> None:
-    """Warns at the user's own line, which predictions, effects and plots reach at different depths."""
-    packages = (
-        frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())
-    )
-    depth = next((depth for depth, package in enumerate(packages, start=1) if package != "glmjax"), 1)
-    warnings.warn(message, FitWarning, stacklevel=depth)
-
-
-def _spread(columns: Columns, valid: np.ndarray) -> Columns:
+def _with_empty_rows(columns: Columns, valid: np.ndarray) -> Columns:
     """Inserts an empty row wherever `valid` is False."""
 
-    def spread(values: np.ndarray, empty: int) -> np.ndarray:
+    def padded(values: np.ndarray, empty: int) -> np.ndarray:
         result = np.full((len(valid), *values.shape[1:]), empty, values.dtype)
         result[valid] = values
         return result
 
-    coded = (Coded(spread(c.column, -1), None if c.value is None else spread(c.value, 0)) for c in columns.coded)
-    return Columns(spread(columns.dense, 0), columns.dense_at, tuple(coded), columns.width)
+    coded = (Coded(padded(c.column, -1), None if c.value is None else padded(c.value, 0)) for c in columns.coded)
+    return Columns(padded(columns.dense, 0), columns.dense_at, tuple(coded), columns.width)

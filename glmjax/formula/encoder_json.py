@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from glmjax.formula import allow_list
-from glmjax.formula.blocks import Block, Part
 from glmjax.formula.encoder import Encoder
 from glmjax.formula.expressions import Expression
+from glmjax.formula.products import Part, Product
 from glmjax.tables.plain_values import from_plain, to_plain
 
 VERSION = 1
@@ -33,7 +33,11 @@ class _Malformed(Exception):
 
 
 def to_json(encoder: Encoder) -> dict[str, Any]:
-    """Writes the state, or raises ValueError if it could never be read back."""
+    """Writes the state as plain JSON values. Functions of the caller's are stored by name only.
+
+    Raises:
+        ValueError: If it could never be read back.
+    """
     try:
         return {
             "version": VERSION,
@@ -45,14 +49,16 @@ def to_json(encoder: Encoder) -> dict[str, Any]:
             "variables": [[name, to_plain(levels)] for name, levels in encoder.variables.items()],
             "types": [list(pair) for pair in encoder.types.items()],
             "factors": [_write_factor(e, encoder.levels.get(text)) for text, e in encoder.expressions.items()],
-            "blocks": [{"scale": b.scale, "parts": [_write_part(p) for p in b.parts]} for b in encoder.blocks],
+            "blocks": [{"scale": p.scale, "parts": list(map(_write_part, p.parts))} for p in encoder.products],
         }
     except TypeError as error:
         raise ValueError(f"Cannot save the formula {encoder.formula!r}: {error}.") from error
 
 
 def _write_factor(expression: Expression, levels: list | None) -> dict[str, Any]:
-    values, aliases, needs = {}, {}, []
+    values = {}
+    aliases = {}
+    needs = []
     for name, value in expression.context.items():
         if listed := [key for key, function in allow_list.FUNCTIONS.items() if function is value]:
             aliases[name] = listed[0]
@@ -81,8 +87,17 @@ def _write_part(part: Part) -> dict[str, Any]:
     return {"factor": part.factor, "size": part.size, "without": part.without, "contrasts": contrasts}
 
 
-def from_json(state: Any, functions: Mapping[str, Any]) -> Encoder:
-    """Reads the state, checking its shape and every factor."""
+def from_json(state: Any, functions: Mapping[str, Any] | None = None) -> Encoder:
+    """Rebuilds an encoder, after checking every factor against an allow-list. Nothing in it is run.
+
+    Args:
+        state: What `to_json` returned.
+        functions: Further functions that the formula may call, by the names that it uses for them,
+            such as `{"dose": dose, "pd.cut": pd.cut}`.
+
+    Raises:
+        ValueError: If the state is malformed, or a factor uses anything that is not allowed.
+    """
     try:
         if state["version"] != VERSION or type(state["version"]) is not int:
             raise _Malformed(f"it has version {state['version']!r}, and this glmjax reads {VERSION}")
@@ -91,7 +106,7 @@ def from_json(state: Any, functions: Mapping[str, Any]) -> Encoder:
         reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ValueError(f"The saved formula is malformed: {reason}.") from error
     expressions = {
-        factor["text"]: _supplied(encoder.expressions[factor["text"]], factor["needs"], functions)
+        factor["text"]: _supplied(encoder.expressions[factor["text"]], factor["needs"], functions or {})
         for factor in state["factors"]
     }
     return replace(encoder, expressions=expressions)
@@ -132,7 +147,9 @@ def _read_levels(plain: Any) -> list | None:
 
 
 def _read_encoder(state: Any) -> Encoder:
-    formula, names, droppable = state["formula"], state["names"], state["droppable"]
+    formula = state["formula"]
+    names = state["names"]
+    droppable = state["droppable"]
     _require(isinstance(formula, str) or _is_list(formula, str), "formula")
     _require(_is_list(names, str) and len(set(names)) == len(names), "names")
     _require(all(_is_list(state[key], list) for key in ("terms", "variables")), "terms or variables")
@@ -150,23 +167,26 @@ def _read_encoder(state: Any) -> Encoder:
 
     _require(_is_list(state["factors"], dict) and _is_list(state["blocks"], dict), "factors or blocks")
     expressions = {factor["text"]: _read_factor(factor, variables) for factor in state["factors"]}
-    levels = {f["text"]: found for f in state["factors"] if (found := _read_levels(f["levels"])) is not None}
-    blocks = []
-    for block in state["blocks"]:
-        _require(type(block["scale"]) in (int, float) and np.isfinite(float(block["scale"])), "scale")
-        _require(_is_list(block["parts"], dict), "parts of a term")
-        parts = tuple(_read_part(part, expressions, levels) for part in block["parts"])
-        blocks.append(Block(parts, float(block["scale"])))
+    levels_or_none = {factor["text"]: _read_levels(factor["levels"]) for factor in state["factors"]}
+    levels = {text: listed for text, listed in levels_or_none.items() if listed is not None}
+    products = []
+    for product in state["blocks"]:
+        _require(type(product["scale"]) in (int, float) and np.isfinite(float(product["scale"])), "scale")
+        _require(_is_list(product["parts"], dict), "parts of a term")
+        parts = tuple(_read_part(part, expressions, levels) for part in product["parts"])
+        products.append(Product(parts, float(product["scale"])))
     saved_size = len(json.dumps(state))
-    _require(all(part.size <= saved_size for block in blocks for part in block.parts), "part of a term")
-    _require(sum(block.width for block in blocks) == len(names), "number of columns")
+    _require(all(part.size <= saved_size for product in products for part in product.parts), "part of a term")
+    _require(sum(product.width for product in products) == len(names), "number of columns")
     return Encoder(
-        formula, names, terms, droppable, free, variables, expressions, levels, tuple(blocks), types, saved_size
+        formula, names, terms, droppable, free, variables, expressions, levels, tuple(products), types, saved_size
     )
 
 
 def _read_factor(factor: Any, variables: Mapping[str, Any]) -> Expression:
-    text, columns, state = factor["text"], dict(factor["columns"]), from_plain(factor["state"])
+    text = factor["text"]
+    columns = dict(factor["columns"])
+    state = from_plain(factor["state"])
     _require(isinstance(text, str) and _is_list([factor["is_column"], factor["rowwise"]], bool), "factor")
     _require(_is_list(list(columns), str) and set(columns.values()) <= set(variables), f"columns of {text}")
     _require(text in columns or not factor["is_column"], f"columns of {text}")
@@ -182,17 +202,20 @@ def _is_learnt(value: Any) -> bool:
     """Whether this is a summary of a column, or has the keys and types of a standard transform's state."""
     if not isinstance(value, dict):
         return isinstance(value, Real | pd.Timestamp | pd.Timedelta)
-    return any(
-        value.keys() == types.keys() and all(isinstance(value[key], types[key]) for key in types) for types in _STATES
-    ) and _is_numbers([value.get("knots", []), *(list(value.get(key, {}).values()) for key in ("alpha", "norms2"))])
+    if not any(_has_types(value, types) for types in _STATES):
+        return False
+    numbers = [*value.get("knots", []), *value.get("alpha", {}).values(), *value.get("norms2", {}).values()]
+    return all(isinstance(number, Real) for number in numbers)
 
 
-def _is_numbers(lists: list[list]) -> bool:
-    return all(isinstance(item, Real) for items in lists for item in items)
+def _has_types(state: dict[str, Any], types: dict[str, Any]) -> bool:
+    return state.keys() == types.keys() and all(isinstance(state[key], types[key]) for key in types)
 
 
 def _read_part(part: Any, expressions: Mapping[str, Expression], levels: Mapping[str, list]) -> Part:
-    text, size, without = part["factor"], part["size"], part["without"]
+    text = part["factor"]
+    size = part["size"]
+    without = part["without"]
     _require(text in expressions and type(size) is int and size >= 0, "part of a term")
     _require(without is None or (type(without) is int and 0 <= without < size), f"reference level of {text}")
     _require(text not in levels or size == len(levels[text]), f"number of levels of {text}")

@@ -3,7 +3,6 @@
 import ast
 import copy
 import functools
-import operator
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
-from glmjax.formula import syntax
+from glmjax.formula import formulaic_adapter, syntax
 from glmjax.formula.budget import Budget
 from glmjax.formula.pitfalls import refuse_pitfalls
 from glmjax.formula.transforms import STANDARD
@@ -71,12 +70,12 @@ class Expression:
 
     def outside(self) -> dict[str, Any]:
         """Returns everything it names other than columns."""
-        found = {}
+        named = {}
         for reference in () if self.is_column else syntax.references(self.text):
             if not syntax.longest_prefix(reference.path, reference.called, self.columns):
                 name = ".".join(reference.path)
-                found[name] = self.context[name] if name in self.context else _follow(reference.path, STANDARD)
-        return found
+                named[name] = self.context[name] if name in self.context else _follow(reference.path, STANDARD)
+        return named
 
     def run(self, variables: Mapping[str, Variable], learn: bool, budget: Budget | None = None) -> Any:
         """Computes it on rows with no missing value. Only if `learn` may `state` change.
@@ -110,9 +109,9 @@ class Expression:
         if budget is not None:
             learnt = self.state.get(number)
             budget.call(function, args, kwargs, learnt if isinstance(learnt, dict) else {})
-        if getattr(function, "__is_stateful_transform__", False):
+        if formulaic_adapter.is_stateful(function):
             state = dict(self.state.get(number, {}))
-            result = function(*args, _state=state, **kwargs)
+            result = formulaic_adapter.call_stateful(function, state, *args, **kwargs)
             if learn and state:
                 self.state[number] = state
             elif state.keys() != self.state.get(number, {}).keys():
@@ -143,7 +142,9 @@ def bind(text: str, is_column: bool, names: Collection[str], context: Mapping[st
         return Expression(text, True, {text: text})
     expression = Expression(text, False, {})
     for reference in syntax.references(text):
-        path, root, name = reference.path, reference.path[0], ".".join(reference.path)
+        path = reference.path
+        root = path[0]
+        name = ".".join(path)
         if reference.called and path[-1] in _READS_MISSING:
             raise ValueError(
                 f"{text} would have no effect, since rows with a missing value are dropped first. "
@@ -161,7 +162,8 @@ def bind(text: str, is_column: bool, names: Collection[str], context: Mapping[st
             expression.columns[root] = root
         elif root in context and not _shadows_standard(reference, context):
             value = _follow(path, context)
-            if value is not TRANSFORMS.get(name, STANDARD) and not (is_module and context[root] is STANDARD[root]):
+            is_formulaics = name in TRANSFORMS and value is TRANSFORMS[name]
+            if not is_formulaics and not (is_module and context[root] is STANDARD[root]):
                 is_mutable = isinstance(value, list | dict | np.ndarray)  # the caller may change it later
                 expression.context[name] = copy.deepcopy(value) if is_mutable else value
         elif root in STANDARD and (reference.called or is_module or isinstance(STANDARD[root], type)):
@@ -192,7 +194,8 @@ def _shadows_standard(reference: syntax.Reference, context: Mapping[str, Any]) -
 
 
 def _follow(path: tuple[str, ...], scope: Mapping[str, Any]) -> Any:
+    root, *attributes = path
     try:
-        return operator.attrgetter(".".join(path[1:]))(scope[path[0]]) if path[1:] else scope[path[0]]
+        return functools.reduce(getattr, attributes, scope[root])
     except AttributeError as error:
         raise ValueError(f"The formula uses {'.'.join(path)}, which does not exist.") from error

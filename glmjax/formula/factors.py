@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.materializers.types import FactorValues
-from formulaic.utils.cast import as_columns
 
-from glmjax.formula import syntax
+from glmjax.formula import formulaic_adapter, syntax
 from glmjax.formula.budget import Budget
 from glmjax.formula.expressions import Expression
 from glmjax.formula.spellings import advice_on_spelling
 from glmjax.formula.splines import BeyondRange
 from glmjax.formula.text_checks import refuse_futile_comparisons, refuse_misread_text
-from glmjax.formula.transforms import STANDARD, Marked
+from glmjax.formula.transforms import STANDARD, CategoricalFactor
 from glmjax.tables.variables import Variable, read_variable
+
+_LEVELS_SHOWN = 10
+_SAME_VALUE = 1e-9  # relative to the largest in a column
+_ROWS_TRIED_ALONE = 32
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumericFactor:
     """Finite float64 columns.
 
     Attributes:
@@ -36,6 +38,9 @@ class Numbers:
     is_boolean: bool = False
 
 
+FactorValue = NumericFactor | CategoricalFactor
+
+
 def evaluate(
     expression: Expression,
     variables: Mapping[str, Variable],
@@ -44,7 +49,7 @@ def evaluate(
     numeric: bool = False,
     inspect_text: bool = True,
     budget: Budget | None = None,
-) -> Numbers | Marked:
+) -> FactorValue:
     """Computes a factor on `n` rows with no missing value. Labels come back as a marked `Variable`.
 
     Args:
@@ -63,20 +68,20 @@ def evaluate(
         refuse_futile_comparisons(expression, variables)
     result = _run(expression, variables, n, learn, budget)
 
-    if isinstance(result, Marked):
+    if isinstance(result, CategoricalFactor):
         variable = _variable(text, result.data, n).labelled()
         if inspect_text and result.levels is None:
             variable.refuse_two_spellings()
         return replace(result, data=variable)
-    metadata = getattr(result, "__formulaic_metadata__", None)
+    metadata = formulaic_adapter.metadata_of(result)
     if metadata is not None and metadata.encoder is not None:
         raise ValueError(f"{text} brings its own encoder, which is not supported. Use C(...) in the formula.")
-    parts = result if isinstance(result, Variable) else _unwrapped(as_columns(result))
+    parts = result if isinstance(result, Variable) else formulaic_adapter.columns_of(result)
     if not isinstance(parts, dict):
         variable = _variable(text, parts, n)
         if numeric or (variable.levels is None and (metadata is None or metadata.kind.value != "categorical")):
             column = _finite(text, variable.numbers("It held numbers when the model was fitted."))
-            return Numbers([column], [text], is_boolean=variable.values.dtype == bool)
+            return NumericFactor([column], [text], is_boolean=variable.values.dtype == bool)
         if learn and variable.holds_times():
             raise ValueError(
                 f"{text!r} holds dates or times. Turn it into a number, such as days since a start or "
@@ -85,13 +90,12 @@ def evaluate(
         if inspect_text:
             is_plain = expression.is_column and not variable.declared
             variable.refuse_two_spellings(f"write C({syntax.quoted(text)})" if is_plain else None)
-        return Marked(variable.labelled())
-    fields = [key for key in parts if not str(key).startswith("__")]
+        return CategoricalFactor(variable.labelled())
+    fields = list(parts)
     columns = [_finite(text, _variable(text, parts[key], n).numbers()) for key in fields]
     pattern = "{name}[{field}]" if metadata is None else metadata.format
-    spans_intercept = metadata is not None and metadata.spans_intercept
-    redundant = fields.index(metadata.drop_field) if metadata is not None and spans_intercept else None
-    return Numbers(columns, [pattern.format(name=text, field=key) for key in fields], redundant)
+    redundant = fields.index(metadata.drop_field) if metadata is not None and metadata.spans_intercept else None
+    return NumericFactor(columns, [pattern.format(name=text, field=key) for key in fields], redundant)
 
 
 def _run(expression: Expression, variables: Mapping[str, Variable], n: int, learn: bool, budget: Budget | None) -> Any:
@@ -115,31 +119,31 @@ def codes_of(variable: Variable, levels: list, name: str) -> np.ndarray:
     labels = variable.levels.tolist()
     codes = np.array([known.get(_key(label), -1) for label in labels], np.int32).take(variable.values)
     if len(codes) and codes.min() < 0:
-        unseen = labels[variable.values[codes.argmin()]]
-        shown = ", ".join(map(repr, levels[:10])) + (", ..." if len(levels) > 10 else "")
+        unknown = labels[variable.values[codes.argmin()]]
+        shown = ", ".join(map(repr, levels[:_LEVELS_SHOWN])) + (", ..." if len(levels) > _LEVELS_SHOWN else "")
         raise ValueError(
-            f"{name!r} has the level {unseen!r}, which is not one of the model's levels ({shown}). "
+            f"{name!r} has the level {unknown!r}, which is not one of the model's levels ({shown}). "
             "Drop or relabel those rows."
         )
     return codes
 
 
-def same_values(whole: Numbers | Marked, rows: Any, part: Numbers | Marked) -> bool:
+def same_values(whole: FactorValue, rows: Any, part: FactorValue) -> bool:
     """Whether `part` holds what `whole` does at `rows`, up to rounding."""
-    if isinstance(whole, Marked) and isinstance(part, Marked):
+    if isinstance(whole, CategoricalFactor) and isinstance(part, CategoricalFactor):
         return whole.data.take(rows).series().tolist() == part.data.series().tolist()
-    if isinstance(whole, Marked) or isinstance(part, Marked) or whole.names != part.names:
+    if isinstance(whole, CategoricalFactor) or isinstance(part, CategoricalFactor) or whole.names != part.names:
         return False
     pairs = [(a[rows], b) for a, b in zip(whole.columns, part.columns, strict=True)]
-    return all(np.abs(a - b).max() <= 1e-9 * np.abs(a).max() for a, b in pairs)
+    return all(np.abs(a - b).max() <= _SAME_VALUE * np.abs(a).max() for a, b in pairs)
 
 
-def is_rowwise(expression: Expression, variables: Mapping[str, Variable], n: int, whole: Numbers | Marked) -> bool:
+def is_rowwise(expression: Expression, variables: Mapping[str, Variable], n: int, whole: FactorValue) -> bool:
     """Tries whether a few rows get the same values on their own as they did among all `n`."""
     if expression.is_column or not _calls_unknown_code(expression):
         return True
-    spread = np.unique(np.linspace(0, n - 1, 32).astype(int))
-    for rows in (spread[::-1], spread[len(spread) // 2 :], spread[:2]):
+    sample = np.unique(np.linspace(0, n - 1, _ROWS_TRIED_ALONE).astype(int))
+    for rows in (sample[::-1], sample[len(sample) // 2 :], sample[:2]):
         few = {column: variables[column].take(rows) for column in expression.columns.values()}
         try:
             if not same_values(whole, rows, evaluate(expression, few, len(rows), learn=False)):
@@ -167,13 +171,9 @@ def _key(label: Any) -> Any:
     return pd.Timestamp(label) if isinstance(label, datetime.date) else label
 
 
-def _unwrapped(value: Any) -> Any:
-    return value.__wrapped__ if isinstance(value, FactorValues) else value
-
-
 def _variable(text: str, value: Any, n: int) -> Variable:
     if not isinstance(value, Variable):
-        value = _unwrapped(value)
+        value = formulaic_adapter.unwrapped(value)
         if np.shape(value) != (n,):
             raise ValueError(f"{text} must give one value for each of {n:,} rows, not shape {np.shape(value)}.")
         value = read_variable(text, value)

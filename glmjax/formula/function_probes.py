@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmjax.formula import allow_list
+from glmjax.formula import allow_list, formulaic_adapter
 from glmjax.formula.budget import Budget, OverBudget
 from glmjax.formula.encoder import Encoder
 from glmjax.formula.expressions import Expression
-from glmjax.formula.transforms import STANDARD, Marked
+from glmjax.formula.transforms import STANDARD, CategoricalFactor
 from glmjax.tables.variables import BOOLEANS, NUMBERS, Variable, read_variable
 
 Outputs = dict[tuple[str, str], np.ndarray]  # by term and function, a number for each made-up row
@@ -50,7 +50,8 @@ def _supplied_names(expression: Expression) -> list[str]:
 
 def record(encoder: Encoder) -> Outputs:
     """Runs the supplied functions of a loaded encoder. One that does not repeat its own results is left out."""
-    first, second = _outputs(encoder), _outputs(encoder)
+    first = _outputs(encoder)
+    second = _outputs(encoder)
     return {key: values for key, values in first.items() if _agree(values, second.get(key))}
 
 
@@ -188,11 +189,9 @@ def _run_quietly(expression: Expression, rows: Mapping[str, Variable], budget: B
 
 def _as_numbers(result: Any, n: int) -> np.ndarray | None:
     """One number for each row: a checksum of a label, and a weighted sum of several columns."""
-    result = result.data if isinstance(result, Marked) else result
+    result = result.data if isinstance(result, CategoricalFactor) else result
     try:
-        table = pd.DataFrame(
-            result.series() if isinstance(result, Variable) else getattr(result, "__wrapped__", result)
-        )
+        table = pd.DataFrame(result.series() if isinstance(result, Variable) else formulaic_adapter.unwrapped(result))
         columns = [read_variable("", column) for _, column in table.items()]
     except (TypeError, ValueError):
         return None

@@ -1,97 +1,137 @@
 """Settles the levels, contrasts and column names of a formula from the values of its factors."""
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from formulaic.parser.types import Term
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
-from glmjax.formula import blocks
-from glmjax.formula.blocks import Block, Part
 from glmjax.formula.encoder import Encoder
-from glmjax.formula.factors import Numbers, codes_of
-from glmjax.formula.terms import Likelihood, factors_of, full_rank_products
-from glmjax.formula.transforms import Marked
+from glmjax.formula.factors import FactorValue, NumericFactor, codes_of
+from glmjax.formula.products import Part, Product, bytes_per_row
+from glmjax.formula.terms import BoundFormula, factors_of, full_rank_terms
+from glmjax.formula.transforms import CategoricalFactor
 from glmjax.tables.variables import Variable
 
 MAX_COLUMNS = 1_000_000
+MAX_BYTES = (  # half the memory of the machine, since a fit needs a copy
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if os.name == "posix" else 2**34
+)
 MAX_CONTRAST_LEVELS = 4096  # contrasts other than treatment coding are a dense square matrix
 ID_LEVELS = 500  # a factor with more levels than this, and ...
 ID_SHARE = 0.8  # ... more than this many for each row, is an identifier
 
 
+class _TermProduct(NamedTuple):
+    """One of the products of a term in one component, with the names of each part's columns."""
+
+    component: int
+    term: Term
+    product: Product
+    part_names: list[list[str]]
+
+    def column_names(self) -> list[str]:
+        """In the order of the columns, in which the first part varies fastest."""
+        if not self.part_names:
+            return ["Intercept"]
+        return [":".join(reversed(names)) for names in itertools.product(*reversed(self.part_names))]
+
+
 def learn_encoder(
-    model: Likelihood, values: Mapping[str, Numbers | Marked], variables: Mapping[str, Variable], n: int, held: int
+    bound: BoundFormula, values: Mapping[str, FactorValue], variables: Mapping[str, Variable], n: int, held: int
 ) -> Encoder:
     """Builds the encoder, and refuses a design that is too large before any of it exists.
 
     Args:
-        model: The formula.
+        bound: The formula.
         values: Its factors, on rows among which every level occurs.
         variables: The data columns on the same rows.
         n: The number of training rows.
         held: How many rows of the design will be in memory at once.
     """
-    levels = {text: _levels(text, value, n) for text, value in values.items() if isinstance(value, Marked)}
-    levels |= {text: [False, True] for text, value in values.items() if isinstance(value, Numbers) and value.is_boolean}
-    spanning = {text for text, value in values.items() if _spans_intercept(value)}
-    found = []
-    for component, terms in enumerate(model.components):
-        for term, products in zip(terms, full_rank_products(terms, spanning), strict=True):
-            for scale, factors in products:
-                coded = [_part(text, values[text], levels.get(text), reduced) for text, reduced in factors]
-                found.append((component, term, Block(tuple(part for part, _ in coded), scale), coded))
-    found.sort(key=lambda entry: bool(entry[2].parts))  # the intercept first, whichever component has it
-    _refuse_too_large([(str(term), block) for _, term, block, _ in found], held)
+    levels = {text: _levels(text, value, n) for text, value in values.items() if isinstance(value, CategoricalFactor)}
+    levels |= {
+        text: [False, True] for text, value in values.items() if isinstance(value, NumericFactor) and value.is_boolean
+    }
+    term_products = _term_products(bound, values, levels)
+    _refuse_too_large(term_products, held)
 
     names: list[str] = []
-    placed: dict[tuple, tuple[Block, range]] = {}
-    positions: dict[str, list[int]] = {}
-    factor_sets: dict[str, set[str]] = {}
-    uses = []
-    for component, term, block, coded in found:
-        own = [":".join(reversed(p)) for p in itertools.product(*(labels for _, labels in reversed(coded)))]
-        own = own if block.parts else ["Intercept"]
-        label = str(term) if factors_of(term) else "Intercept"
-        key = (block.scale, *own)
-        if key not in placed:
-            placed[key] = block, range(len(names), len(names) + len(own))
-            positions.setdefault(label, []).extend(placed[key][1])
-            factor_sets[label] = set(factors_of(term))
-            names += own
-        uses.append((placed[key][1], component))
+    products: list[Product] = []
+    columns_of: dict[tuple, range] = {}  # components share the columns of a product that they both have
+    terms: dict[str, list[int]] = {}
+    factors: dict[str, set[str]] = {}
+    uses: list[tuple[range, int]] = []
+    for each in term_products:
+        own_names = each.column_names()
+        key = (each.product.scale, *own_names)
+        if key not in columns_of:
+            columns_of[key] = range(len(names), len(names) + len(own_names))
+            label = str(each.term) if factors_of(each.term) else "Intercept"
+            terms.setdefault(label, []).extend(columns_of[key])
+            factors[label] = set(factors_of(each.term))
+            names += own_names
+            products.append(each.product)
+        uses.append((columns_of[key], each.component))
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
         raise ValueError(f"The formula gives two columns the name {twice!r}. Rename the column or its levels.")
 
     free = None
-    if not isinstance(model.formula, str):
-        free = np.zeros((len(names), len(model.components)), dtype=bool)
+    if not isinstance(bound.formula, str):
+        free = np.zeros((len(names), len(bound.components)), dtype=bool)
         for columns, component in uses:
             free[columns.start : columns.stop, component] = True
-    interactions = [factors for factors in factor_sets.values() if len(factors) > 1]
-    droppable = [
-        label
-        for label, own_set in factor_sets.items()
-        if own_set and positions[label] and not any(own_set < other for other in interactions)
-    ]
-    described = _describe_variables(model, variables, levels)
-    ordered = tuple(block for block, _ in placed.values())
-    types = _types(model, variables, levels)
     return Encoder(
-        model.formula, names, positions, droppable, free, described, model.predictors, levels, ordered, types
+        formula=bound.formula,
+        names=names,
+        terms=terms,
+        droppable=_droppable(terms, factors),
+        free=free,
+        variables=_describe_variables(bound, variables, levels),
+        expressions=bound.predictors,
+        levels=levels,
+        products=tuple(products),
+        types=_types(bound, variables, levels),
     )
 
 
-def _spans_intercept(value: Numbers | Marked) -> bool:
-    if isinstance(value, Marked):
+def _term_products(
+    bound: BoundFormula, values: Mapping[str, FactorValue], levels: Mapping[str, list]
+) -> list[_TermProduct]:
+    """The products of every term in order, but with the intercept first, whichever component has it."""
+    spanning = {text for text, value in values.items() if _spans_intercept(value)}
+    term_products = []
+    for component, terms in enumerate(bound.components):
+        for term, scoped_terms in zip(terms, full_rank_terms(terms, spanning), strict=True):
+            for scale, factors in scoped_terms:
+                coded = [_part(text, values[text], levels.get(text), reduced) for text, reduced in factors]
+                product = Product(tuple(part for part, _ in coded), scale)
+                term_products.append(_TermProduct(component, term, product, [names for _, names in coded]))
+    return sorted(term_products, key=lambda each: bool(each.product.parts))
+
+
+def _droppable(terms: Mapping[str, list[int]], factors: Mapping[str, set[str]]) -> list[str]:
+    """The terms with columns, other than the intercept, whose factors are not all in a higher interaction."""
+    interactions = [each for each in factors.values() if len(each) > 1]
+    return [
+        term
+        for term, own in factors.items()
+        if own and terms[term] and not any(own < interaction for interaction in interactions)
+    ]
+
+
+def _spans_intercept(value: FactorValue) -> bool:
+    if isinstance(value, CategoricalFactor):
         return value.spans_intercept
     return value.is_boolean or value.redundant is not None
 
 
-def _levels(text: str, value: Marked, n: int) -> list:
+def _levels(text: str, value: CategoricalFactor, n: int) -> list:
     variable = value.data
     present = variable.levels_present()
     refuse_too_many_levels(text, len(present), n)
@@ -116,12 +156,12 @@ def refuse_too_many_levels(text: str, count: int, n: int) -> None:
         raise ValueError(f"{text} has more levels than the limit of {MAX_COLUMNS:,}. Leave it out or merge some.")
 
 
-def _part(text: str, value: Numbers | Marked, levels: Any, reduced: bool) -> tuple[Part, list[str]]:
+def _part(text: str, value: FactorValue, levels: Any, reduced: bool) -> tuple[Part, list[str]]:
     """Codes one factor, and names its columns."""
-    if isinstance(value, Numbers) and value.is_boolean:
+    if isinstance(value, NumericFactor) and value.is_boolean:
         names = [text] if reduced else [f"{text}[False]", f"{text}[True]"]
         return Part(text, 2, True, without=0 if reduced else None), names
-    if isinstance(value, Numbers):
+    if isinstance(value, NumericFactor):
         part = Part(text, len(value.columns), False, value.redundant if reduced else None)
         return part, [name for j, name in enumerate(value.names) if j != part.without]
     if reduced and len(levels) == 1:
@@ -154,34 +194,36 @@ def _contrasts(given: Any) -> Contrasts:
     return contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
 
 
-def _refuse_too_large(found: list[tuple[str, Block]], held: int) -> None:
-    if (width := sum(block.width for _, block in found)) > MAX_COLUMNS:
-        term, block = max(found, key=lambda entry: entry[1].width)
+def _refuse_too_large(term_products: list[_TermProduct], held: int) -> None:
+    width = sum(each.product.width for each in term_products)
+    if width > MAX_COLUMNS:
+        widest = max(term_products, key=lambda each: each.product.width)
         raise ValueError(
-            f"The term {term} has {block.width:,} columns and the design {width:,}; the limit is "
+            f"The term {widest.term} has {widest.product.width:,} columns and the design {width:,}; the limit is "
             f"{MAX_COLUMNS:,}. Leave the term out or merge levels."
         )
-    if (size := held * sum(blocks.bytes_per_row(block) for _, block in found)) > blocks.MAX_BYTES:
-        term, block = max(found, key=lambda entry: blocks.bytes_per_row(entry[1]))
+    size = held * sum(bytes_per_row(each.product) for each in term_products)
+    if size > MAX_BYTES:
+        largest = max(term_products, key=lambda each: bytes_per_row(each.product))
         raise ValueError(
-            f"The design would take {size / 1e9:,.1f} GB, with {block.width:,} columns for {term}; the limit "
-            f"is {blocks.MAX_BYTES / 1e9:,.1f} GB, half of this machine's memory. Use treatment coding "
+            f"The design would take {size / 1e9:,.1f} GB, with {largest.product.width:,} columns for {largest.term}; "
+            f"the limit is {MAX_BYTES / 1e9:,.1f} GB, half of this machine's memory. Use treatment coding "
             "or fewer columns, or pass a pyarrow dataset."
         )
 
 
-def _types(model: Likelihood, variables: Mapping[str, Variable], levels: Mapping[str, list]) -> dict[str, str]:
+def _types(bound: BoundFormula, variables: Mapping[str, Variable], levels: Mapping[str, list]) -> dict[str, str]:
     """What each column holds. One that is only matched with levels needs no entry, as a stranger is refused there."""
-    computed = (e for text, e in model.predictors.items() if text not in levels or e.sole_column is None)
+    computed = (e for text, e in bound.predictors.items() if text not in levels or e.sole_column is None)
     return {column: variables[column].holds() for expression in computed for column in expression.columns.values()}
 
 
 def _describe_variables(
-    model: Likelihood, variables: Mapping[str, Variable], levels: Mapping[str, list]
+    bound: BoundFormula, variables: Mapping[str, Variable], levels: Mapping[str, list]
 ) -> dict[str, list | None]:
-    own = {model.predictors[text].sole_column: labels for text, labels in levels.items()}
+    own = {bound.predictors[text].sole_column: labels for text, labels in levels.items()}
     described: dict[str, list | None] = {}
-    for name in dict.fromkeys(c for expression in model.predictors.values() for c in expression.columns.values()):
+    for name in dict.fromkeys(c for expression in bound.predictors.values() for c in expression.columns.values()):
         variable = variables[name]
         described[name] = own.get(name)
         if name in own:

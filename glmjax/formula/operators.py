@@ -1,11 +1,12 @@
 """Refuses a formula in which an operator on terms was meant as arithmetic, and would silently drop a term."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import ASTNode, Factor, Term, Token
+from formulaic.parser.types import ASTNode, Factor, Token
 
+from glmjax.formula.formulaic_adapter import terms_of
 from glmjax.formula.syntax import quoted
 
 Node: TypeAlias = ASTNode | Token
@@ -14,12 +15,12 @@ _PRODUCTS = ("*", ":", "/", "in")
 _POWERS = ("^", "**")
 
 
-def refuse_arithmetic(text: str, context: Mapping[str, Any]) -> None:
+def refuse_arithmetic(text: str, available: Sequence[str]) -> None:
     """Raises ValueError for the likes of `post - pre ~ x`, `y ~ x^2`, `y ~ x*x`, `y ~ a - b` and `y ~ 1/x`.
 
     Args:
         text: The formula.
-        context: What formulaic needs to expand ".".
+        available: The columns that "." stands for.
     """
     tree: Any = DefaultFormulaParser().get_ast(text)
     *left, right = tree.args if _symbol(tree) == "~" else [tree]
@@ -30,9 +31,9 @@ def refuse_arithmetic(text: str, context: Mapping[str, Any]) -> None:
         if not isinstance(node, ASTNode):
             continue
         if _symbol(node) == "-":
-            _check_removal(node, node in outermost, context)
+            _check_removal(node, node in outermost, available)
         elif _symbol(node) in _POWERS:
-            _check_power(node, context)
+            _check_power(node, available)
         elif _symbol(node) in _PRODUCTS:
             _check_product(node)
 
@@ -47,14 +48,14 @@ def _check_response(response: Node) -> None:
         )
 
 
-def _check_removal(node: ASTNode, is_outermost: bool, context: Mapping[str, Any]) -> None:
+def _check_removal(node: ASTNode, is_outermost: bool, available: Sequence[str]) -> None:
     *left, right = node.args
     if is_outermost and right == "1":  # the intercept, which may be removed twice
         return
-    present = [term for side in left for term in _terms(side, context)]
+    present = [term for side in left for term in terms_of(side, available)]
     has_dot = any(_has_dot(side) for side in left)
     factors = {factor for term in present for factor in term.factors}
-    for term in _terms(right, context):
+    for term in terms_of(right, available):
         # Any column may be taken from ".", even one that it leaves out anyway.
         within_dot = has_dot and all(f in factors or f.eval_method is Factor.EvalMethod.LOOKUP for f in term.factors)
         if term not in present and not within_dot:
@@ -64,9 +65,9 @@ def _check_removal(node: ASTNode, is_outermost: bool, context: Mapping[str, Any]
             )
 
 
-def _check_power(node: ASTNode, context: Mapping[str, Any]) -> None:
+def _check_power(node: ASTNode, available: Sequence[str]) -> None:
     base, exponent = node.args
-    terms = [term for term in _terms(base, context) if term.degree]
+    terms = [term for term in terms_of(base, available) if term.degree]
     if len(terms) == 1 and not _has_dot(base) and exponent != "1":
         is_plain = isinstance(base, Token) and isinstance(exponent, Token)
         example = f"I({_as_written(base)}**{exponent})" if is_plain else "I((x - 1)**2)"
@@ -102,16 +103,12 @@ def _has_dot(node: Node) -> bool:
     return any(_symbol(each) == "." for each in _walk(node))
 
 
-def _terms(node: Node, context: Mapping[str, Any]) -> list[Term]:
-    terms: Any = node.to_terms(context={**context, "__formulaic_variables_used_lhs__": ()})
-    return list(terms)
-
-
 def _walk(root: Node) -> Iterator[Node]:
     """Every node. A long sum is a deep tree, so nothing here is recursive."""
     waiting = [root]
     while waiting:
-        yield (node := waiting.pop())
+        node = waiting.pop()
+        yield node
         waiting.extend(node.args if isinstance(node, ASTNode) else ())
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from formulaic.materializers.types import FactorValues
 from formulaic.transforms import stateful_transform
 
+from glmjax.formula.formulaic_adapter import call_stateful
+
 MAX_KNOTS = 1000
 _CUBIC = 3
 
@@ -41,8 +43,8 @@ def with_range_check(spline: Callable, default: str) -> Callable:
         del arguments["x"]
         extrapolation = arguments.pop("extrapolation", default)
         if extrapolation != "na":
-            return spline(x, **arguments, extrapolation=extrapolation, _state=_state)
-        basis = spline(x, **arguments, extrapolation="clip", _state=_state)
+            return call_stateful(spline, _state, x, **arguments, extrapolation=extrapolation)
+        basis = call_stateful(spline, _state, x, **arguments, extrapolation="clip")
         lower, upper = _state["lower_bound"], _state["upper_bound"]
         beyond = np.asarray((x < lower) | (x > upper))
         if beyond.any():

@@ -19,6 +19,7 @@ import pandas as pd
 STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _GUARDED = {ast.Mult: "mul", ast.Pow: "pow", ast.Mod: "mod", ast.Add: "add", ast.Sub: "sub"}
+_LARGEST_INTEGER = 2**63  # beyond it a result is a float, since Python's integers have no bound
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ def parse(text: str) -> ast.expr:
     def placeholder(match: re.Match) -> str:
         if match[1]:
             return match[1]
-        names[name := f"_quoted_{len(names)}_"] = match[2]
+        name = f"_quoted_{len(names)}_"
+        names[name] = match[2]
         return f" {name} "
 
     class Unquote(ast.NodeTransformer):
@@ -74,19 +76,19 @@ def references(text: str) -> tuple[Reference, ...]:
     tree = parse(text)
     own = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
     own |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    found = []
+    uses = []
 
     def visit(node: ast.AST, called: bool, in_keyword: bool) -> None:
         if path := path_of(node):
             if path[0] not in own:
-                found.append(Reference(path, called, in_keyword))
+                uses.append(Reference(path, called, in_keyword))
             return
         for child in ast.iter_child_nodes(node):
             is_callee = isinstance(node, ast.Call) and child is node.func
             visit(child, is_callee, in_keyword or isinstance(node, ast.keyword))
 
     visit(tree, False, False)
-    return tuple(found)
+    return tuple(uses)
 
 
 def in_module(path: tuple[str, ...]) -> bool:
@@ -183,8 +185,10 @@ def arithmetic(name: str, left: Any, right: Any) -> Any:
         raise TypeError("arithmetic needs numbers, not a list")
     require_numbers(left, right)
     apply = getattr(operator, name)
-    if isinstance(left, int) and isinstance(right, int) and abs(rough := apply(float(left), right)) > 2**63:
-        return rough
+    if isinstance(left, int) and isinstance(right, int):
+        in_floats = apply(float(left), right)
+        if abs(in_floats) > _LARGEST_INTEGER:
+            return in_floats
     return apply(left, right)
 
 

@@ -6,14 +6,15 @@ import keyword
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
-from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Factor, Term, Token
 
+from glmjax.formula import formulaic_adapter
 from glmjax.formula.expressions import Expression, bind
 from glmjax.formula.operators import refuse_arithmetic
 from glmjax.formula.spellings import advice_on_spelling
@@ -24,7 +25,7 @@ _ANY_COLUMN = "\0"  # stands in for the columns behind "." until the response is
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class BoundFormula:
     """A formula, or one for each component of a vector family, with its names resolved."""
 
     formula: str | list[str]
@@ -39,9 +40,9 @@ class Likelihood:
         return list(dict.fromkeys(column for e in expressions for column in e.columns.values()))
 
 
-def read_model(
+def bind_formula(
     formula: Any, names: Sequence[str], reserved: Collection[str], context: Mapping[str, Any], n: int | None
-) -> Likelihood:
+) -> BoundFormula:
     """Parses a formula against the column names of the data.
 
     "." stands for the columns that the response does not use and that are not `reserved`.
@@ -50,7 +51,7 @@ def read_model(
     if not isinstance(texts, list | tuple) or not texts or not all(isinstance(text, str) for text in texts):
         raise ValueError("formula must be a string such as 'y ~ x', or a list of them.")
     try:
-        return _read_model(formula if isinstance(formula, str) else list(texts), texts, names, reserved, context, n)
+        return _bind_formula(formula if isinstance(formula, str) else list(texts), texts, names, reserved, context, n)
     except ValueError as error:
         whole = " ".join(texts)
         functions = (name for name, value in context.items() if callable(value))
@@ -67,23 +68,23 @@ def _advice_on_backticks(text: str, names: Sequence[str]) -> str:
     return f"\nA name with spaces or punctuation needs backticks: `{max(forgotten, key=len)}`."
 
 
-def _read_model(
+def _bind_formula(
     formula: str | list[str],
     texts: Sequence[str],
     names: Sequence[str],
     reserved: Collection[str],
     context: Mapping[str, Any],
     n: int | None,
-) -> Likelihood:
+) -> BoundFormula:
     known = dict.fromkeys(names)
 
-    def bound(factor: Factor) -> Expression:
+    def bind_factor(factor: Factor) -> Expression:
         return bind(factor.expr, factor.eval_method is Factor.EvalMethod.LOOKUP, known, context, n)
 
     for text in texts:
         _refuse_unknown_removals(text, known, context)
     left = _parse(texts[0], (_ANY_COLUMN,))[0]
-    responses = [bound(term.factors[0]) for term in left]
+    responses = [bind_factor(term.factors[0]) for term in left]
     taken = {*reserved, *(column for response in responses for column in response.columns.values())}
 
     components = []
@@ -98,10 +99,10 @@ def _read_model(
         components.append(tuple(spelling.setdefault(term, term) for term in right))
         for factor in (factor for term in right for factor in term.factors):
             if factor.eval_method is not Factor.EvalMethod.LITERAL and factor.expr not in predictors:
-                predictors[factor.expr] = bound(factor)
+                predictors[factor.expr] = bind_factor(factor)
     for response in responses:
         refuse_reading_response(response.text, response.columns.values(), predictors.values())
-    return Likelihood(formula, responses, components, predictors)
+    return BoundFormula(formula, responses, components, predictors)
 
 
 def _refuse_unknown_removals(text: str, names: Collection[str], context: Mapping[str, Any]) -> None:
@@ -129,6 +130,7 @@ def refuse_reading_response(name: str, columns: Collection[str], predictors: Col
 
 @functools.lru_cache(maxsize=256)
 def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+    """The terms on the left and on the right of the ~, with the `available` columns in place of a dot."""
     # Inside a call, formulaic garbles a quoted name that is a keyword or begins another. It sees stand-ins.
     quoted = dict.fromkeys(match[2] for match in STRING_OR_BACKTICKS.finditer(text) if match[2])
     awkward = [name for name in quoted if not name.isidentifier() or keyword.iskeyword(name)]
@@ -144,9 +146,9 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
         return tuple(Term(Factor(restored(f.expr), eval_method=f.eval_method) for f in t.factors) for t in side)
 
     try:
-        context = {"__formulaic_variables_available__": [stand_in.get(name, name) for name in available]}
-        refuse_arithmetic(safe, context)
-        parsed: Any = Formula(safe, _context=context)
+        columns = [stand_in.get(name, name) for name in available]
+        refuse_arithmetic(safe, columns)
+        parsed: Any = formulaic_adapter.parse(safe, columns)
     except (FormulaicError, SyntaxError, ValueError) as error:
         reason = restored(re.sub(r"\x1b\[[\d;]*m", "", str(error)))
         if re.search(r"\([^()]*\|[^()]*\)", text) and "|" in reason.partition("\n")[0]:
@@ -154,7 +156,9 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
         elif isinstance(error, FormulaicError) and re.search(r"[<>=^*/]|[-+]\s*\d", text):
             reason += "\nArithmetic and comparisons go inside I(...), as in I(x / 1000) or I(x > 0)."
         raise ValueError(f"Cannot read the formula {text!r}: {reason}") from error
-    return (terms(parsed.lhs), terms(parsed.rhs)) if hasattr(parsed, "lhs") else ((), terms(parsed))
+    if hasattr(parsed, "lhs"):
+        return terms(parsed.lhs), terms(parsed.rhs)
+    return (), terms(parsed)
 
 
 def factors_of(term: Term) -> list[str]:
@@ -162,41 +166,51 @@ def factors_of(term: Term) -> list[str]:
     return [factor.expr for factor in term.factors if factor.eval_method is not Factor.EvalMethod.LITERAL]
 
 
-Product = tuple[float, tuple[tuple[str, bool], ...]]  # a constant, and factors with whether each is reduced
+class ScopedTerm(NamedTuple):
+    """A constant times a product of factors, each with whether it is reduced: whether it loses a column."""
+
+    scale: float
+    factors: tuple[tuple[str, bool], ...]
 
 
-def full_rank_products(terms: Sequence[Term], spanning: Collection[str]) -> tuple[tuple[Product, ...], ...]:
+class _FactorKind(NamedTuple):
+    text: str
+    is_literal: bool
+    spans_intercept: bool
+
+
+def full_rank_terms(terms: Sequence[Term], spanning: Collection[str]) -> tuple[tuple[ScopedTerm, ...], ...]:
     """Splits each term into products of factors such that no column repeats what earlier ones span.
 
     Args:
         terms: The terms in order.
         spanning: The factors whose columns add up to the intercept.
     """
-    shape = tuple(
-        tuple((f.expr, f.eval_method is Factor.EvalMethod.LITERAL, f.expr in spanning) for f in term.factors)
-        for term in terms
-    )
-    return _products(shape)
+
+    def kind(factor: Factor) -> _FactorKind:
+        return _FactorKind(factor.expr, factor.eval_method is Factor.EvalMethod.LITERAL, factor.expr in spanning)
+
+    return _scoped_terms(tuple(tuple(map(kind, term.factors)) for term in terms))
 
 
 @functools.lru_cache(maxsize=256)
-def _products(shape: tuple[tuple[tuple[str, bool, bool], ...], ...]) -> tuple[tuple[Product, ...], ...]:
+def _scoped_terms(kinds: tuple[tuple[_FactorKind, ...], ...]) -> tuple[tuple[ScopedTerm, ...], ...]:
     # formulaic decides this from the kinds of the factors alone, so two rows of stand-ins are enough.
     data = {
-        text: pd.Categorical(["a", "b"]) if spans else [0.0, 1.0]
-        for term in shape
-        for text, literal, spans in term
-        if not literal
+        factor.text: pd.Categorical(["a", "b"]) if factor.spans_intercept else [0.0, 1.0]
+        for term in kinds
+        for factor in term
+        if not factor.is_literal
     }
     terms = [
-        Term(Factor(text, eval_method="literal" if literal else "lookup") for text, literal, _ in term)
-        for term in shape
+        Term(Factor(factor.text, eval_method="literal" if factor.is_literal else "lookup") for factor in term)
+        for term in kinds
     ]
-    spec = ModelSpec(formula=SimpleFormula(terms, _ordering="none"), output="pandas")
+    spec = ModelSpec(formula=formulaic_adapter.in_given_order(terms), output="pandas")
     matrix: Any = spec.get_model_matrix(pd.DataFrame(data, index=range(2)))
     return tuple(
         tuple(
-            (float(scoped.scale), tuple((factor.factor.expr, factor.reduced) for factor in scoped.factors))
+            ScopedTerm(float(scoped.scale), tuple((each.factor.expr, each.reduced) for each in scoped.factors))
             for scoped in row.scoped_terms
         )
         for row in matrix.model_spec.structure

@@ -34,7 +34,8 @@ def refuse_futile_comparisons(expression: Expression, variables: Mapping[str, Va
             continue
         wanted = {without_case_or_spaces(text): text for text in texts}
         for label in variable.labels_present():
-            if label not in texts and (text := wanted.get(without_case_or_spaces(label))) is not None:
+            text = None if label in texts else wanted.get(without_case_or_spaces(label))
+            if text is not None:
                 raise ValueError(
                     f"{expression.text} looks for {text!r}, but column {column!r} has {label!r}, which differs only "
                     "by spaces or case. Spell them alike or, if they do differ, make the column categorical."

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
+from glmjax.formula import formulaic_adapter
 from glmjax.formula.splines import ns, with_range_check
 
 
 @dataclass(frozen=True)
-class Marked:
+class CategoricalFactor:
     """Values marked as a factor. formulaic's own mark hides its arguments inside a dummy encoder."""
 
     data: Any
@@ -22,23 +23,27 @@ class Marked:
     keeps_empty_levels: bool = False
 
 
-def C(data: Any, contrasts: Any = None, *, levels: Iterable | None = None, spans_intercept: bool = True) -> Marked:
+def C(
+    data: Any, contrasts: Any = None, *, levels: Iterable | None = None, spans_intercept: bool = True
+) -> CategoricalFactor:
     """Marks `data` as a factor, with the arguments of formulaic's `C`."""
-    return Marked(data, contrasts, None if levels is None else list(levels), spans_intercept)
+    return CategoricalFactor(data, contrasts, None if levels is None else list(levels), spans_intercept)
 
 
-def hashed(data: Any, levels: int, contrasts: Any = None, *, spans_intercept: bool = False) -> Marked:
+def hashed(data: Any, levels: int, contrasts: Any = None, *, spans_intercept: bool = False) -> CategoricalFactor:
     """Hashes `data` into `levels` buckets, as formulaic's `hashed` does."""
-    buckets = TRANSFORMS["hashed"](data, levels).__wrapped__
-    return Marked(buckets, contrasts, list(range(levels)), spans_intercept, keeps_empty_levels=True)
+    buckets = formulaic_adapter.unwrapped(TRANSFORMS["hashed"](data, levels))
+    return CategoricalFactor(buckets, contrasts, list(range(levels)), spans_intercept, keeps_empty_levels=True)
 
 
 @stateful_transform
 def poly(x: Any, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
     """formulaic's `poly`, which would scale up rounding noise into columns if `x` had too few values."""
-    if not raw and not _state and degree >= (count := len(pd.unique(np.asarray(x)))):
-        raise ValueError(f"the degree must be less than the number of distinct values, which is {count}")
-    return TRANSFORMS["poly"](x, degree, raw, _state=_state)
+    if not raw and not _state:
+        count = len(pd.unique(np.asarray(x)))
+        if degree >= count:
+            raise ValueError(f"the degree must be less than the number of distinct values, which is {count}")
+    return formulaic_adapter.call_stateful(TRANSFORMS["poly"], _state, x, degree, raw)
 
 
 _BUILTINS = (abs, bool, dict, float, int, len, list, max, min, pow, range, round, set, sorted, str, sum, tuple)

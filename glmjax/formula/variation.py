@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.utils.cast import as_columns
 
-from glmjax.formula import derivatives
+from glmjax.formula import derivatives, formulaic_adapter
 from glmjax.formula.budget import Budget
 from glmjax.formula.encoder import Encoder
 from glmjax.formula.expressions import Expression
@@ -58,10 +57,11 @@ def differentiated(encoder: Encoder, frame: pd.DataFrame, name: str) -> list[tup
     """
     summands = []
     for text in factors_reading(encoder, name):
-        if text in encoder.levels or (slopes := _factor_slopes(encoder, text, frame, name)) is None:
+        slopes = None if text in encoder.levels else _factor_slopes(encoder, text, frame, name)
+        if slopes is None:
             return None
-        contains = [any(part.factor == text for part in block.parts) for block in encoder.blocks]
-        mask = np.repeat(contains, [block.width for block in encoder.blocks])
+        contains = [any(part.factor == text for part in product.parts) for product in encoder.products]
+        mask = np.repeat(contains, [product.width for product in encoder.products])
         summands.append((_with_factor(encoder, text, dict(enumerate(slopes.T))), mask))
     return summands
 
@@ -72,7 +72,7 @@ def _factor_slopes(encoder: Encoder, text: str, frame: pd.DataFrame, name: str) 
         return np.ones((len(frame), 1))
     variables = {column: read_variable(column, frame[column]) for column in expression.columns.values()}
     variables |= {key: variables[key].as_trained(held) for key, held in encoder.types.items() if key in variables}
-    width = next(part.size for block in encoder.blocks for part in block.parts if part.factor == text)
+    width = next(part.size for product in encoder.products for part in product.parts if part.factor == text)
     function = partial(_factor_values, encoder, text, variables, name, width)
     x = frame[name].to_numpy(float)
     if derivatives.jumps_within(function, x):
@@ -97,13 +97,14 @@ def _factor_values(
     moved = {column: variable.take(rows) for column, variable in variables.items()} | {name: Variable(name, x)}
     values = np.full((len(rows), width), np.nan)
     try:
-        result = as_columns(encoder.expressions[text].run(moved, learn=False, budget=encoder.budget(moved)))
+        result = encoder.expressions[text].run(moved, learn=False, budget=encoder.budget(moved))
+        result = formulaic_adapter.columns_of(result)
     except BeyondRange as beyond:
-        if (within := ~beyond.rows).any():
+        within = ~beyond.rows
+        if within.any():
             values[within] = _factor_values(encoder, text, variables, name, width, rows[within], x[within])
         return values
     except Exception:  # a formula may call any function, which may refuse values that the data never had
         return values
-    result = getattr(result, "__wrapped__", result)
-    columns = [result[key] for key in result if not str(key).startswith("__")] if isinstance(result, dict) else [result]
+    columns = list(result.values()) if isinstance(result, dict) else [result]
     return np.column_stack([np.asarray(column, float) for column in columns])

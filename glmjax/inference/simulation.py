@@ -5,24 +5,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from glmjax.exponential.encoding import Classes
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.tilting import log_tail_bounds
 from glmjax.inference.training import Training
-from glmjax.inputs.response import baseline_position
 from glmjax.runtime.rowwise import rowwise
 
 _FAR = 700.0  # stands for the infinite eta of a separated row
+_COUNT_DIGITS = 6  # to which a proportion times its weight is rounded, to give the count back
 
 
-def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[str, Any]]:
+def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Each row's eta, and its dispersion or trials."""
-    data, family, facts = training.data, training.likelihood.family, training.likelihood.family.facts
-    eta = np.nan_to_num(
-        rowwise(Likelihood.eta, training.likelihood, training.found.predictor), posinf=_FAR, neginf=-_FAR
-    )
-    sizes = {"trials": data.trials} if facts.trials or facts.categorical else {}
+    data = training.data
+    family = training.likelihood.family
+    eta = rowwise(Likelihood.eta, training.likelihood, training.found.predictor)
+    eta = np.nan_to_num(eta, posinf=_FAR, neginf=-_FAR)
+    sizes = {"trials": data.trials} if family.encoding.has_trials else {}
     if family.dispersion and not scale > 0:
         raise ValueError(
             "The fit leaves no residual variation to estimate the dispersion from, so its rows have no distribution. "
@@ -32,7 +32,7 @@ def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[s
         return eta, sizes | {"dispersion": scale / data.prior}
     if (data.prior == 1).all():
         return eta, sizes
-    if facts.trials and (data.trials == 1).all():
+    if family.facts.trials and (data.trials == 1).all():
         return eta, {"trials": data.prior}  # as in R, the weight of a proportion is its number of trials
     raise ValueError(
         f"With `weights`, the rows of a {family.name} fit have no distribution. "
@@ -40,33 +40,38 @@ def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[s
     )
 
 
-def _check_seed(seed: Any) -> None:
+def _check_seed(seed: int) -> None:
     if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**63):
         raise ValueError(f"seed must be a whole number that is not negative, not {seed!r}.")
 
 
 def _as_given(training: Training, draws: np.ndarray, trials: np.ndarray | None) -> tuple[np.ndarray, Any]:
     """A family's draws in the form of the fitted response, and the names of their columns."""
-    data, family, response = training.data, training.likelihood.family, training.problem.source.response
-    classes, several = training.problem.labels.classes, response.ndim == 2 and response.shape[1] > 1
-    if family.facts.categorical and classes is not None:
-        counts = np.insert(draws, baseline_position(family, classes), data.trials - draws.sum(1), axis=1)
-        if several:
+    data = training.data
+    encoding = training.likelihood.family.encoding
+    response = training.problem.source.response
+    classes = training.problem.labels.classes
+    has_columns = response.ndim == 2 and response.shape[1] > 1
+    if isinstance(encoding, Classes) and classes is not None:
+        counts = encoding.with_baseline(draws, classes, data.trials)
+        if has_columns:
             return counts, classes
         return pd.Index(classes, tupleize_cols=False).to_numpy()[counts.argmax(1)], None
     if trials is data.prior:
         draws = draws / data.prior
     elif classes is not None and (data.trials == 1).all():
         draws = np.array(classes)[draws.astype(int)]
-    if several and draws.ndim == 1:
+    if has_columns and draws.ndim == 1:
         draws = np.column_stack([draws, data.trials - draws])  # successes and failures
     return draws, getattr(response, "columns", None)
 
 
-def simulate(training: Training, scale: float, seed: int) -> Any:
+def simulate(training: Training, scale: float, seed: int) -> np.ndarray | pd.Series | pd.DataFrame:
+    """A new response for each row, with the labels and in the form of the fitted one."""
     _check_seed(seed)
     eta, sizes = _distributions(training, scale)
-    draws, columns = _as_given(training, training.likelihood.family.sample(seed, eta, **sizes), sizes.get("trials"))
+    draws = training.likelihood.family.sample(seed, eta, **sizes)
+    draws, columns = _as_given(training, draws, sizes.get("trials"))
     if training.index is None:
         return draws
     if draws.ndim == 1:
@@ -75,12 +80,16 @@ def simulate(training: Training, scale: float, seed: int) -> Any:
 
 
 def quantile_residuals(training: Training, scale: float, seed: int) -> np.ndarray:
+    """The normal quantile of a uniform draw between P(Y < y) and P(Y <= y) (Dunn and Smyth, 1996)."""
+    from scipy import special  # slow to import
+
     _check_seed(seed)
-    data, family = training.data, training.likelihood.family
-    if family.facts.categorical or data.y.ndim == 2:
+    data = training.data
+    family = training.likelihood.family
+    if isinstance(family.encoding, Classes) or data.y.ndim == 2:
         raise ValueError(f"Quantile residuals need one number for each row, unlike {family.name}'s. Use resid_pearson.")
     eta, sizes = _distributions(training, scale)
-    y = (data.y * data.prior).round(6) if sizes.get("trials") is data.prior else data.y
+    y = (data.y * data.prior).round(_COUNT_DIGITS) if sizes.get("trials") is data.prior else data.y
     lower, upper = log_tail_bounds(family, y, eta, sizes)
     # The spawn key keeps these draws apart from data that the caller made with the same seed.
     shares = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))).random(len(y))

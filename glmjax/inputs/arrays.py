@@ -19,6 +19,7 @@ from glmjax.runtime.precision import on_host
 from glmjax.tables.frames import aligned, is_frame, numeric_frame
 
 _COPIED_CELLS = 2**20  # a design up to this size is copied, so that the caller may go on to change it
+_INSPECTED_CELLS = 2**22  # of the rows that are not finite, held at once
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Layout:
     def free(self) -> np.ndarray | None:
         if not self.listed:
             return None
-        return np.array([[True] * self.has_intercept + [n in part for n in self.droppable] for part in self.parts]).T
+        columns = self.droppable
+        return np.array([[True] * self.has_intercept + [name in part for name in columns] for part in self.parts]).T
 
 
 def on_accelerator(values: Any) -> bool:
@@ -98,32 +100,39 @@ def read_design(X: Any, intercept: bool, fitted: Layout | None = None) -> tuple[
     listed = _is_list_of_designs(X)
     designs = list(X) if listed else [X]
     if fitted is not None and (listed, len(designs)) != (fitted.listed, len(fitted.parts)):
-        wanted = f"a list of {len(fitted.parts)} designs" if fitted.listed else "one design"
-        raise ValueError(f"The model was fitted to {wanted}, so give the new rows in that form too.")
-    parts, by_name, found, index, count = [], [], [], None, 0
+        form = f"a list of {len(fitted.parts)} designs" if fitted.listed else "one design"
+        raise ValueError(f"The model was fitted to {form}, so give the new rows in that form too.")
+    parts: list[tuple[str, ...]] = []
+    arrays = []
+    index = None
     for position, design in enumerate(designs):
-        known = None if fitted is None else fitted.parts[position]
-        if design is None and listed:
-            values, names = None, []
-        else:
-            match = known if fitted is not None and fitted.by_name[position] else None
-            values, given, labels = _one_design(aligned(design, index, "X"), match)
-            names = given or [f"x{count + j}" for j in range(values.shape[1])]
+        fitted_names = None if fitted is None else fitted.parts[position]
+        values = None
+        names: list[str] = []
+        if design is not None or not listed:
+            wanted = fitted_names if fitted is not None and fitted.by_name[position] else None
+            values, own_names, labels = _one_design(aligned(design, index, "X"), wanted)
+            n_earlier = sum(map(len, parts))
+            names = own_names or [f"x{n_earlier + j}" for j in range(values.shape[1])]
             index = labels if index is None else index
-        if known is not None and len(known) != len(names):
-            flat = " A flat list is read as one column, so write a single row as [[...]]." * (len(names) == 1)
-            raise ValueError(
-                f"X has {len(names)} column{'s' * (len(names) != 1)}, but the model was fitted to {len(known)}. "
-                f"Give one row for each prediction, without a column for the intercept.{flat}"
-            )
-        count += len(names)
-        parts.append(tuple(names if known is None else known))
-        by_name.append(is_frame(design))
-        found.append(values)
-    layout = Layout(tuple(parts), tuple(by_name), bool(intercept), listed)
+        if fitted_names is not None and len(fitted_names) != len(names):
+            raise _wrong_width(len(names), len(fitted_names))
+        parts.append(tuple(names) if fitted_names is None else fitted_names)
+        arrays.append(values)
+    layout = Layout(tuple(parts), tuple(map(is_frame, designs)), bool(intercept), listed)
     if intercept and "Intercept" in layout.droppable:
         raise ValueError("X already has a column named 'Intercept'. Drop it, or pass intercept=False.")
-    return _union(found, parts) if listed else found[0], layout, index
+    values = _union(arrays, parts) if listed else arrays[0]
+    return values, layout, index
+
+
+def _wrong_width(width: int, fitted_width: int) -> ValueError:
+    columns = "1 column" if width == 1 else f"{width} columns"
+    hint = " A flat list is read as one column, so write a single row as [[...]]." if width == 1 else ""
+    return ValueError(
+        f"X has {columns}, but the model was fitted to {fitted_width}. "
+        f"Give one row for each prediction, without a column for the intercept.{hint}"
+    )
 
 
 def _union(designs: list[Any], parts: list[tuple[str, ...]]) -> Any:
@@ -167,12 +176,15 @@ def missing_rows(values: Any, names: Sequence[str], used: np.ndarray | None = No
             sums = np.asarray(values.sum(1)) if on_accelerator(values) else _row_sums(values)
     missing = np.zeros(values.shape[0], bool)
     suspects = np.flatnonzero(~np.isfinite(sums))
-    if len(suspects) and sparse.issparse(values):
+    if not len(suspects):
+        return missing
+    if sparse.issparse(values):
         values = sparse.csr_array(values)
-    for rows in np.array_split(suspects, len(suspects) * values.shape[1] // 2**22 + 1) if len(suspects) else ():
+    for rows in np.array_split(suspects, len(suspects) * values.shape[1] // _INSPECTED_CELLS + 1):
         cells = values[rows].toarray() if sparse.issparse(values) else np.asarray(values[rows])
         missing[rows] = np.isnan(cells).any(1)
-        infinite = np.isinf(cells) & (~missing[rows] if used is None else used[rows] & ~missing[rows])[:, None]
+        counted = ~missing[rows] if used is None else used[rows] & ~missing[rows]
+        infinite = np.isinf(cells) & counted[:, None]
         if infinite.any():
             row, column = np.argwhere(infinite)[0]
             raise ValueError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,15 @@ from glmjax.designs.coded import CodedMatrix, StreamedMatrix
 from glmjax.designs.matrix import Matrix
 from glmjax.inputs.arrays import Layout, as_matrix, missing_rows, read_design
 from glmjax.inputs.options import PER_ROW
-from glmjax.tables.frames import Table, aligned, is_frame
+from glmjax.tables.frames import Table, aligned, is_dataset, is_frame
 from glmjax.tables.row_values import idle_rows, one_per_row, row_values
 from glmjax.tables.variables import Variable, library_of, read_variable
+
+if TYPE_CHECKING:  # formulaic is slow to import, and a fit to arrays does not need it
+    from glmjax.formula.encoder import Encoder
+
+# A design's columns. Both kinds have `names`, `terms`, `droppable`, `free`, `has_intercept` and `formula`.
+DesignLayout: TypeAlias = "Layout | Encoder"
 
 
 @dataclass(frozen=True)
@@ -21,14 +27,14 @@ class Source:
     """Rows without missing values and of positive weight.
 
     Attributes:
-        layout: The design's names and terms: a `Layout`, or a formula's `Encoder`.
+        layout: The design's names and terms.
         kept: The positions of these rows among those given.
         index: Their labels, or None if the input was plain arrays.
         frame: The data frame that a formula was evaluated on.
     """
 
     matrix: Matrix
-    layout: Any
+    layout: DesignLayout
     response: Any
     response_name: str
     per_row: dict[str, np.ndarray]
@@ -59,20 +65,23 @@ def from_formula(
     formula: Any, data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any], reserved: Collection[str] = ()
 ) -> Source:
     """Evaluate a formula on a data frame, or on a pyarrow dataset that stays on disk. "." skips `reserved`."""
-    from glmjax.formula.dataset import is_dataset, read_dataset
-    from glmjax.formula.formula import read_frame
-
     matrix: Matrix
     frame: Any
     if is_dataset(data):
+        from glmjax.formula.dataset import read_dataset
+
         frame = read_dataset(formula, data, per_row, context, reserved)
         slots = len(next(frame.blocks(1)).coded)
         matrix = StreamedMatrix(frame.blocks, len(frame.index), len(frame.encoder.names), slots)
-        n_given, data = len(frame.keep), None
+        n_given = len(frame.keep)
+        data = None
     else:
+        from glmjax.formula.model_frame import read_frame
+
         data = data.collect() if type(data).__name__ == "LazyFrame" else data
         frame = read_frame(formula, data, per_row, context, reserved)
-        matrix, n_given = CodedMatrix(frame.columns), Table(data).n
+        matrix = CodedMatrix(frame.columns)
+        n_given = frame.n_given
     return Source(
         matrix=matrix,
         layout=frame.encoder,
@@ -136,7 +145,7 @@ def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> 
     options = {key: one_per_row(key, row_values(key, value, n, index)) for key, value in per_row.items()}
     unset, weightless = idle_rows(options, per_row, n, {name: response} if response.ndim == 1 else {})
     missing = missing | unset
-    missing = missing | missing_rows(values, layout.droppable, ~(missing | weightless))
+    missing |= missing_rows(values, layout.droppable, ~(missing | weightless))
     n_missing = int(np.count_nonzero(missing & ~weightless))
     if (missing | weightless).all():
         raise ValueError(
@@ -146,10 +155,17 @@ def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> 
     return source.take(~(missing | weightless))
 
 
-def new_rows(layout: Any, new: Any) -> tuple[Matrix, np.ndarray, pd.Index | None]:
+class NewDesign(NamedTuple):
     """The design of rows to predict, which of them are complete, and their labels."""
+
+    matrix: Matrix
+    valid: np.ndarray
+    labels: pd.Index | None
+
+
+def new_rows(layout: DesignLayout, new: object) -> NewDesign:
     if not isinstance(layout, Layout):
         columns, valid, labels = layout.encode(new)
-        return CodedMatrix(columns), valid, labels
+        return NewDesign(CodedMatrix(columns), valid, labels)
     values, _, index = read_design(new, layout.has_intercept, layout)
-    return as_matrix(values, layout.has_intercept), ~missing_rows(values, layout.droppable), index
+    return NewDesign(as_matrix(values, layout.has_intercept), ~missing_rows(values, layout.droppable), index)

@@ -9,7 +9,8 @@ try:
 except ImportError as error:
     raise ImportError("glmjax.plots needs matplotlib. Install it: pip install matplotlib") from error
 
-from glmjax.plots.curves import curve, family
+from glmjax.plots.cumulants import family
+from glmjax.plots.curves import curve
 from glmjax.plots.estimates import coefficients, path, volcano
 from glmjax.plots.residuals import diagnostics
 

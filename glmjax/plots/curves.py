@@ -1,19 +1,19 @@
-"""Means as curves: a fit's along one variable, and a family's along eta."""
+"""A fit's mean along one predictor, over the observed responses."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from glmjax import families
-from glmjax.exponential.family import Family
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.arrays import Layout
-from glmjax.inputs.response import baseline_position
 from glmjax.inputs.sources import new_rows
 from glmjax.plots.drawing import (
+    CURVE_POINTS,
     LITERAL,
     MOST_NAMES,
     MOST_SERIES,
@@ -26,69 +26,14 @@ from glmjax.plots.drawing import (
     response_label,
     shortened,
 )
-from glmjax.results.fit import Fit
-from glmjax.runtime.rowwise import rowwise
+from glmjax.results.fit import Fit, model_of
+from glmjax.results.model import USUAL_ALPHA, FittedModel
+from glmjax.results.variables import read_variables
 from glmjax.tables.frames import Table
 
-
-def _training_frame(fit: Fit, varied: Sequence[str]) -> tuple[dict[Any, pd.Series], dict[str, Any]]:
-    """The training values of the varied predictors, and a typical value of every predictor."""
-    layout, source, matrix = fit._labels.layout, fit._rows.problem.source, fit._rows.checked_data.matrix
-    if isinstance(layout, Layout):
-        if matrix.width > MAX_HESSIAN:
-            raise ValueError(f"A curve needs a design of at most {MAX_HESSIAN:,} columns. Use fit.predict.")
-        names = np.array(layout.names)
-        means = dict(zip(layout.names, matrix.rmatvec(np.ones(matrix.n)) / matrix.n, strict=True))
-        values = {name: pd.Series(matrix.times(1.0 * (names == name))) for name in varied}
-        return values, {name: means[name] for name in layout.droppable}
-    if source.frame is None:
-        raise ValueError("The training rows are on disk. Draw the curve from fit.predict_ci(new_rows).")
-    table, probe = Table(source.frame), np.linspace(1, 2, matrix.width)
-    if table.n == source.n_given:
-        frame = pd.DataFrame({name: table.read(name).take(source.kept).series() for name in layout.variables})
-        if np.allclose(new_rows(layout, frame)[0].times(probe), matrix.times(probe)):
-            typical = {
-                name: frame[name].mean() if levels is None and frame[name].dtype == float else None
-                for name, levels in layout.variables.items()
-            }
-            modes = {name: frame[name].value_counts().index[0] for name in typical if typical[name] is None}
-            return {name: frame[name] for name in varied}, typical | modes
-    raise ValueError("The data frame was changed after the fit, and a curve needs it. Fit again, on a copy.")
-
-
-def _observed(fit: Fit) -> tuple[np.ndarray, dict[str, Any], str]:
-    """T(y) with a column for each fitted mean, the offset and exposure to predict at, and how to say those."""
-    data, shifts = fit._rows.data, fit._labels.shifts
-    observed = data.t.reshape(len(data.t), -1)
-    if fit.family.facts.categorical:
-        baseline = baseline_position(fit.family, fit.classes or ())
-        observed = np.insert(observed, baseline, 1 - observed.sum(1), axis=1)
-    if not shifts:
-        return observed, {}, ""
-    if fit._estimate.likelihood.multiplicative:
-        unit = " per unit of exposure" if "exposure" in shifts else " at offset 0"
-        return (
-            observed / np.exp(data.offset)[:, None],
-            {key: 1.0 * (key == "exposure") for key in shifts},
-            unit,
-        )
-    return observed, {"offset": data.offset.mean(0)}, " at the mean offset"
-
-
-def _predicted(fit: Fit, frame: pd.DataFrame, shifts: Mapping[str, Any], alpha: float) -> list[np.ndarray]:
-    """The mean and, if the fit has them, the band's limits: each (rows, means)."""
-    layout, new = fit._labels.layout, frame
-    if isinstance(layout, Layout):
-        parts = [
-            None if not part else frame[list(part)] if named else frame[list(part)].to_numpy()
-            for part, named in zip(layout.parts, layout.by_name, strict=True)
-        ]
-        new = parts if layout.listed else parts[0]
-    given: Any = {key: np.broadcast_to(value, (len(frame), *np.shape(value))) for key, value in shifts.items()}
-    if not fit._has_errors and alpha == 0.05:
-        return [np.asarray(fit.predict(new, **given)).reshape(len(frame), -1)]
-    band = fit.predict_ci(new, alpha, **given)
-    return [band[name].to_numpy().reshape(len(frame), -1) for name in ("mean", "lower", "upper")]
+_LEVEL_WIDTH = 0.6  # that the groups at one level of a factor share; levels are 1 apart
+_JITTER = 0.3  # of a group's width, to each side
+_LETTERS_ACROSS = 60  # of level names that fit under a figure, unturned
 
 
 def curve(
@@ -96,8 +41,8 @@ def curve(
     x: str | None = None,
     *,
     by: str | None = None,
-    at: Mapping[str, Any] | None = None,
-    component: Any = None,
+    at: Mapping[str, object] | None = None,
+    component: Hashable = None,
     alpha: float = 0.05,
 ) -> Figure:
     """Plot the fitted mean along one predictor, with its confidence band, over the observed T(y).
@@ -112,107 +57,200 @@ def curve(
         at: Values at which to hold other predictors.
         component: For a vector family, the one component or class to show. By default each has a panel.
         alpha: One minus the band's pointwise coverage.
+
+    Returns:
+        A figure with a panel for each mean shown.
     """
-    layout, at = fit._labels.layout, dict(at or {})
-    known: dict[Any, Any] = dict.fromkeys(layout.droppable) if isinstance(layout, Layout) else layout.variables
-    if not known:
-        raise ValueError("The model has no predictor to draw a curve along.")
-    x = next(iter([name for name in known if name != by and name not in at] or known)) if x is None else x
-    varied: list[Any] = [x] if by is None else [x, by]
+    model = model_of(fit)
+    at = dict(at or {})
+    levels_of = _predictors(model)
+    if x is None:
+        unspoken_for = [name for name in levels_of if name != by and name not in at]
+        x = (unspoken_for or list(levels_of))[0]
+    varied = [x] if by is None else [x, by]
     for name in (*varied, *at):
-        one_of(name, list(known), "A predictor")
+        one_of(name, list(levels_of), "A predictor")
     if len({*varied, *at}) < len(varied) + len(at):
         raise ValueError("x, by and the keys of at must be different predictors.")
-    names = mean_names(fit)
-    panels = range(len(names) or 1) if component is None else [one_of(component, names, "component")]
-    if len(panels) > MOST_SERIES:
-        raise ValueError(f"There are {len(panels):,} components. Choose one with component=.")
-    values, held = _training_frame(fit, varied)
-    held = {name: at.get(name, value) for name, value in held.items() if name not in varied}
-    levels, groups = known[x], [None] if by is None else known[by] or sorted(values[by].unique())
+    panels = _panels(model, component)
+    values, typical = _training_values(model, varied)
+    held = {name: at.get(name, value) for name, value in typical.items() if name not in varied}
+    levels = levels_of[x]
+    groups = [None] if by is None else levels_of[by] or sorted(values[by].unique())
     if len(groups) > MOST_SERIES:
         raise ValueError(f"by={by!r} has {len(groups):,} values, and at most {MOST_SERIES} can be told apart.")
     if len(levels or ()) > MOST_NAMES or (levels is None and values[x].dtype != float):
         raise ValueError(f"x={x!r} must be a number, or a factor with at most {MOST_NAMES} levels.")
-    observed, shifts, unit = _observed(fit)
+    observed = _observed(model)
 
-    figure, axes = make_panels(len(panels), *((7, 4.2) if len(panels) == 1 else (3.6, 3.2)))
+    figure, axes = make_panels(1, 7, 4.2) if len(panels) == 1 else make_panels(len(panels), 3.6, 3.2)
     handles = []
     for g, group in enumerate(groups):
-        rows = np.ones(len(observed), bool) if by is None else (values[by] == group).to_numpy()
+        rows = np.ones(len(values[x]), bool) if by is None else (values[by] == group).to_numpy()
         if levels is None:
-            positions = values[x].to_numpy()[rows]
-            span = positions if rows.any() else values[x]  # a declared level may have no rows
-            grid = along = np.linspace(span.min(), span.max(), 200)
+            places = _places_of_numbers(values[x], rows)
         else:
-            width, grid = 0.6 / len(groups), levels
-            along = np.arange(len(levels)) + (g + 0.5) * width - 0.3
-            jitter = np.random.default_rng(0).uniform(-0.3, 0.3, rows.sum()) * width
-            positions = along[pd.Index(levels).get_indexer(values[x][rows])] + jitter
-        frame = pd.DataFrame({x: grid} | held | ({} if by is None else {by: group}))
-        mean, *limits = _predicted(fit, frame, shifts, alpha)
-        if by is None and np.isnan(mean).all():
+            places = _places_of_levels(values[x][rows], levels, g, len(groups))
+        frame = pd.DataFrame({x: places.grid} | held | ({} if by is None else {by: group}))
+        predicted = _predicted(fit, frame, observed.shifts, alpha)
+        if by is None and np.isnan(predicted[0]).all():
             raise ValueError(
                 f"The fit does not determine the mean along {x!r} with the other predictors held fixed. "
                 "Remove the aliased columns, or hold the others elsewhere with at=."
             )
         for ax, k in zip(axes, panels, strict=True):
-            draw_points(ax, positions, observed[rows, k], "0.6" if by is None else f"C{g}")
-            (line,) = ax.plot(along, mean[:, k], "-" if levels is None else "D", color=f"C{g}", linewidth=2)
-            if limits and levels is None:
-                ax.fill_between(along, limits[0][:, k], limits[1][:, k], color=f"C{g}", alpha=0.25, lw=0)
-            elif limits:
-                ax.vlines(along, limits[0][:, k], limits[1][:, k], color=f"C{g}", linewidth=2)
+            draw_points(ax, places.of_rows, observed.values[rows, k], "0.6" if by is None else f"C{g}")
+            line = _draw_mean(ax, places.of_grid, [part[:, k] for part in predicted], f"C{g}", levels is not None)
         handles.append(line)
     for ax, k in zip(axes, panels, strict=True):
         ax.set_xlabel(shortened(x), **LITERAL)
-        ax.set_ylabel(response_label(fit, names, k) + unit, **LITERAL)
+        ax.set_ylabel(response_label(model, k) + observed.unit, **LITERAL)
         if levels is not None:
-            labels = [shortened(level, 16) for level in levels]
-            turn = 90 if len(labels) * max(map(len, labels)) > 60 / min(len(axes), 2) else 0
-            ax.set_xticks(range(len(levels)), labels, rotation=turn, **LITERAL)
+            _name_levels(ax, levels, len(axes))
     if by is not None:
-        add_legend(axes[min(len(axes), 3) - 1], handles, [_value(group) for group in groups], by)
-    settings = ", ".join(f"{shortened(name, 20)} = {_value(value)}" for name, value in held.items())
+        top_right = axes[:3][-1]
+        add_legend(top_right, handles, [_as_text(group) for group in groups], by)
+    settings = ", ".join(f"{shortened(name, 20)} = {_as_text(value)}" for name, value in held.items())
     add_caption(figure, settings and f"Fitted at {settings}")
     return figure
 
 
-def _value(value: Any) -> str:
+# What is shown
+
+
+def _predictors(model: FittedModel) -> dict[str, list | None]:
+    """Each predictor's levels, or None for a number."""
+    layout = model.layout
+    levels_of = dict.fromkeys(layout.droppable) if isinstance(layout, Layout) else layout.variables
+    if not levels_of:
+        raise ValueError("The model has no predictor to draw a curve along.")
+    return levels_of
+
+
+def _panels(model: FittedModel, component: Hashable) -> Sequence[int]:
+    """The column of the fitted means in each panel."""
+    names = mean_names(model)
+    panels = range(len(names) or 1) if component is None else [one_of(component, names, "component")]
+    if len(panels) > MOST_SERIES:
+        raise ValueError(f"There are {len(panels):,} components. Choose one with component=.")
+    return panels
+
+
+def _training_values(model: FittedModel, varied: Sequence[str]) -> tuple[dict[str, pd.Series], dict[str, Any]]:
+    """The training values of the varied predictors, and a typical value of every predictor."""
+    layout = model.layout
+    source = model.training.problem.source
+    matrix = model.training.checked_data.matrix
+    if isinstance(layout, Layout):
+        if matrix.width > MAX_HESSIAN:
+            raise ValueError(f"A curve needs a design of at most {MAX_HESSIAN:,} columns. Use fit.predict.")
+        names = np.array(layout.names)
+        means = dict(zip(layout.names, matrix.rmatvec(np.ones(matrix.n)) / matrix.n, strict=True))
+        values = {name: pd.Series(matrix.times(1.0 * (names == name))) for name in varied}
+        return values, {name: means[name] for name in layout.droppable}
+    if source.frame is None:
+        raise ValueError("The training rows are on disk. Draw the curve from fit.predict_ci(new_rows).")
+    changed = ValueError("The data frame was changed after the fit, and a curve needs it. Fit again, on a copy.")
+    table = Table(source.frame)
+    if table.n != source.n_given:
+        raise changed
+    frame = read_variables(layout, table, source.kept)
+    probe = np.linspace(1, 2, matrix.width)  # not the estimates, of which some may be zero
+    if not np.allclose(new_rows(layout, frame).matrix.times(probe), matrix.times(probe)):
+        raise changed
+    typical = {name: _typical(frame[name], levels) for name, levels in layout.variables.items()}
+    return {name: frame[name] for name in varied}, typical
+
+
+def _typical(values: pd.Series, levels: list | None) -> Any:
+    """The mean of numbers, and the commonest of anything else."""
+    return values.mean() if levels is None and values.dtype == float else values.value_counts().index[0]
+
+
+class _Observed(NamedTuple):
+    """T(y) with a column for each fitted mean, the offset and exposure to predict at, and how to say those."""
+
+    values: np.ndarray
+    shifts: dict[str, Any]
+    unit: str
+
+
+def _observed(model: FittedModel) -> _Observed:
+    data = model.training.data
+    shifts = model.labels.shifts
+    values = model.family.encoding.with_baseline(data.t.reshape(len(data.t), -1), model.labels.classes)
+    if not shifts:
+        return _Observed(values, {}, "")
+    if not model.estimate.likelihood.multiplicative:
+        return _Observed(values, {"offset": data.offset.mean(0)}, " at the mean offset")
+    neutral = {name: 1.0 if name == "exposure" else 0.0 for name in shifts}
+    unit = " per unit of exposure" if "exposure" in shifts else " at offset 0"
+    return _Observed(values / np.exp(data.offset)[:, None], neutral, unit)
+
+
+def _predicted(fit: Fit, frame: pd.DataFrame, shifts: Mapping[str, Any], alpha: float) -> list[np.ndarray]:
+    """The mean and, if the fit has them, the band's limits: each (rows, means)."""
+    model = model_of(fit)
+    new = _as_designs(model.layout, frame) if isinstance(model.layout, Layout) else frame
+    given: Any = {name: np.broadcast_to(value, (len(frame), *np.shape(value))) for name, value in shifts.items()}
+    if not model.has_standard_errors and alpha == USUAL_ALPHA:
+        return [np.asarray(fit.predict(new, **given)).reshape(len(frame), -1)]
+    band = fit.predict_ci(new, alpha, **given)
+    return [band[name].to_numpy().reshape(len(frame), -1) for name in ("mean", "lower", "upper")]
+
+
+def _as_designs(layout: Layout, frame: pd.DataFrame) -> object:
+    """The rows in the form that the model was fitted to."""
+    designs: list[object] = []
+    for names, by_name in zip(layout.parts, layout.by_name, strict=True):
+        design = frame[list(names)]
+        if not names:
+            designs.append(None)
+        else:
+            designs.append(design if by_name else design.to_numpy())
+    return designs if layout.listed else designs[0]
+
+
+# How it is drawn
+
+
+class _Places(NamedTuple):
+    """The values of x to predict at, and the horizontal positions of those and of the observed rows."""
+
+    grid: np.ndarray | list
+    of_grid: np.ndarray
+    of_rows: np.ndarray
+
+
+def _places_of_numbers(x: pd.Series, rows: np.ndarray) -> _Places:
+    of_rows = x.to_numpy()[rows]
+    spanned = of_rows if rows.any() else x  # a declared level may have no rows
+    grid = np.linspace(spanned.min(), spanned.max(), CURVE_POINTS)
+    return _Places(grid, grid, of_rows)
+
+
+def _places_of_levels(x: pd.Series, levels: list, group: int, n_groups: int) -> _Places:
+    width = _LEVEL_WIDTH / n_groups
+    centres = np.arange(len(levels)) + (group + 0.5) * width - _LEVEL_WIDTH / 2
+    jitter = np.random.default_rng(0).uniform(-_JITTER, _JITTER, len(x)) * width
+    return _Places(levels, centres, centres[pd.Index(levels).get_indexer(x)] + jitter)
+
+
+def _draw_mean(ax: Axes, x: np.ndarray, predicted: list[np.ndarray], colour: str, is_factor: bool) -> Line2D:
+    mean, *limits = predicted
+    (line,) = ax.plot(x, mean, "D" if is_factor else "-", color=colour, linewidth=2)
+    if limits and is_factor:
+        ax.vlines(x, limits[0], limits[1], color=colour, linewidth=2)
+    elif limits:
+        ax.fill_between(x, limits[0], limits[1], color=colour, alpha=0.25, linewidth=0)
+    return line
+
+
+def _name_levels(ax: Axes, levels: list, n_panels: int) -> None:
+    labels = [shortened(level, 16) for level in levels]
+    is_crowded = len(labels) * max(map(len, labels)) > _LETTERS_ACROSS / min(n_panels, 2)
+    ax.set_xticks(range(len(levels)), labels, rotation=90 if is_crowded else 0, **LITERAL)
+
+
+def _as_text(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else shortened(value, 20)
-
-
-def family(family: Family | str, eta: Any = None) -> Figure:
-    """Plot a scalar family's log-partition A, its mean A' and its variance A'' against the natural parameter.
-
-    Args:
-        family: With its shape parameters bound, as `fit.family` is.
-        eta: The values to plot at. By default, a stretch of the domain.
-    """
-    family = families.resolve(family)
-    if family.is_vector:
-        raise ValueError(f"{family.name} has a vector eta. Evaluate its mean and variance along a line instead.")
-    if any(np.ndim(value) for value in family.params.values()):
-        raise ValueError(f"Bind each shape parameter of {family.name} to one number.")
-    family = family.prepared()
-    if eta is None:
-        assert family.domain is not None
-        anchor, walls = float(family.domain.anchor), (float(family.domain.lower), float(family.domain.upper))
-        # The cumulants may be infinite at a wall, so stop short of it.
-        ends = [anchor + (np.sign(wall) * 4 if np.isinf(wall) else 0.8 * (wall - anchor)) for wall in walls]
-        eta = np.linspace(ends[0], ends[1], 200)
-    if np.ndim(eta) != 1 or len(eta) < 3:
-        raise ValueError("eta must be three or more values to plot at, such as np.linspace(-3, 3, 200).")
-    eta = np.sort(np.asarray(eta, float))
-    curves = {
-        "Log-partition A(η)": rowwise(Family.log_partition, family, eta),
-        "Mean A\N{PRIME}(η)": family.mean(eta),
-        "Variance A\N{DOUBLE PRIME}(η)": family.variance(eta),
-    }
-    figure, axes = make_panels(3, 3.1, 2.8)
-    for ax, (label, values) in zip(axes, curves.items(), strict=True):
-        ax.plot(eta, values)
-        ax.set(xlabel="η", ylabel=label)
-    axes[2].set_ylim(bottom=0)
-    add_caption(figure, shortened(repr(family), 80))
-    return figure

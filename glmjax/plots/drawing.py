@@ -1,6 +1,7 @@
 """What the plots share: figures, labels, and points thinned to what can be seen."""
 
 import io
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -8,15 +9,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 
-from glmjax.results.fit import Fit
+from glmjax.results.model import FittedModel
+from glmjax.tables.text import printable
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' dollar signs are not mathematics
 GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--"}
 MOST_POINTS = 5000  # past this, points that would hide each other are thinned
 MOST_NAMES = 40  # along one axis
 MOST_SERIES = 10  # colours, or panels
+CURVE_POINTS = 200
+_THINNING_CELLS = 200  # along each axis
+_FEW_POINTS = 200  # are drawn larger
+_MOST_BINS = 20  # of a trend
+_NAME_EXTENT = (0.2, 0.04)  # the room that a point's name takes, as shares of the axes
+_LETTERS_PER_INCH = 12
+_NAMES_IN_ERRORS = 12
 
 
 class _Figure(Figure):
@@ -28,7 +38,9 @@ class _Figure(Figure):
 
 
 def make_panels(count: int, width: float, height: float, across: int = 3) -> tuple[Figure, list[Axes]]:
-    across, down = min(count, across), -(-count // across)
+    """A figure with `count` panels of this size in inches, at most `across` in a row."""
+    down = math.ceil(count / across)
+    across = min(count, across)
     figure = _Figure(figsize=(across * width, down * height), layout="constrained")
     axes = [figure.add_subplot(down, across, position + 1) for position in range(count)]
     for ax in axes:
@@ -38,13 +50,13 @@ def make_panels(count: int, width: float, height: float, across: int = 3) -> tup
 
 def shortened(label: Any, most: int = 36) -> str:
     """One line, cut in the middle because names differ at their ends."""
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
+    text = printable(str(label))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 + 1 :]}"
 
 
 def add_caption(figure: Figure, text: str) -> None:
     if text:
-        wrapped = textwrap.fill(text, int(12 * figure.get_figwidth()), max_lines=3)
+        wrapped = textwrap.fill(text, int(_LETTERS_PER_INCH * figure.get_figwidth()), max_lines=3)
         figure.suptitle(wrapped, fontsize="medium", **LITERAL)
 
 
@@ -58,22 +70,28 @@ def add_legend(ax: Axes, handles: Sequence[Any], labels: Sequence[Any], title: s
         text.set(text=shortened(label, 28), fontsize="small", **LITERAL)
 
 
-def draw_points(ax: Axes, x: np.ndarray, y: np.ndarray, color: str = "C0", marker: str = "o") -> Any:
+def draw_points(ax: Axes, x: np.ndarray, y: np.ndarray, color: str = "C0", marker: str = "o") -> PathCollection:
     """Scatter the finite points. Of very many, draw one in each cell of a grid, which keeps the outliers."""
     finite = np.isfinite(x) & np.isfinite(y)
-    x, y, many = x[finite], y[finite], finite.sum() > MOST_POINTS
-    if many:
-        column, row = (((v - v.min()) / (np.ptp(v) or 1) * 199).astype(int) for v in (x, y))
-        kept = np.unique(200 * column + row, return_index=True)[1]
+    x, y = x[finite], y[finite]
+    is_thinned = len(x) > MOST_POINTS
+    if is_thinned:
+        _, kept = np.unique(_THINNING_CELLS * _cell(x) + _cell(y), return_index=True)
         x, y = x[kept], y[kept]
-    size = 18 if len(x) < 200 else 9
-    return ax.scatter(x, y, size, color, marker=marker, alpha=0.55, linewidths=0, rasterized=many)
+    size = 18 if len(x) < _FEW_POINTS else 9
+    return ax.scatter(x, y, size, color, marker=marker, alpha=0.55, linewidths=0, rasterized=is_thinned)
+
+
+def _cell(values: np.ndarray) -> np.ndarray:
+    shares = (values - values.min()) / (np.ptp(values) or 1)
+    return (shares * (_THINNING_CELLS - 1)).astype(int)
 
 
 def draw_trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     """Join the means of y over bins of x with about equal counts. Ties share a bin."""
     finite = np.isfinite(x) & np.isfinite(y)
-    if count := int(min(np.sqrt(finite.sum()) / 2, 20)):
+    count = int(min(np.sqrt(finite.sum()) / 2, _MOST_BINS))
+    if count:
         bins = np.searchsorted(np.quantile(x[finite], np.arange(1, count) / count), x[finite])
         means = pd.DataFrame({"x": x[finite], "y": y[finite]}).groupby(bins).mean()
         ax.plot(means["x"].to_numpy(), means["y"].to_numpy(), color="C1", marker=".")
@@ -81,31 +99,42 @@ def draw_trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 
 def name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: Sequence[Any]) -> None:
     """Name points in order of importance, skipping a name that would lie on an earlier one."""
-    (left, right), (bottom, top), taken = ax.get_xlim(), ax.get_ylim(), np.empty((0, 2))
+    left, right = ax.get_xlim()
+    bottom, top = ax.get_ylim()
+    taken = np.empty((0, 2))
     for a, b, label in zip(x, y, labels, strict=True):
-        at = np.array([(a - left) / (right - left), (b - bottom) / (top - bottom)])
-        if not (abs(taken - at) < (0.2, 0.04)).all(1).any():
-            taken, (shift, side) = np.vstack([taken, at]), (-4, "right") if at[0] > 0.5 else (4, "left")
-            style: Any = {"textcoords": "offset points", "ha": side, "va": "center", "fontsize": "small"}
-            ax.annotate(shortened(label, 20), (a, b), (shift, 0), **style, **LITERAL)
+        place = np.array([(a - left) / (right - left), (b - bottom) / (top - bottom)])
+        if (abs(taken - place) < _NAME_EXTENT).all(1).any():
+            continue
+        taken = np.vstack([taken, place])
+        shift, side = (-4, "right") if place[0] > 0.5 else (4, "left")
+        style: Any = {"textcoords": "offset points", "ha": side, "va": "center", "fontsize": "small"}
+        ax.annotate(shortened(label, 20), (a, b), (shift, 0), **style, **LITERAL)
 
 
 def one_of(value: Any, known: Sequence[Any], what: str) -> int:
+    """The position of a value among the `known`, or an error that starts with `what`."""
     if value not in known:
-        listed = ", ".join(map(repr, known[:12])) or "none"
+        listed = ", ".join(map(repr, known[:_NAMES_IN_ERRORS])) or "none"
         raise ValueError(f"{what} must be one of the model's ({listed}), not {value!r}.")
     return list(known).index(value)
 
 
-def mean_names(fit: Fit) -> list:
-    """The columns of a vector family's fitted means."""
-    return list((fit.classes if fit.family.facts.categorical else fit._labels.components) or ())
+def mean_names(model: FittedModel) -> list:
+    """What the columns of a vector family's fitted means are chosen by: its classes, or else its components."""
+    return list(model.labels.classes or model.labels.components or ()) if model.family.is_vector else []
 
 
-def response_label(fit: Fit, names: Sequence[Any], k: int) -> str:
-    response = shortened(fit._labels.response_name, 24)
-    if fit.classes is not None:
-        return f"P({response} = {shortened(fit.classes[k if names else 1], 16)})"
-    if fit.family.facts.statistic is not None:
-        return f"T({response})" + (f"[{k}]" if names else "")
-    return shortened(names[k]) if names else response + " per trial" * bool((fit._rows.data.trials != 1).any())
+def response_label(model: FittedModel, k: int) -> str:
+    """What column `k` of the fitted means is the mean of."""
+    names = mean_names(model)
+    response = shortened(model.labels.response_name, 24)
+    classes = model.labels.classes
+    if classes is not None:
+        return f"P({response} = {shortened(classes[k if names else 1], 16)})"
+    if model.family.facts.statistic is not None:
+        return f"T({response})[{k}]" if names else f"T({response})"
+    if names:
+        return shortened(names[k])
+    has_trials = (model.training.data.trials != 1).any()
+    return f"{response} per trial" if has_trials else response

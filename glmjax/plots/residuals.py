@@ -1,9 +1,10 @@
 """Residual diagnostics of a fit."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
@@ -19,12 +20,18 @@ from glmjax.plots.drawing import (
     one_of,
     response_label,
 )
-from glmjax.results.fit import Fit
+from glmjax.results.fit import Fit, model_of
+
+_EXACT_FIT = 1e-10  # a leverage this near to 1 is 1
+_NAMED_ROWS = 3
+_LOG_AXIS_RATIO = 100  # of the largest mean to the least
 
 
 def _residuals(fit: Fit, kind: str, k: int, leverage: np.ndarray | None, seed: int) -> np.ndarray:
     """Residuals of about unit variance. NaN for a row that is fitted exactly."""
-    predictor, data, scale = np.asarray(fit.linear_predictor), fit._rows.data, fit.scale or np.nan
+    predictor = np.asarray(fit.linear_predictor)
+    data = model_of(fit).training.data
+    scale = fit.scale or np.nan
     with np.errstate(all="ignore"):
         if kind == "quantile":
             values = fit.resid_quantile(seed)
@@ -33,12 +40,14 @@ def _residuals(fit: Fit, kind: str, k: int, leverage: np.ndarray | None, seed: i
             variances = scale * fit.family.variance(predictor)[:, k, k] / (data.prior * data.trials)
             values = np.asarray(fit.resid_response)[:, k] / np.sqrt(variances)
         else:
-            left = 1 if leverage is None else np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
-            values = getattr(fit, f"resid_{kind}") / np.sqrt(scale * left)
+            variance_left = 1 if leverage is None else np.where(leverage < 1 - _EXACT_FIT, 1 - leverage, np.nan)
+            values = getattr(fit, f"resid_{kind}") / np.sqrt(scale * variance_left)
     return np.where(np.isfinite(predictor.reshape(len(predictor), -1)[:, k]), values, np.nan)
 
 
-def diagnostics(fit: Fit, residuals: str | None = None, *, component: Any = None, seed: int | None = None) -> Figure:
+def diagnostics(
+    fit: Fit, residuals: str | None = None, *, component: Hashable = None, seed: int | None = None
+) -> Figure:
     """Plot residuals against fitted means, normal quantiles and leverage, and their spread against the means.
 
     The lines join binned means. The rows with the largest Cook's distances are named. A fit without standard
@@ -51,46 +60,66 @@ def diagnostics(fit: Fit, residuals: str | None = None, *, component: Any = None
             or "pearson" for a vector family, whose residuals are not adjusted for leverage.
         component: For a vector family, the component to show; by default the first.
         seed: For the randomisation of quantile residuals; 0 by default.
+
+    Returns:
+        A figure of three or four panels.
     """
-    vector, components = fit.family.is_vector, fit._labels.components or ()
+    model = model_of(fit)
+    vector = fit.family.is_vector
+    components = model.labels.components or ()
     kind = residuals or ("pearson" if vector else "deviance")
     if kind not in ("deviance", "pearson", "quantile") or (vector and kind == "deviance"):
         raise ValueError(f'residuals must be "pearson", "quantile" or, for a scalar family, "deviance"; not {kind!r}.')
     if seed is not None and kind != "quantile":
         raise ValueError('Only residuals="quantile" are random, so leave seed out.')
     k = 0 if component is None else one_of(component, components, "component")
-    leverage = np.asarray(fit.leverage) if fit._has_errors else None
-    values, means = _residuals(fit, kind, k, leverage, seed or 0), np.asarray(fit.fittedvalues)
-    names = mean_names(fit)
-    column = names.index(components[k]) if vector else 0
-    means = means[:, column] if vector else means
+    leverage = np.asarray(fit.leverage) if model.has_standard_errors else None
+    values = _residuals(fit, kind, k, leverage, seed or 0)
+    means = np.asarray(fit.fittedvalues)
+    mean_label = "Fitted mean"
+    if vector:
+        column = mean_names(model).index(components[k])
+        means = means[:, column]
+        mean_label = f"Fitted {response_label(model, column)}"
     shown = np.isfinite(values)
     if not shown.any():
         raise ValueError(f"No row has a {kind} residual: the fit is saturated or separated, or its family has none.")
 
     figure, axes = make_panels(4, 4.2, 3.1, across=2) if leverage is not None else make_panels(3, 3.4, 3.1)
     name = f"{kind.capitalize()} residual"
+    largest = means[shown].max()
+    spans_decades = largest > 1 and largest > _LOG_AXIS_RATIO * means[shown].min() > 0
     for ax, y, label in ((axes[0], values, name), (axes[2], np.sqrt(abs(values)), f"√|{name}|")):
         draw_points(ax, means, y)
         draw_trend(ax, means, y)
         ax.set_ylabel(label)
-        ax.set_xlabel(f"Fitted {response_label(fit, names, column) if vector else 'mean'}", **LITERAL)
-        if means[shown].max() > 100 * means[shown].min() > 0 and means[shown].max() > 1:
+        ax.set_xlabel(mean_label, **LITERAL)
+        if spans_decades:
             ax.set_xscale("log")
     axes[0].axhline(0, **GUIDE)
-    draw_points(axes[1], special.ndtri((np.arange(shown.sum()) + 0.5) / shown.sum()), np.sort(values[shown]))
-    axes[1].axline((0, 0), slope=1, **GUIDE)
-    axes[1].set(xlabel="Normal quantile", ylabel=name)
+    _draw_against_quantiles(axes[1], values[shown], name)
     if leverage is not None:
-        draw_points(axes[3], leverage, values)
-        axes[3].axhline(0, **GUIDE)
-        axes[3].set(xlabel="Leverage", ylabel=name)
-        axes[3].locator_params(axis="x", nbins=4)
-        cooks, source = np.asarray(fit.cooks_distance), fit._rows.problem.source
-        worst = pd.Series(cooks)[shown & np.isfinite(cooks)].nlargest(3).index.to_numpy()
-        labels: Any = source.kept if source.index is None else source.index
-        name_points(axes[3], leverage[worst], values[worst], labels[worst])
+        _draw_against_leverage(axes[3], fit, leverage, values, name)
     if not shown.all():
         reason = "have no finite residual" if np.isinf(values).any() else "are fitted exactly"
         add_caption(figure, f"{(~shown).sum():,} of {len(shown):,} rows {reason}, and are left out.")
     return figure
+
+
+def _draw_against_quantiles(ax: Axes, residuals: np.ndarray, name: str) -> None:
+    levels = (np.arange(len(residuals)) + 0.5) / len(residuals)
+    draw_points(ax, special.ndtri(levels), np.sort(residuals))
+    ax.axline((0, 0), slope=1, **GUIDE)
+    ax.set(xlabel="Normal quantile", ylabel=name)
+
+
+def _draw_against_leverage(ax: Axes, fit: Fit, leverage: np.ndarray, residuals: np.ndarray, name: str) -> None:
+    draw_points(ax, leverage, residuals)
+    ax.axhline(0, **GUIDE)
+    ax.set(xlabel="Leverage", ylabel=name)
+    ax.locator_params(axis="x", nbins=4)
+    cooks = np.asarray(fit.cooks_distance)
+    worst = pd.Series(cooks)[np.isfinite(residuals) & np.isfinite(cooks)].nlargest(_NAMED_ROWS).index.to_numpy()
+    source = model_of(fit).training.problem.source
+    labels = source.kept if source.index is None else source.index
+    name_points(ax, leverage[worst], residuals[worst], list(labels[worst]))

@@ -3,274 +3,394 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from glmjax.exponential.family import Family
 from glmjax.fitting.result import Estimate
-from glmjax.inference import firth, prediction, profile, simulation
-from glmjax.inference.tails import critical_value, upper_tail
+from glmjax.inference import prediction, simulation
+from glmjax.inference.tails import critical_value
 from glmjax.inference.training import Training
-from glmjax.inputs.options import solver_name
 from glmjax.inputs.problem import Problem
-from glmjax.results import hypotheses, margins, wald
-from glmjax.results.coefficients import Coefficients, Record
-from glmjax.results.messages import warn_of_wald_default
-from glmjax.results.summary import Summary, summarise
+from glmjax.results import intervals, report, term_tests, wald
+from glmjax.results.model import FittedModel
+from glmjax.results.restrictions import Hypothesis
+from glmjax.results.summary import Summary
+from glmjax.solver.status import Status
+from glmjax.tables.row_values import PerRow
 
-_USUAL_ALPHA = 0.05  # a Firth fit keeps its profile intervals at this level, and saves them
+ByCoefficient: TypeAlias = pd.Series | pd.DataFrame
+ByRow: TypeAlias = pd.Series | pd.DataFrame | np.ndarray
 
 
-class Fit(Coefficients):
+class Fit:
     """A fitted model, as returned by `glm`, `fit` and `load`. Costly figures are computed on first use.
 
     Coefficients come as a Series, or for a vector family as a DataFrame of design columns by components.
-    Figures for each row are labelled if the input was, and leave out the rows that were dropped.
+    Figures for each row are labelled if the input was, and leave out the rows that were dropped. A loaded model has
+    no training rows, so what needs them raises ValueError.
+
+    Example:
+        >>> import glmjax as gj
+        >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+        >>> fit
+        <Fit of 'y': poisson, log link, CONVERGED>
+        >>> round(fit.deviance, 3), fit.df_resid
+        (2.406, 2)
     """
 
+    def __init__(self, model: FittedModel) -> None:
+        self._model = model
+
     @classmethod
-    def of(cls, problem: Problem, found: Estimate) -> "Fit":
-        """Label an estimate with the study that it came from."""
-        settings, data, training = problem.settings, problem.data, Training(problem, found)
-        groups = problem.source.per_row.get("groups")
-        record = Record(
-            family=found.likelihood.family.name,
-            link=found.likelihood.link_name,
-            solver=solver_name(settings.method),
-            cov_type=problem.cov_type,
-            penalty=settings.penalty,
-            estimated=settings.estimated,
-            nobs=data.nobs,
-            n_missing=int(data.devices.sum(problem.source.n_missing)),
-            n_clusters=None if groups is None else len(pd.unique(groups)),
-        )
-        # A robust covariance reads the rows and can be refused, so it does not wait for its first use.
-        robust_root = None if problem.cov_type == "nonrobust" else training.robust_root()
-        fit = cls(problem.labels, record, found, training, robust_root)
-        if data.devices.spans_processes:
+    def of(cls, problem: Problem, estimate: Estimate) -> "Fit":
+        """Label an `estimate` with the `problem` that it came from. To fit a model, call `glm` or `fit`."""
+        fit = cls(FittedModel.of(problem, estimate))
+        if problem.data.devices.spans_processes:
             fit.summary()  # every process takes part in each sum, and later only one of them may ask
         return fit
 
-    def __repr__(self) -> str:
-        return f"<Fit of {self._labels.response_name!r}: {self._record.family}, {self.link} link, {self.status}>"
+    @property
+    def _estimate(self) -> Estimate:
+        return self._model.estimate
 
-    def _by_row(self, values: np.ndarray, index: pd.Index | None, means: bool = False) -> Any:
-        if index is None:
-            return np.array(values)
-        if values.ndim == 1:
-            return pd.Series(values, index, copy=True)
-        columns = self._labels.means(self.family) if means else self._labels.components
-        return pd.DataFrame(values, index, list(columns or ()), copy=True)
+    @property
+    def _rows(self) -> Training:
+        return self._model.training
+
+    def __repr__(self) -> str:
+        model = self._model
+        return f"<Fit of {model.labels.response_name!r}: {model.record.family}, {self.link} link, {self.status}>"
+
+    # The model
+
+    @property
+    def family(self) -> Family:
+        """The family, with any estimated shape parameters bound."""
+        return self._model.family
+
+    @property
+    def link(self) -> str:
+        """The link's name."""
+        return self._model.record.link
+
+    @property
+    def solver(self) -> str:
+        """The back end chosen: "newton", "lbfgs" or "optax"."""
+        return self._model.record.solver
+
+    @property
+    def family_params(self) -> dict[str, float]:
+        """The shape parameters, bound or estimated."""
+        return self._model.family_params
+
+    @property
+    def classes(self) -> tuple | None:
+        """A categorical response's classes. Of two levels, the later is the one modelled."""
+        return self._model.labels.classes
+
+    # How the fit ended
+
+    @property
+    def status(self) -> Status:
+        """CONVERGED, SEPARATED, BOUNDARY or MAX_ITER."""
+        return self._model.estimate.status
+
+    @property
+    def converged(self) -> bool:
+        """Whether `status` is CONVERGED."""
+        return self._model.converged
+
+    @property
+    def n_iter(self) -> int:
+        """The solver's iterations."""
+        return self._model.estimate.n_iter
+
+    @property
+    def aliased(self) -> list[str]:
+        """Columns that earlier ones explain, whose estimates are NaN. In a wide fit, those that explain them too."""
+        return self._model.aliased
+
+    @property
+    def separated(self) -> list[str]:
+        """Columns whose estimates are infinite, or NaN where even the sign is not determined."""
+        return self._model.separated
+
+    # Coefficients
+
+    @property
+    def params(self) -> ByCoefficient:
+        """The estimates. A column that a component does not use has a zero there.
+
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+            >>> fit.params.round(3).to_dict()
+            {'Intercept': 0.693, 'x': 1.099}
+        """
+        return self._by_coefficient(self._model.params)
+
+    @property
+    def bse(self) -> ByCoefficient:
+        """Standard errors, from the expected information or the chosen `cov_type`.
+
+        They are NaN under an elastic net, and if a fitted mean is on the edge of its range.
+        """
+        return self._by_coefficient(self._model.bse)
+
+    @property
+    def tvalues(self) -> ByCoefficient:
+        """The estimates over their standard errors."""
+        return self._by_coefficient(self._model.tvalues)
+
+    @property
+    def pvalues(self) -> ByCoefficient:
+        """Two-sided, from the normal distribution, or from Student's t with clusters or an estimated dispersion.
+
+        With Firth's penalty, they are those of the penalised likelihood ratio.
+        """
+        intervals.warn_if_too_large_to_profile(self._model)
+        return self._by_coefficient(intervals.coefficient_tests(self._model).p_values)
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of the estimates; for a vector family, labelled by (column, component)."""
+        return pd.DataFrame(self._model.covariance(), self._flat_index(), self._flat_index())
+
+    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Confidence intervals: `lower` and `upper`, in a row for each coefficient.
+
+        A separated coefficient has no Wald interval, and a profile interval that is unbounded. With a fitted mean
+        on the edge of its range, there are only profile intervals.
+
+        Args:
+            alpha: One less the coverage.
+            method: "wald", or "profile", which inverts the likelihood-ratio test by refitting. The default is
+                "wald", or "profile" with Firth's penalty.
+
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+            >>> fit.conf_int().round(3)
+                       lower  upper
+            Intercept -0.287  1.673
+            x         -0.033  2.230
+        """
+        if method is None:
+            intervals.warn_if_too_large_to_profile(self._model)
+            method = intervals.default_method(self._model)
+        limits = intervals.confidence_limits(self._model, alpha, method)
+        return pd.DataFrame(limits, self._flat_index(), ["lower", "upper"])
 
     # The fit as a whole
 
-    @cached_property
-    def deviance(self) -> float:
-        """NaN if a single observation has no finite saturated fit."""
-        return self._rows.deviance()
-
-    @cached_property
-    def null_deviance(self) -> float:
-        """The deviance with only the intercept, if the model has one, and the offset."""
-        return self._rows.null_deviance()
-
-    @cached_property
-    def llf(self) -> float:
-        """The log-likelihood, with a dispersion at deviance / nobs. NaN without a base measure."""
-        if not self.family.dispersion:
-            return self._rows.log_likelihood(np.nan)
-        # With a coefficient for each row, the deviance is only rounding error, and the likelihood has no bound.
-        exact = self.df_resid == 0 and self.nobs == self._rows.data.n_rows and self._record.penalty is None
-        return self._rows.log_likelihood(0.0 if exact and self.converged else self.deviance)
-
-    @cached_property
-    def llnull(self) -> float:
-        """The log-likelihood of the model behind `null_deviance`."""
-        return self._rows.null_log_likelihood()
+    @property
+    def nobs(self) -> float:
+        """The rows used, each counted as often as its `freq_weights`."""
+        return self._model.nobs
 
     @property
-    def _n_parameters(self) -> float:
-        return np.nan if self._shrunk else self.rank + self.family.dispersion + len(self._record.estimated)
+    def rank(self) -> int:
+        """The coefficients estimated; under a lasso, those that are not zero."""
+        return self._model.rank
+
+    @property
+    def df_resid(self) -> float:
+        """Observations less coefficients. A vector family has one observation for each component of a row."""
+        return self._model.df_resid
+
+    @property
+    def pearson_chi2(self) -> float:
+        """The sum of the squared Pearson residuals."""
+        return self._model.pearson_chi2
+
+    @property
+    def scale(self) -> float:
+        """The dispersion: Pearson's statistic over `df_resid` if the family has one, and otherwise 1."""
+        return self._model.scale
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood lost against a saturated fit, at unit dispersion.
+
+        It is NaN if a single observation has no finite saturated fit.
+        """
+        return self._model.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with only the intercept, if the model has one, and the offset."""
+        return self._model.null_deviance
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, with a dispersion at deviance / nobs. NaN without a base measure."""
+        return self._model.llf
+
+    @property
+    def llnull(self) -> float:
+        """The log-likelihood of the model behind `null_deviance`."""
+        return self._model.llnull
 
     @property
     def aic(self) -> float:
         """Akaike's criterion. It counts an estimated dispersion and estimated shape parameters, as R does."""
-        return -2 * self.llf + 2 * self._n_parameters
+        return self._model.aic
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, with the same parameters as `aic` and `nobs` observations."""
-        return -2 * self.llf + float(np.log(self.nobs)) * self._n_parameters
+        return self._model.bic
 
     def pseudo_rsquared(self, kind: str = "deviance") -> float:
-        """The share of the null "deviance" explained, or the measure of "mcfadden", "cox_snell" or "nagelkerke"."""
-        if kind == "deviance":
-            return 1 - self.deviance / self.null_deviance if 0 < self.null_deviance < np.inf else np.nan
-        if kind not in ("mcfadden", "cox_snell", "nagelkerke"):
-            raise ValueError(f'kind must be "deviance", "mcfadden", "cox_snell" or "nagelkerke", not {kind!r}.')
-        with np.errstate(all="ignore"):
-            llf, null = np.float64(self.llf), np.float64(self.llnull)
-            if kind == "mcfadden":
-                return float(1 - llf / null)
-            most = -np.expm1(2 * null / self.nobs) if kind == "nagelkerke" else 1
-            return float(-np.expm1(2 * (null - llf) / self.nobs) / most)
+        """How much better the model fits than the null model, from 0 to 1.
+
+        Args:
+            kind: "deviance", 1 - deviance / null_deviance; "mcfadden", 1 - llf / llnull; "cox_snell",
+                1 - exp(2 (llnull - llf) / nobs); or "nagelkerke", that over its value at llf = 0.
+        """
+        return self._model.pseudo_rsquared(kind)
 
     def summary(self, alpha: float = 0.05, exponentiate: bool = False) -> Summary:
-        """A table for a terminal or a notebook. `exponentiate` shows odds or rate ratios."""
-        return summarise(self, alpha, exponentiate)
+        """A table for a terminal or a notebook.
 
-    # Rows
+        Args:
+            alpha: One less the coverage of the intervals.
+            exponentiate: Show exp(estimate), such as an odds ratio or a rate ratio, with its interval.
+
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+            >>> print(fit.summary())  # doctest: +ELLIPSIS
+            GLM: y ~ x
+            ...
+                       estimate  std. error     z  p-value       2.5%   97.5%
+            Intercept   0.69315      0.5000  1.39   0.1657   -0.28683  1.6731
+            x            1.0986      0.5774  1.90   0.0571  -0.032973  2.2302
+        """
+        return report.summarise(self._model, alpha, exponentiate)
+
+    # The training rows
 
     @property
-    def linear_predictor(self) -> Any:
+    def linear_predictor(self) -> ByRow:
         """X @ params plus the offset; infinite where a separated row runs off."""
         if self.separated and self.family.is_vector:
             return self.predict(which="linear")  # the estimate holds such rows far out, but finite
-        return self._by_row(self._rows.found.predictor, self._rows.index)
+        return self._by_training_row(self._model.estimate.predictor)
 
     @property
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> ByRow:
         """The fitted means of T(y): probabilities where there are trials or classes."""
-        return self._by_row(self._rows.means, self._rows.index, means=True)
+        training = self._model.training
+        return _by_row(training.means, training.index, self._model.mean_names)
 
     @property
-    def resid_response(self) -> Any:
-        """T(y), per trial, less its fitted mean."""
-        # A categorical family's T leaves out the baseline, and so does its residual.
-        return self._by_row(self._rows.resid_response(), self._rows.index, means=not self.family.facts.categorical)
+    def resid_response(self) -> ByRow:
+        """T(y), per trial, less its fitted mean. Of classes, it leaves out the baseline, as T does."""
+        training = self._model.training
+        names = self.family.encoding.statistic_names(self._model.labels.components)
+        return _by_row(training.resid_response(), training.index, names)
 
     @property
-    def resid_deviance(self) -> Any:
+    def resid_deviance(self) -> ByRow:
         """Signed roots of the rows' deviances; unsigned for a vector family."""
-        return self._by_row(self._rows.resid_deviance(), self._rows.index)
+        return self._by_training_row(self._model.training.resid_deviance())
 
     @property
-    def resid_pearson(self) -> Any:
+    def resid_pearson(self) -> ByRow:
         """The response residuals over their standard deviations at unit dispersion.
 
         A vector family's are decorrelated, by the symmetric root of the row's covariance, so each mixes components.
         """
-        return self._by_row(self._rows.resid_pearson(), self._rows.index)
+        return self._by_training_row(self._model.training.resid_pearson())
 
     @property
-    def leverage(self) -> Any:
+    def leverage(self) -> ByRow:
         """The diagonal of the hat matrix; for a vector family, the trace of each row's block."""
-        return self._by_row(self._rows.leverage(self._information_root()), self._rows.index)
+        model = self._model
+        return self._by_training_row(model.training.leverage(model.unscaled_root()))
 
     @property
-    def cooks_distance(self) -> Any:
+    def cooks_distance(self) -> ByRow:
         """How far leaving each row out would move the estimates, in one step. NaN where the leverage is 1."""
-        return self._by_row(self._rows.cooks_distance(self._information_root(), self.scale), self._rows.index)
+        model = self._model
+        return self._by_training_row(model.training.cooks_distance(model.unscaled_root(), model.scale))
 
-    def resid_quantile(self, seed: int = 0) -> Any:
-        """Randomized quantile residuals, which are standard normal if the model is right."""
-        return self._by_row(simulation.quantile_residuals(self._rows, self.scale, seed), self._rows.index)
+    def resid_quantile(self, seed: int = 0) -> ByRow:
+        """Randomized quantile residuals, which are standard normal if the model is right.
 
-    def simulate(self, seed: int) -> Any:
-        """Draw a new response for each training row from the fitted model, in the form that it was given."""
-        return simulation.simulate(self._rows, self.scale, seed)
+        Args:
+            seed: For the draw that places a discrete response within its step of the distribution function.
+        """
+        return self._by_training_row(simulation.quantile_residuals(self._model.training, self.scale, seed))
+
+    def simulate(self, seed: int) -> ByRow:
+        """Draw a new response for each training row from the fitted model, in the form that it was given.
+
+        Args:
+            seed: A whole number that is not negative. The same seed gives the same draws.
+        """
+        return simulation.simulate(self._model.training, self.scale, seed)
 
     # Prediction
 
-    def _new_rows(self, new: Any, offset: Any, exposure: Any) -> prediction.NewRows:
-        if new is not None:
-            shifts = {"offset": offset, "exposure": exposure}
-            return prediction.read_new_rows(self._labels, self._estimate.likelihood, new, shifts)
-        if offset is not None or exposure is not None:
-            raise ValueError("offset and exposure describe new rows, so pass those too.")
-        if self._training is None:
-            raise ValueError("A loaded model has no training rows. Pass the rows to use.")
-        return prediction.NewRows(self._rows.checked_data.matrix, self._rows.data.offset, self._rows.index)
-
-    def predict(self, new: Any = None, *, offset: Any = None, exposure: Any = None, which: str = "mean") -> Any:
+    def predict(
+        self, new: object = None, *, offset: PerRow | None = None, exposure: PerRow | None = None, which: str = "mean"
+    ) -> ByRow:
         """Predict new rows, or the training rows. A row with a missing predictor gives NaN.
 
         So does a row that the fit does not determine, with a warning: one in the gap between separated groups, say.
 
         Args:
-            new: A frame for a formula, and otherwise a design like the one fitted.
-            offset, exposure: For the new rows. By default, the columns that the fit named.
+            new: A frame or a dict of columns for a formula, and otherwise a design like the one fitted.
+            offset, exposure: For the new rows, as values or a column's name. By default, the columns that the fit
+                named.
             which: "mean" (for the multinomial, every class's probability) or "linear".
+
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+            >>> fit.predict({"x": [0, 1, 2]}).round(3).tolist()
+            [2.0, 6.0, 18.0]
         """
         if which not in ("mean", "linear"):
             raise ValueError(f'which must be "mean" or "linear", not {which!r}.')
-        rows = self._new_rows(new, offset, exposure)
-        predicted = prediction.predict(self._estimate, self._labels, rows, which)
-        return self._by_row(predicted, rows.index, means=which == "mean")
+        model = self._model
+        rows = self._rows_to_use(new, offset, exposure)
+        if which == "linear":
+            return _by_row(prediction.linear_predictor(model.estimate, rows), rows.labels, model.labels.components)
+        return _by_row(prediction.predict(model.estimate, model.labels, rows), rows.labels, model.mean_names)
 
     def predict_ci(
-        self, new: Any = None, alpha: float = 0.05, *, offset: Any = None, exposure: Any = None
+        self, new: object = None, alpha: float = 0.05, *, offset: PerRow | None = None, exposure: PerRow | None = None
     ) -> pd.DataFrame:
-        """A confidence band for the mean: `mean`, `se`, `lower` and `upper`, each by class for a vector family."""
-        rows = self._new_rows(new, offset, exposure)
-        parts = prediction.band(self._estimate, self._labels, self._root, rows, critical_value(alpha, self._df_test))
-        index = pd.RangeIndex(rows.matrix.n) if rows.index is None else rows.index
-        return pd.concat({name: self._by_row(values, index, means=True) for name, values in parts.items()}, axis=1)
+        """A confidence band for the mean: `mean`, `se`, `lower` and `upper`, each by class for a vector family.
 
-    # Inference
+        A scalar family's limits are symmetric in the linear predictor, so they stay within the range of the mean.
 
-    @cached_property
-    def _profiled(self) -> bool:
-        """Whether `pvalues`, `conf_int` and the summary come from Firth's penalised likelihood, as in logistf."""
-        return self._could_be_profiled and firth.is_affordable(self._rows.data)
+        Args:
+            new, offset, exposure: The rows, as for `predict`.
+            alpha: One less the coverage in each row.
 
-    @property
-    def _could_be_profiled(self) -> bool:
-        return self._is_firth and self._training is not None and self.converged and self._record.cov_type == "nonrobust"
-
-    @cached_property
-    def _ratios(self) -> np.ndarray:
-        """Each coefficient's penalised likelihood-ratio statistic."""
-        columns = [[j] for j in range(self._free.size)]
-        return np.array([statistic for statistic, _ in firth.tests(self._rows, self.scale, columns)])
-
-    @cached_property
-    def _usual_limits(self) -> np.ndarray:
-        return self._penalised_limits(_USUAL_ALPHA)
-
-    def _penalised_limits(self, alpha: float) -> np.ndarray:
-        critical = critical_value(alpha, self._df_test)
-        if self._training is None:
-            raise ValueError(
-                "A loaded model has no training rows, which this profile interval needs. Fit it again to the data, "
-                'or use conf_int(alpha, method="wald").'
-            )
-        return profile.penalised_intervals(self._training, critical, self.scale)
-
-    @property
-    def pvalues(self) -> Any:
-        """Two-sided, from the normal distribution, or from Student's t with clusters or an estimated dispersion.
-
-        With Firth's penalty, they are those of the penalised likelihood ratio.
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+            >>> fit.predict_ci({"x": [1]}).round(3)
+               mean     se  lower   upper
+            0   6.0  1.732  3.407  10.565
         """
-        if self._profiled:
-            return self._by_coefficient(upper_tail(self._ratios, 1, self._df_test))
-        warn_of_wald_default(self)
-        return self._wald_pvalues
+        model = self._model
+        rows = self._rows_to_use(new, offset, exposure)
+        root = model.covariance_root
+        band = prediction.band(model.estimate, model.labels, root, rows, critical_value(alpha, model.df_test))
+        index = pd.RangeIndex(rows.matrix.n) if rows.labels is None else rows.labels
+        parts = {name: _by_row(values, index, model.mean_names) for name, values in band._asdict().items()}
+        return pd.concat(parts, axis=1)
 
-    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Confidence intervals, with columns `lower` and `upper`, by "wald" or by the "profile" likelihood.
-
-        The default is "wald", or "profile" with Firth's penalty. A separated coefficient has no Wald interval, and a
-        profile interval that is unbounded. With a fitted mean on the edge of its range, there are only profile
-        intervals.
-        """
-        if method is None:
-            warn_of_wald_default(self)
-            method = "profile" if self._profiled else "wald"
-        if method not in ("wald", "profile"):
-            raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
-        se = self._standard_errors()  # or the reason that there are none, which holds for a profile too
-        if method == "wald":
-            limits = self._estimate.params.reshape(-1, 1) + np.outer(se, [-1, 1]) * critical_value(alpha, self._df_test)
-        else:
-            hypotheses.require_likelihood(self, "A profile interval", holds_shape=True)
-            if self._is_firth:
-                limits = self._usual_limits.copy() if alpha == _USUAL_ALPHA else self._penalised_limits(alpha)
-            else:
-                limits = profile.intervals(self._rows, self._finite, critical_value(alpha, np.inf), self.scale)
-        return pd.DataFrame(limits, self._flat_names, ["lower", "upper"])
+    # Tests and effects
 
     def drop1(self, test: str | None = None) -> pd.DataFrame:
         """Test each term that no interaction contains: `df`, `statistic` and `p_value`.
@@ -278,10 +398,17 @@ class Fit(Coefficients):
         Args:
             test: "chisq", the deviance gained over the dispersion, as in R; "F"; or "wald". The default is
                 "chisq", or "wald" with a robust covariance. A Firth fit's deviance is the penalised one.
-        """
-        return hypotheses.drop1(self, test)
 
-    def wald_test(self, hypothesis: str | Sequence[str] | np.ndarray, value: Any = 0.0) -> pd.Series:
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+            >>> fit.drop1().round(3)
+               df  statistic  p_value
+            x   1      4.186    0.041
+        """
+        return term_tests.drop1(self._model, test)
+
+    def wald_test(self, hypothesis: Hypothesis, value: ArrayLike = 0.0) -> pd.Series:
         """Test linear restrictions jointly: `df`, `statistic` and `p_value`.
 
         The statistic is chi-square, or F with clusters or an estimated dispersion.
@@ -289,21 +416,97 @@ class Fit(Coefficients):
         Args:
             hypothesis: Names of columns or terms, equations such as "a = b, c = 1", or a matrix L.
             value: What L @ params, or each named coefficient, is under the hypothesis.
+
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+            >>> fit.wald_test("x = 1").round(3).to_dict()
+            {'df': 1.0, 'statistic': 0.029, 'p_value': 0.864}
         """
-        return wald.wald_test(self, hypothesis, value)
+        return pd.Series(wald.wald_test(self._model, hypothesis, value)._asdict())
 
     def marginal_effects(
-        self, data: Any = None, alpha: float = 0.05, *, offset: Any = None, exposure: Any = None
+        self, data: object = None, alpha: float = 0.05, *, offset: PerRow | None = None, exposure: PerRow | None = None
     ) -> pd.DataFrame:
-        """Each variable's average effect on the mean, over the training rows or `data`, by the delta method.
+        """Each variable's average effect on the mean: `effect`, `se`, `statistic`, `p_value`, `lower` and `upper`.
 
         A number's effect is a slope, through every term that uses it. A factor's is the change from its first level,
-        and so is that of a 0/1 column or a binned number.
+        and so is that of a 0/1 column or a binned number. Standard errors are by the delta method.
+
+        Args:
+            data: The rows to average over, as `predict` takes them. By default, the training rows.
+            alpha: One less the coverage of the intervals.
+            offset, exposure: For the rows of `data`, as for `predict`.
+
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+            >>> fit.marginal_effects().round(3)
+               effect   se  statistic  p_value  lower  upper
+            x     4.0  2.0        2.0    0.046   0.08   7.92
         """
-        return margins.average_effects(self, data, self._new_rows(data, offset, exposure), alpha)
+        from glmjax.results.margins import average_effects  # few scripts need it
+
+        return average_effects(self._model, data, self._rows_to_use(data, offset, exposure), alpha)
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write the model, without its training rows, to one file that `load` reads."""
-        from glmjax.results.storage import save
+        """Write the model, without its training rows, to one file that `load` reads. `load` has an example.
 
-        save(self, path)
+        Args:
+            path: The file. One that exists is replaced only once the new one is whole.
+
+        Raises:
+            ValueError: If the file could not be loaded, as when a term uses syntax that a file may not hold.
+        """
+        from glmjax.results.storage.saving import save  # it imports the formulas, which a fit to arrays does not
+
+        save(self._model, path)
+
+    # Labelling
+
+    @cached_property
+    def _column_index(self) -> pd.Index:
+        """Making it takes longer than the figures that it labels. Each result has a copy, which may be renamed."""
+        return pd.Index(self._model.layout.names)
+
+    def _flat_index(self) -> pd.Index:
+        components = self._model.labels.components
+        if components is None:
+            return self._column_index.copy()
+        return pd.MultiIndex.from_product([self._model.layout.names, components])
+
+    def _by_coefficient(self, values: np.ndarray) -> ByCoefficient:
+        components = self._model.labels.components
+        values = np.array(values).reshape(self._model.free.shape)
+        if components is None:
+            return pd.Series(values, self._column_index.copy(), copy=False)
+        return pd.DataFrame(values, self._column_index.copy(), list(components))
+
+    def _by_training_row(self, values: np.ndarray) -> ByRow:
+        return _by_row(values, self._model.training.index, self._model.labels.components)
+
+    def _rows_to_use(self, new: object, offset: PerRow | None, exposure: PerRow | None) -> prediction.NewRows:
+        model = self._model
+        if new is not None:
+            shifts = {"offset": offset, "exposure": exposure}
+            return prediction.read_new_rows(model.labels, model.estimate.likelihood, new, shifts)
+        if offset is not None or exposure is not None:
+            raise ValueError("offset and exposure describe new rows, so pass those too.")
+        if not model.has_training:
+            raise ValueError("A loaded model has no training rows. Pass the rows to use.")
+        data = model.training.checked_data
+        return prediction.NewRows(data.matrix, data.offset, model.training.index)
+
+
+def model_of(fit: Fit) -> FittedModel:
+    """The state behind a fit, for the rest of the package. It is no member of `Fit`, whose members are all public."""
+    return fit._model
+
+
+def _by_row(values: np.ndarray, index: pd.Index | None, columns: Sequence | None) -> ByRow:
+    """A copy of the values, with labels if the rows have them."""
+    if index is None:
+        return np.array(values)
+    if values.ndim == 1:
+        return pd.Series(values, index, copy=True)
+    return pd.DataFrame(values, index, list(columns or ()), copy=True)

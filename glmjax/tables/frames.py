@@ -1,6 +1,7 @@
 """Data frames of any library: finding columns by name and pairing rows by label."""
 
 import difflib
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,12 @@ def is_frame(value: Any) -> bool:
         return True
     kinds = ("DataFrame", "LazyFrame", "Series", "Table", "RecordBatch")
     return library_of(value) in ("polars", "pyarrow") and type(value).__name__ in kinds
+
+
+def is_dataset(data: Any) -> bool:
+    """Whether `data` is a pyarrow dataset. Nobody has one unless pyarrow is already imported."""
+    module = sys.modules.get("pyarrow.dataset")
+    return module is not None and isinstance(data, module.Dataset)
 
 
 class Table:

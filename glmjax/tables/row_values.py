@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from glmjax.tables.frames import Table, aligned, is_frame, no_such_column
 from glmjax.tables.variables import Variable, library_of, read_variable
+
+PerRow = str | list[str] | ArrayLike  # the name of a column, or of one for each component; or the values
 
 _NON_NEGATIVE = ("weights", "freq_weights", "trials", "exposure")
 
@@ -96,7 +99,8 @@ def idle_rows(
         n: The number of rows.
         responses: The response's columns by name.
     """
-    missing, weightless = np.zeros(n, bool), np.zeros(n, bool)
+    missing = np.zeros(n, bool)
+    weightless = np.zeros(n, bool)
     for name, values in options.items():
         missing |= np.isnan(values) if values.ndim == 1 else np.isnan(values).any(axis=1)
         if name in ("weights", "freq_weights"):

@@ -35,9 +35,9 @@ def misread_as_text(labels: Sequence[Any], dates: bool = True) -> str | None:
     """Says what most of these distinct labels really are, if they are numbers or `dates`, and what to do."""
     texts = [str(label).strip() for label in labels[:_LABELS_INSPECTED]]
     texts = [text for text in texts if not re.fullmatch(_STANDS_FOR_MISSING, text.lower())]
-    found_dates = [text for text in texts if re.fullmatch(_DATE, text)]
-    if 2 * len(found_dates) > len(texts):
-        advice = f"dates as text, such as {found_dates[0]!r}. Parse them, and use a number such as days since a start."
+    like_dates = [text for text in texts if re.fullmatch(_DATE, text)]
+    if 2 * len(like_dates) > len(texts):
+        advice = f"dates as text, such as {like_dates[0]!r}. Parse them, and use a number such as days since a start."
         return advice if dates else None
     if 2 * sum(bool(re.fullmatch(_FORMATTED_NUMBER, text)) for text in texts) <= len(texts):
         return None
@@ -48,6 +48,13 @@ def misread_as_text(labels: Sequence[Any], dates: bool = True) -> str | None:
         f"numbers as text, because of values such as {stray!r}. Convert it to numbers (CSV readers have options "
         "for missing-value markers, decimal commas and thousands separators)."
     )
+
+
+def printable(text: str) -> str:
+    """Keeps line breaks and terminal escapes in users' names from acting as such."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def as_it_looks(label: str) -> str:
@@ -65,6 +72,8 @@ def two_spellings(labels: Iterable[Any], simplify: Callable[[str], str]) -> tupl
     """Finds two of these distinct labels that `simplify` makes equal."""
     first_spelling: dict[str, str] = {}
     for label in labels:
-        if isinstance(label, str) and (first := first_spelling.setdefault(simplify(label), label)) != label:
-            return first, label
+        if isinstance(label, str):
+            first = first_spelling.setdefault(simplify(label), label)
+            if first != label:
+                return first, label
     return None

@@ -83,8 +83,8 @@ class Variable:
         if self.levels is not None:
             return pd.Series(self.levels.take(self.values))
         kind = self.values.dtype.kind
-        dtype = bool if kind == "b" else np.int64 if keep_integers and kind in "iu" else np.float64
-        return pd.Series(self.values.astype(dtype), copy=False)
+        number = np.int64 if keep_integers and kind in "iu" else np.float64
+        return pd.Series(self.values.astype(bool if kind == "b" else number), copy=False)
 
     def numbers(self, remedy: str = "") -> np.ndarray:
         """Returns float64 values with NaN for the missing, or raises if they are labels."""
@@ -92,7 +92,8 @@ class Variable:
             if self.missing is not None and self.missing.all():
                 return np.full(len(self.values), np.nan)
             self.refuse_misread_text(remedy)
-            held = "categories" if self.declared else "dates or times" if self.holds_times() else "text"
+            held = "dates or times" if self.holds_times() else "text"
+            held = "categories" if self.declared else held
             example = f" such as {self.levels.tolist()[0]!r}" if len(self.levels) else ""
             raise ValueError(f"{self.name!r} must hold numbers, but holds {held}{example}. {remedy}".strip())
         values = self.values.astype(np.float64, copy=False)
@@ -176,7 +177,7 @@ def read_variable(name: str, column: Any) -> Variable:
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = column.array.codes
-        return Variable(name, codes, _any(codes < 0), dtype.categories, declared=True)
+        return Variable(name, codes, _mask_or_none(codes < 0), dtype.categories, declared=True)
     if dtype.kind not in "biuf":
         return _from_objects(name, column)
     if isinstance(dtype, np.dtype):
@@ -186,11 +187,11 @@ def read_variable(name: str, column: Any) -> Variable:
     else:
         zero = False if dtype.kind == "b" else 0
         values = column.to_numpy(dtype=type(zero), na_value=zero)
-        return Variable(name, values, _any(column.isna().to_numpy()))
-    return Variable(name, values, _any(np.isnan(values)) if dtype.kind == "f" else None)
+        return Variable(name, values, _mask_or_none(column.isna().to_numpy()))
+    return Variable(name, values, _mask_or_none(np.isnan(values)) if dtype.kind == "f" else None)
 
 
-def _any(mask: np.ndarray) -> np.ndarray | None:
+def _mask_or_none(mask: np.ndarray) -> np.ndarray | None:
     return mask if mask.any() else None
 
 
@@ -199,7 +200,7 @@ def _from_objects(name: str, column: pd.Series) -> Variable:
         codes, levels = pd.factorize(column)
     except (TypeError, NotImplementedError) as error:
         raise ValueError(f"{name!r} holds lists or records. Give each part a column of its own.") from error
-    missing = _any(codes < 0)
+    missing = _mask_or_none(codes < 0)
     held = pd.api.types.infer_dtype(levels)
     if held == "complex" or (held.startswith("mixed") and any(isinstance(v, complex) for v in levels)):
         raise ValueError(f"{name!r} holds complex numbers. Take their real part or their modulus.")
@@ -216,7 +217,7 @@ def _from_arrow(name: str, column: Any) -> Variable:
 
     if pa.types.is_floating(column.type):
         values = column.to_numpy(zero_copy_only=False)
-        return Variable(name, values, _any(np.isnan(values)))
+        return Variable(name, values, _mask_or_none(np.isnan(values)))
     if column.type in (pa.string(), pa.large_string()):
         return replace(_from_arrow(name, column.dictionary_encode()), declared=False)
     if pa.types.is_integer(column.type):  # to_pandas would give floats wherever one is missing

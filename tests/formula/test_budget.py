@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from glmjax.formula import budget
-from glmjax.formula.encoder import Encoder
-from glmjax.formula.formula import read_frame
+from glmjax.formula.encoder_json import from_json, to_json
 from glmjax.formula.function_probes import refuse_costly_terms
+from glmjax.formula.model_frame import read_frame
 from glmjax.tables.plain_values import from_plain
 
 DATA = pd.DataFrame({"x": np.linspace(1, 9, 20_000), "g": list("ab") * 10_000})
@@ -19,7 +19,7 @@ LONG = "range(100000)"
 
 
 def with_term(text, **changes):
-    state = read_frame("I(x + (g == 'a'))", DATA[:4], {}).encoder.to_json()
+    state = to_json(read_frame("I(x + (g == 'a'))", DATA[:4], {}).encoder)
     state["factors"][0] |= {"text": text, **changes}
     state["blocks"][1]["parts"][0]["factor"] = text
     return state
@@ -63,7 +63,7 @@ def test_a_term_that_asks_for_much_is_refused_before_it_gets_it(term, rows, chan
     tracemalloc.start()
     try:
         with pytest.raises(ValueError, match=r"more memory or time|not allowed"):
-            Encoder.from_json(state).encode(DATA[:rows])
+            from_json(state).encode(DATA[:rows])
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
@@ -74,14 +74,14 @@ def test_the_terms_share_one_budget(monkeypatch):
     formula = " + ".join(f"x.isin(range({start}, 60000))" for start in range(3))
     encoder = read_frame(formula, DATA[:4], {}).encoder
     with pytest.raises(ValueError, match=r"range\(2, 60000\)\) cannot be saved"):
-        refuse_costly_terms(Encoder.from_json(encoder.to_json()))
+        refuse_costly_terms(from_json(to_json(encoder)))
 
 
 @pytest.mark.parametrize("formula", ["bs(x, df=150)", "cr(x, df=150)", "np.isin(g, labels)", "I(essay + g == 'a')"])
 def test_wide_terms_and_long_text_fit_in_the_budget(formula):
     data = DATA.assign(essay=["word " * 200, "other " * 200] * 10_000)
     encoder = read_frame(formula, data[::99], {}, {"labels": [f"{j}x" for j in range(300)] + ["a"]}).encoder
-    loaded = Encoder.from_json(json.loads(json.dumps(encoder.to_json())))
+    loaded = from_json(json.loads(json.dumps(to_json(encoder))))
     np.testing.assert_array_equal(loaded.encode(data[:19_000])[0].dense, encoder.encode(data[:19_000])[0].dense)
 
 

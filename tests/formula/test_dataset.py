@@ -8,9 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from glmjax.formula import arrow_batches, blocks
-from glmjax.formula.dataset import is_dataset, read_dataset
-from glmjax.formula.formula import read_frame
+from glmjax.formula import arrow_batches, products
+from glmjax.formula.dataset import read_dataset
+from glmjax.formula.encoder_json import to_json
+from glmjax.formula.model_frame import read_frame
+from glmjax.tables.frames import is_dataset
 
 N = 300
 CONTEXT = {"twice": lambda x: 2 * x, "centred": lambda x: x - x.mean()}
@@ -19,7 +21,7 @@ CONTEXT = {"twice": lambda x: 2 * x, "centred": lambda x: x - x.mean()}
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(arrow_batches, "BATCH_BYTES", 64 * 64)
-    monkeypatch.setattr(blocks, "SMALL_DESIGN", 100)
+    monkeypatch.setattr(products, "SMALL_DESIGN", 100)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +47,7 @@ def dataset(tmp_path_factory):
 
 
 def assert_same(streamed, whole, rows):
-    assert streamed.encoder.to_json() == whole.encoder.to_json()
+    assert to_json(streamed.encoder) == to_json(whole.encoder)
     assert (streamed.n_missing, streamed.response_name) == (whole.n_missing, whole.response_name)
     assert_array_equal(streamed.kept, whole.kept)
     assert streamed.response.equals(whole.response)

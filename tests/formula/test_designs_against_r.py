@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from glmjax.formula.encoder import Encoder
-from glmjax.formula.formula import read_frame
+from glmjax.formula.encoder_json import from_json, to_json
+from glmjax.formula.model_frame import read_frame
 
 FIGURES = json.loads((Path(__file__).parent / "reference" / "figures.json").read_text())
 DATA = pd.DataFrame(
@@ -24,7 +24,7 @@ NEW = pd.DataFrame({"x": [-5, 0.3, 2, 7.5, 21, 40], "a": [True, False] * 3, "g":
 @pytest.mark.parametrize("formula", FIGURES)
 def test_the_design_is_rs_before_and_after_saving(formula):
     encoder = read_frame(formula, DATA, {}).encoder
-    loaded = Encoder.from_json(json.loads(json.dumps(encoder.to_json())))
+    loaded = from_json(json.loads(json.dumps(to_json(encoder))))
     for each in (encoder, loaded):
         np.testing.assert_allclose(each.encode(NEW)[0].dense, FIGURES[formula], rtol=1e-11, atol=1e-13)
 

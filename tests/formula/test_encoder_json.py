@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from glmjax.formula.encoder import Encoder
-from glmjax.formula.formula import read_frame
+from glmjax.formula.encoder_json import from_json, to_json
+from glmjax.formula.model_frame import read_frame
 
 DATA = pd.DataFrame({"x": np.linspace(1, 9, 12), "g": list("abc") * 4})
 
 
 def saved(formula, data=DATA, context=None):
-    return json.loads(json.dumps(read_frame(formula, data, {}, context).encoder.to_json(), allow_nan=False))
+    return json.loads(json.dumps(to_json(read_frame(formula, data, {}, context).encoder), allow_nan=False))
 
 
 @pytest.mark.parametrize(
@@ -35,13 +35,13 @@ def saved(formula, data=DATA, context=None):
 )
 def test_levels_of_every_type_come_back(labels):
     data = pd.DataFrame({"g": labels})
-    encoder = Encoder.from_json(saved("C(g)", data))
+    encoder = from_json(saved("C(g)", data))
     assert encoder.variables == {"g": data["g"].tolist()}
     assert encoder.encode(data)[0].dense.tolist() == [[1, 0], [1, 1]]
 
 
 def test_components_come_back():
-    encoder = Encoder.from_json(saved(["x", "0 + g"]))
+    encoder = from_json(saved(["x", "0 + g"]))
     assert encoder.formula == ["x", "0 + g"]
     assert encoder.free.T.tolist() == [[1, 1, 0, 0, 0], [0, 0, 1, 1, 1]]
 
@@ -50,12 +50,10 @@ def test_the_callers_functions_are_passed_by_name():
     context = {"twice": lambda x: 2 * x, "pd": pd, "numpy": np, "shift": np.float64(3)}
     state = saved("0 + twice(numpy.sqrt(x) + shift) + pd.cut(x, [0, 5, 9]) + np.sinc(x)", context=context)
     functions = {"twice": context["twice"], "pd.cut": pd.cut, "np.sinc": np.sinc}
-    np.testing.assert_allclose(
-        Encoder.from_json(state, functions).encode({"x": [4.0]})[0].dense, [[10, 1, 0, 0]], atol=1e-15
-    )
+    np.testing.assert_allclose(from_json(state, functions).encode({"x": [4.0]})[0].dense, [[10, 1, 0, 0]], atol=1e-15)
     for name in functions:
         with pytest.raises(ValueError, match=f"functions={{'{name}'"):
-            Encoder.from_json(state, {key: f for key, f in functions.items() if key != name})
+            from_json(state, {key: f for key, f in functions.items() if key != name})
 
 
 def test_syntax_that_cannot_be_loaded_is_not_saved():
@@ -113,7 +111,7 @@ def with_term(text, **changes):
 def test_terms_off_the_list_are_refused_unrun(term):
     calls = []
     with pytest.raises(ValueError, match=r"not allowed|cannot be parsed"):
-        Encoder.from_json(with_term(f"I(spy(x) + ({term}))"), {"spy": calls.append})
+        from_json(with_term(f"I(spy(x) + ({term}))"), {"spy": calls.append})
     assert not calls
 
 
@@ -127,23 +125,23 @@ def test_stored_names_cannot_stand_in_for_functions():
         ("I(x + a ** a)", {"values": {"a": 10**9}}),
     ]:
         with pytest.raises(ValueError, match=r"not allowed|malformed"):
-            Encoder.from_json(with_term(text, **changes))
+            from_json(with_term(text, **changes))
 
 
 def test_new_columns_cannot_stand_in_for_functions():
-    encoder = Encoder.from_json(saved("0 + np.log2(x) + I(x)"))
+    encoder = from_json(saved("0 + np.log2(x) + I(x)"))
     assert encoder.encode({"x": [8], "np": [1], "I": [1], "np.log2": [1]})[0].dense.tolist() == [[3, 8]]
 
 
 @pytest.mark.parametrize("term", ["I(x + I(9) ** I(9) ** I(9))", "I(I('a') * 1000)", "np.multiply('a', 1000)"])
 def test_growth_that_the_syntax_hides_is_stopped(term):
     with pytest.raises(ValueError, match="Cannot compute"):
-        Encoder.from_json(with_term(term)).encode(DATA)
+        from_json(with_term(term)).encode(DATA)
 
 
 def test_lost_state_is_not_learnt_again():
     with pytest.raises(ValueError, match="training rows is missing"):
-        Encoder.from_json(with_term("scale(x)")).encode(DATA)
+        from_json(with_term("scale(x)")).encode(DATA)
 
 
 def places(node):
@@ -162,7 +160,7 @@ def test_damage_anywhere_gives_a_value_error_or_a_whole_design():
                 node = node[key]
             node[last] = junk
             try:
-                encoder = Encoder.from_json(damaged)
+                encoder = from_json(damaged)
                 assert encoder.encode(DATA)[0].dense.shape == (12, len(encoder.names))
             except ValueError:
                 refused += 1
@@ -172,4 +170,4 @@ def test_damage_anywhere_gives_a_value_error_or_a_whole_design():
 @pytest.mark.parametrize("state", [None, [], "x", {}, {"version": 2}])
 def test_foreign_state_is_refused(state):
     with pytest.raises(ValueError, match="malformed"):
-        Encoder.from_json(state)
+        from_json(state)

@@ -6,8 +6,8 @@ import pytest
 from scipy import special
 
 from glmjax.formula import function_probes
-from glmjax.formula.encoder import Encoder
-from glmjax.formula.formula import read_frame
+from glmjax.formula.encoder_json import from_json, to_json
+from glmjax.formula.model_frame import read_frame
 
 DATA = pd.DataFrame(
     {"x": np.linspace(1, 9, 12), "k": [1, 2, 3] * 4, "g": list("abcd") * 3, "day": pd.date_range("2020", periods=12)}
@@ -16,9 +16,9 @@ DOSES = {"a": 1, "b": 2, "c": 5, "d": 9}
 
 
 def check(term, saved, passed, data=DATA, **others):
-    state = read_frame(term, data, {}, {"f": saved, **others}).encoder.to_json()
-    recorded = function_probes.record(Encoder.from_json(state, {"f": saved, **others}))
-    function_probes.refuse_other_functions(Encoder.from_json(state, {"f": passed, **others}), recorded)
+    state = to_json(read_frame(term, data, {}, {"f": saved, **others}).encoder)
+    recorded = function_probes.record(from_json(state, {"f": saved, **others}))
+    function_probes.refuse_other_functions(from_json(state, {"f": passed, **others}), recorded)
     return recorded
 
 

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmjax as gj
-from glmjax.formula.encoder import Encoder
-from glmjax.formula.formula import read_frame
+from glmjax.formula.encoder_json import from_json, to_json
+from glmjax.formula.model_frame import read_frame
 
 ROW = np.arange(40)
 DATA = pd.DataFrame(
@@ -31,7 +31,7 @@ DATA = pd.DataFrame(
 def encoder_of(request):
     def build(formula):
         encoder = read_frame(formula, DATA, {}).encoder
-        return encoder if request.param == "fitted" else Encoder.from_json(json.loads(json.dumps(encoder.to_json())))
+        return encoder if request.param == "fitted" else from_json(json.loads(json.dumps(to_json(encoder))))
 
     return build
 

@@ -11,7 +11,7 @@ import pytest
 
 import glmjax as gj
 from glmjax.formula.dataset import read_dataset
-from glmjax.formula.formula import read_frame
+from glmjax.formula.model_frame import read_frame
 
 ROW = np.arange(12)
 DATA = pd.DataFrame(

@@ -11,6 +11,7 @@ from scipy import optimize, special, stats
 
 import glmjax as gj
 from glmjax.inference import firth
+from glmjax.results.fit import model_of
 from tests.results.samples import frame, separated_frame, warned
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -94,8 +95,8 @@ def test_anova_is_logistfs_however_the_smaller_model_is_written(smaller):
 def test_columns_are_held_at_values_of_their_own():
     fit = fitted("quasi_separated")
     moved = penalised(CASES["quasi_separated"][0], BIRTHS, offset=0.02 * BIRTHS.age - BIRTHS.heavy)
-    statistic = firth.PenalisedLikelihood(fit._rows, 1).ratio([1, 5], np.array([0.02, -1]))
-    assert statistic == pytest.approx(firth.tests(moved._rows, 1, [[1, 5]])[0][0])
+    statistic = firth.PenalisedLikelihood(model_of(fit).training, 1).ratio([1, 5], np.array([0.02, -1]))
+    assert statistic == pytest.approx(firth.tests(model_of(moved).training, 1, [[1, 5]])[0][0])
 
 
 def test_anova_does_not_mix_penalised_and_plain_fits():
@@ -138,7 +139,7 @@ def test_least_squares_keeps_its_exact_inference():
 
 def test_a_restriction_that_leaves_no_valid_mean_is_rejected():
     fit = penalised("t ~ x + z", frame(), "gamma")
-    assert firth.tests(fit._rows, fit.scale, [[0, 2]]) == [(np.inf, 2)]
+    assert firth.tests(model_of(fit).training, fit.scale, [[0, 2]]) == [(np.inf, 2)]
 
 
 def test_a_limit_belongs_to_the_highest_of_several_maxima():

@@ -214,3 +214,12 @@ def test_a_fit_pickles(formula, family, options):
     assert str(copy.summary()) == str(fit.summary())
     assert copy.predict_ci(DATA).equals(fit.predict_ci(DATA))
     assert copy.drop1().equals(fit.drop1())
+
+
+def test_changing_one_result_leaves_the_next_alone():
+    fit = gj.glm("count ~ x", DATA, "poisson")
+    params = fit.params
+    params.index.name = "term"
+    params.iloc[0] = np.nan
+    assert fit.params.index.name is None and fit.conf_int().index.name is None
+    assert fit.params.notna().all()

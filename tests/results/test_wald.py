@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 import glmjax as gj
 from glmjax import plots
+from glmjax.results.fit import model_of
 from tests.results.samples import frame, warned
 
 DATA = frame()
@@ -66,7 +67,7 @@ def test_a_mean_on_its_edge_leaves_no_wald_figure(options, tmp_path):
 
 def test_an_older_file_holds_a_covariance_that_is_withheld(tmp_path):
     fit = on_edge()
-    fit._covariance_root = np.eye(2)
+    model_of(fit)._covariance_root = np.eye(2)
     assert reloaded(fit, tmp_path).bse.isna().all()
 
 

@@ -10,7 +10,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from glmjax.formula.formula import Encoder, read_frame
+from glmjax.formula.encoder_json import from_json, to_json
+from glmjax.formula.model_frame import read_frame
 
 CONTEXT = {
     "knots": [0.3, 0.6],
@@ -122,8 +123,8 @@ def test_other_libraries_and_a_pickle_give_the_same_design(formula, data):
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_json_round_trip_is_exact(formula, data):
     encoder = read_frame(formula, data, {}, CONTEXT).encoder
-    state = json.loads(json.dumps(encoder.to_json(), allow_nan=False, sort_keys=True))
-    loaded = Encoder.from_json(state)
-    assert loaded.to_json() == state
+    state = json.loads(json.dumps(to_json(encoder), allow_nan=False, sort_keys=True))
+    loaded = from_json(state)
+    assert to_json(loaded) == state
     assert (loaded.names, loaded.terms, loaded.variables) == (encoder.names, encoder.terms, encoder.variables)
     np.testing.assert_array_equal(loaded.encode(data[:9])[0].dense, encoder.encode(data[:9])[0].dense)

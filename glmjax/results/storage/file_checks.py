@@ -8,15 +8,21 @@ import numpy as np
 from glmjax.exponential.family import Family
 from glmjax.exponential.link import LINKS
 from glmjax.inputs.options import COV_TYPES
-from glmjax.inputs.response import baseline_position
-from glmjax.results.archive import Arrays, Header
+from glmjax.inputs.sources import DesignLayout
+from glmjax.results.penalty import SAVED_FORMS
+from glmjax.results.storage.archive import Arrays, Header
+from glmjax.results.storage.fingerprint import N_PROBES
 from glmjax.solver.status import Status
 from glmjax.tables.plain_values import from_plain
 
-FIGURES = ("deviance", "null_deviance", "llf", "llnull", "_pearson")
+FORMAT = "glmjax-model"
+VERSION = 2
+# The figures that need the rows: each one's key in the file, and its attribute of `FittedModel`.
+FIGURES = {name: name for name in ("deviance", "null_deviance", "llf", "llnull")} | {"_pearson": "pearson_of_rows"}
 SEPARATION = ("direction", "unsettled", "limits")
 CONE = ("cone_basis", "cone_rows", "cone_interior")
-PROBES = 9
+
+Sections = dict[str, Any]  # the header, as Python values that have been checked
 
 # A rule is a type, a test, a constant, a tuple of alternatives, or a dict with a rule for each key.
 Rule = Any
@@ -75,7 +81,7 @@ _SECTIONS: dict[str, Rule] = {
         "link": str,
         "solver": ("newton", "lbfgs", "optax"),
         "cov_type": COV_TYPES,
-        "penalty": ("firth", {"strength": float, "l1_ratio": float}, None),
+        "penalty": SAVED_FORMS,
         "estimated": _each(tuple, str),
         "nobs": _positive,
         "n_missing": _count,
@@ -101,19 +107,22 @@ def _follows(value: Any, rule: Rule) -> bool:
         return any(_follows(value, option) for option in rule)
     if isinstance(rule, type):
         return type(value) is rule
-    return rule(value) if callable(rule) else type(value) is type(rule) and value == rule
+    if callable(rule):
+        return rule(value)
+    return type(value) is type(rule) and value == rule
 
 
-def require(holds: Any, what: str) -> None:
+def require(holds: object, what: str) -> None:
     if not holds:
         raise ValueError(f"its {what} cannot be right")
 
 
-def read_sections(header: Header) -> dict[str, Any]:
+def read_sections(header: Header) -> Sections:
     """The header's sections as Python values, once each has the right keys and types and they agree."""
     rules = _SECTIONS if header["version"] == 1 else _SECTIONS | _SECTIONS_SINCE_2
-    if odd := header.keys() ^ (rules.keys() | _OTHER_KEYS):
-        raise ValueError(f"the key {min(odd)!r} is missing or unknown")
+    mismatched = header.keys() ^ (rules.keys() | _OTHER_KEYS)
+    if mismatched:
+        raise ValueError(f"the key {min(mismatched)!r} is missing or unknown")
     saved = {name: from_plain(header[name]) for name in rules}
     if header["version"] == 1:
         saved["record"].setdefault("n_clusters", None)  # the first files of that format lack it
@@ -121,7 +130,9 @@ def read_sections(header: Header) -> dict[str, Any]:
         require(_follows(saved[name], rule), repr(name))
     require(_follows(header["status"], tuple(Status.__members__)), "status")
 
-    record, columns, dim = saved["record"], saved["columns"], saved["family"]["dim"]
+    record = saved["record"]
+    columns = saved["columns"]
+    dim = saved["family"]["dim"]
     components = saved["labels"]["components"]
     require(dim != 0 and dim == (None if components is None else len(components)), "components")
     require((record["cov_type"] == "cluster") == bool(record["n_clusters"]), "number of clusters")
@@ -134,7 +145,7 @@ def read_sections(header: Header) -> dict[str, Any]:
     return saved
 
 
-def check_arrays(header: Header, saved: dict[str, Any], arrays: Arrays, layout: Any) -> None:
+def check_arrays(header: Header, saved: Sections, arrays: Arrays, layout: DesignLayout) -> None:
     """Checks that the arrays are those listed, and have the types and shapes that the header implies."""
     require(_each(list, str)(header["arrays"]) and sorted(header["arrays"]) == sorted(arrays), "list of arrays")
     dim = saved["family"]["dim"]
@@ -145,7 +156,7 @@ def check_arrays(header: Header, saved: dict[str, Any], arrays: Arrays, layout: 
 
     # None stands for an axis of any length.
     shapes: dict[str, tuple] = dict.fromkeys(("params", "estimable", "aliasing"), shape)
-    shapes |= {"probes": (PROBES, *components), "fingerprint": (PROBES, 2 * (dim or 1) + 1)}
+    shapes |= {"probes": (N_PROBES, *components), "fingerprint": (N_PROBES, 2 * (dim or 1) + 1)}
     optional = {"covariance_root": (size, None), "shape_root": (size, None), "confounded": shape}
     if saved["record"]["penalty"] == "firth":
         optional["profile"] = (size, 3)
@@ -174,10 +185,4 @@ def check_arrays(header: Header, saved: dict[str, Any], arrays: Arrays, layout: 
 
 def check_classes(labels: dict[str, Any], family: Family) -> None:
     """A categorical family's classes are its components and its baseline. Any other has two classes, or none."""
-    classes = labels["classes"]
-    if not family.facts.categorical:
-        require(classes is None or len(classes) == 2, "classes")
-        return
-    require(classes, "classes")
-    baseline = baseline_position(family, classes)
-    require(classes[:baseline] + classes[baseline + 1 :] == labels["components"], "classes")
+    require(family.encoding.labels_agree(labels["components"], labels["classes"]), "classes")

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +13,10 @@ from glmjax.designs.columns import Coded, Columns
 
 SMALL_DESIGN = 2_000_000  # entries up to which the whole design is dense
 FEW_INDICATORS = 3  # columns up to which a product of factors is dense in any design
-MAX_BYTES = (  # half the memory of the machine, since a fit needs a copy
-    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if os.name == "posix" else 2**34
-)
 _ENTRIES_AT_ONCE = 2**17  # dense rows are written in runs that stay in the cache
+_FEWEST_ROWS_AT_ONCE = 2048
+_DENSE_BYTES = 8
+_CODED_BYTES = 12  # a 32-bit position and a 64-bit value
 
 Values = Mapping[str, Any]  # by factor: (n,) int32 level codes, or a list of (n,) float64 columns
 
@@ -66,7 +65,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Block:
+class Product:
     """All products of one column from each part, the first part varying fastest. No parts: the intercept."""
 
     parts: tuple[Part, ...]
@@ -90,11 +89,14 @@ class Block:
             wide.append(functools.reduce(np.multiply, single))
         if not wide:
             return self.scale
-        product = functools.reduce(lambda a, b: (b[:, :, None] * a[:, None, :]).reshape(len(a), -1), wide)
-        return product if self.scale == 1 else self.scale * product
+        columns = functools.reduce(_rowwise_kronecker, wide)
+        return columns if self.scale == 1 else self.scale * columns
 
     def coded(self, values: Values, start: int) -> Iterator[Coded]:
-        """Yields one `Coded` for each column of the parts that are not indicators."""
+        """Yields one `Coded` for each column of the parts that are not indicators.
+
+        A row's column is `start` plus, over the parts, the position within the part times the part's stride.
+        """
         strides = np.cumprod([1] + [part.width for part in self.parts[:-1]])
         column: Any = None
         for part, stride in zip(self.parts, strides, strict=True):
@@ -107,41 +109,46 @@ class Block:
         if not others:
             yield Coded(column, None if self.scale == 1 else np.full(len(column), self.scale))
             return
-        basis = Block(tuple(part for part, _ in others), self.scale).dense(values, slice(None))
+        basis = Product(tuple(part for part, _ in others), self.scale).dense(values, slice(None))
         shifts = itertools.product(*(range(0, part.width * stride, stride) for part, stride in others[::-1]))
         for j, shift in enumerate(shifts):
             yield Coded(np.where(column < 0, -1, column + sum(shift)), np.ascontiguousarray(basis[:, j]))
 
 
-def is_small(blocks: Sequence[Block], n: int) -> bool:
+def _rowwise_kronecker(fast: np.ndarray, slow: np.ndarray) -> np.ndarray:
+    """Each column of one matrix times each of the other, with those of the first varying fastest."""
+    return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), -1)
+
+
+def is_small(products: Sequence[Product], n: int) -> bool:
     """Whether a design of `n` rows is better off without codes."""
-    return n * sum(block.width for block in blocks) <= SMALL_DESIGN
+    return n * sum(product.width for product in products) <= SMALL_DESIGN
 
 
-def bytes_per_row(block: Block) -> int:
-    """The memory that a block takes in a large design."""
-    if block.indicators <= FEW_INDICATORS:
-        return 8 * block.width
-    return 12 * block.width // block.indicators
+def bytes_per_row(product: Product) -> int:
+    """The memory that a product takes in a large design."""
+    if product.indicators <= FEW_INDICATORS:
+        return _DENSE_BYTES * product.width
+    return _CODED_BYTES * product.width // product.indicators
 
 
-def assemble(blocks: Sequence[Block], values: Values, n: int, all_dense: bool) -> Columns:
-    """Lays the blocks side by side."""
+def assemble(products: Sequence[Product], values: Values, n: int, all_dense: bool) -> Columns:
+    """Lays the products side by side."""
     coded: list[Coded] = []
     dense_at: list[int] = []
-    dense_blocks = []
+    dense_products = []
     start = 0
-    for block in (block for block in blocks if block.width):
-        if all_dense or block.indicators <= FEW_INDICATORS:
-            dense_blocks.append((block, slice(len(dense_at), len(dense_at) + block.width)))
-            dense_at.extend(range(start, start + block.width))
+    for product in (product for product in products if product.width):
+        if all_dense or product.indicators <= FEW_INDICATORS:
+            dense_products.append((product, slice(len(dense_at), len(dense_at) + product.width)))
+            dense_at.extend(range(start, start + product.width))
         else:
-            coded.extend(block.coded(values, start))
-        start += block.width
+            coded.extend(product.coded(values, start))
+        start += product.width
     dense = np.empty((n, len(dense_at)))
-    step = max(_ENTRIES_AT_ONCE // max(len(dense_at), 1), 2048)
+    step = max(_ENTRIES_AT_ONCE // max(len(dense_at), 1), _FEWEST_ROWS_AT_ONCE)
     for first in range(0, n, step):
         rows = slice(first, first + step)
-        for block, at in dense_blocks:
-            dense[rows, at] = block.dense(values, rows)
+        for product, at in dense_products:
+            dense[rows, at] = product.dense(values, rows)
     return Columns(dense, np.array(dense_at, dtype=np.intp), tuple(coded), start)

@@ -6,7 +6,7 @@ numeric variable, is a set of empty cells or the ends of a gap, and is kept exac
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from glmjax.fitting.outer_bound import outer_bound
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.runaway import Runaway
 from glmjax.inputs.arrays import Layout
+from glmjax.inputs.sources import DesignLayout
 
 
 class _Reads(NamedTuple):
@@ -25,15 +26,15 @@ class _Reads(NamedTuple):
     numeric: frozenset[str] = frozenset()
 
 
-def _reads_by_column(layout: Any, zero_one: set[str]) -> list[_Reads]:
+def _reads_by_column(layout: DesignLayout, zero_one: set[str]) -> list[_Reads]:
     if isinstance(layout, Layout):
         named = [_Reads(frozenset([name]), frozenset({name} - zero_one)) for name in layout.droppable]
         return [_Reads()] * layout.has_intercept + named
     reads = []
-    for block in layout.blocks:
-        columns = [(part, name) for part in block.parts for name in layout.expressions[part.factor].columns.values()]
+    for product in layout.products:
+        columns = [(part, name) for part in product.parts for name in layout.expressions[part.factor].columns.values()]
         numeric = {name for part, name in columns if not part.is_labels} - zero_one
-        reads += [_Reads(frozenset(name for _, name in columns), frozenset(numeric))] * block.width
+        reads += [_Reads(frozenset(name for _, name in columns), frozenset(numeric))] * product.width
     return reads
 
 
@@ -59,12 +60,14 @@ def _pins_a_row(reads: list[set[_Reads]]) -> bool:
     return len(pinned) > 1
 
 
-def without_rows(estimate: Estimate, layout: Any, zero_one: list[str] | None) -> Estimate:
+def without_rows(estimate: Estimate, layout: DesignLayout, zero_one: list[str] | None) -> Estimate:
     """The estimate with a cone from which no row can be read. It gives a limit only where the exact cone does."""
     separation = estimate.separation
     if separation is None or separation.runaway is None or not separation.runaway.cone.rows.size:
         return estimate
-    basis, cone, lone = separation.runaway.basis, separation.runaway.cone, separation.runaway.lone
+    basis = separation.runaway.basis
+    cone = separation.runaway.cone
+    lone = separation.runaway.lone
     by_column = _reads_by_column(layout, set(zero_one or ()))
     components = len(basis) // len(by_column)
     terms = set(by_column)
@@ -76,7 +79,8 @@ def without_rows(estimate: Estimate, layout: Any, zero_one: list[str] | None) ->
         reads = [{by_column[j // components] for j in np.flatnonzero(basis[:, direction])} for direction in group]
         variables = {name for columns in reads for column in columns for name in column.variables}
         rows: np.ndarray | None
-        if len(group) == 1 or any(variables <= term.variables and len(variables & term.numeric) <= 1 for term in terms):
+        in_one_term = any(variables <= term.variables and len(variables & term.numeric) <= 1 for term in terms)
+        if len(group) == 1 or in_one_term:
             rows = extreme[:, group][extreme[:, group].any(1)]
         elif _pins_a_row(reads):
             rows = None

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glmjax as gj
-from glmjax.results import messages
+from glmjax.results import troubles
+from glmjax.results.fit import model_of
 from tests.results.samples import frame, warned
 
 DATA = frame()
@@ -63,8 +64,8 @@ def test_a_second_column_of_ones():
 
 def test_newton_is_advised_only_where_it_can_run(monkeypatch):
     fit = warned('1 iteration, .*solver="newton"', "count ~ x", DATA, "poisson", solver="lbfgs", max_iter=1)
-    monkeypatch.setattr(messages, "MAX_HESSIAN", 1)
-    assert "newton" not in messages.troubles(fit)[0]
+    monkeypatch.setattr(troubles, "MAX_HESSIAN", 1)
+    assert "newton" not in troubles.troubles(model_of(fit))[0]
 
 
 def test_a_row_without_a_valid_mean_has_no_band():
@@ -85,13 +86,14 @@ def test_few_clusters_leave_the_other_terms_tested():
 
 def test_a_missing_deviance_has_two_causes():
     fit = gj.glm("count ~ x", DATA, "poisson")
-    vars(fit)["deviance"] = np.nan
+    model_of(fit).deviance = np.nan
     assert "or A cannot be evaluated" in " ".join(fit.summary().notes)
 
 
 def test_confounded_estimates_stay_withheld_in_a_saved_model(tmp_path):
     fit = gj.glm("count ~ x + z", DATA, "poisson")
-    fit._estimate = replace(fit._estimate, confounded=np.array([False, True, True]))
+    model = model_of(fit)
+    model.estimate = replace(model.estimate, confounded=np.array([False, True, True]))
     fit.save(tmp_path / "model")
     loaded = gj.load(tmp_path / "model")
     assert loaded.aliased == ["x", "z"] and loaded.params.isna().tolist() == [False, True, True]

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from glmjax.designs.columns import Columns
-from glmjax.formula.blocks import is_small
 from glmjax.formula.encoder import Encoder
 from glmjax.formula.expressions import Expression
-from glmjax.formula.factors import Numbers, codes_of, evaluate, is_rowwise
+from glmjax.formula.factors import NumericFactor, codes_of, evaluate, is_rowwise
 from glmjax.formula.learning import learn_encoder
-from glmjax.formula.terms import Likelihood, read_model, refuse_reading_response
+from glmjax.formula.products import is_small
+from glmjax.formula.terms import BoundFormula, bind_formula, refuse_reading_response
 from glmjax.tables.frames import Table, aligned
 from glmjax.tables.row_values import columns_named, idle_rows, one_per_row, row_values
 from glmjax.tables.variables import Variable, read_variable
@@ -30,6 +30,7 @@ class ModelFrame:
         per_row: The options as float64 arrays, and groups as integer codes from zero.
         kept: The positions in the data of the rows used.
         index: Their labels.
+        n_given: How many rows the data has.
         n_missing: How many rows were dropped for a missing value. Rows of weight zero do not count.
         encoder: Builds the same design for new rows.
     """
@@ -40,12 +41,13 @@ class ModelFrame:
     per_row: dict[str, np.ndarray]
     kept: np.ndarray
     index: pd.Index
+    n_given: int
     n_missing: int
     encoder: Encoder
 
 
 @dataclass(frozen=True)
-class Rows:
+class KeptRows:
     """The columns and options of the rows that are kept."""
 
     variables: dict[str, Variable]
@@ -77,39 +79,39 @@ def read_frame(
     table = Table(data)
     context = {} if context is None else context
     option_columns = columns_named(per_row.values())
-    model = read_model(formula, table.names, [*reserved, *option_columns], context, table.n)
-    rows = select_rows(model, table, per_row, context)
+    bound = bind_formula(formula, table.names, [*reserved, *option_columns], context, table.n)
+    rows = select_rows(bound, table, per_row, context)
     if rows.n == 0:
         raise ValueError(
-            no_rows_left(table.n, rows.n_missing, _empty_columns([*model.columns, *option_columns], table))
+            no_rows_left(table.n, rows.n_missing, _empty_columns([*bound.columns, *option_columns], table))
         )
     kept = np.flatnonzero(rows.keep)
     index = table.labels if rows.n == table.n else table.labels[kept]
-    response, response_name = read_response(model, rows.variables, index)
+    response, response_name = read_response(bound, rows.variables, index)
 
     values = {}
-    for text, expression in model.predictors.items():
+    for text, expression in bound.predictors.items():
         values[text] = evaluate(expression, rows.variables, rows.n, learn=True)
         expression.rowwise = is_rowwise(expression, rows.variables, rows.n, values[text])
         if not expression.rowwise:
-            _refuse_reading_other_responses(model, expression)
-    encoder = learn_encoder(model, values, rows.variables, rows.n, held=rows.n)
-    columns = encoder.design(values, rows.n, is_small(encoder.blocks, rows.n))
+            _refuse_reading_other_responses(bound, expression)
+    encoder = learn_encoder(bound, values, rows.variables, rows.n, held=rows.n)
+    columns = encoder.design(values, rows.n, is_small(encoder.products, rows.n))
     if "groups" in rows.per_row:
         rows.per_row["groups"] = pd.factorize(rows.per_row["groups"])[0]
-    return ModelFrame(columns, response, response_name, rows.per_row, kept, index, rows.n_missing, encoder)
+    return ModelFrame(columns, response, response_name, rows.per_row, kept, index, table.n, rows.n_missing, encoder)
 
 
-def select_rows(model: Likelihood, table: Table, per_row: Mapping[str, Any], context: Mapping[str, Any]) -> Rows:
+def select_rows(bound: BoundFormula, table: Table, per_row: Mapping[str, Any], context: Mapping[str, Any]) -> KeptRows:
     """Reads what the model uses, and drops the rows that are incomplete or carry no weight."""
     names = set(table.names)
     variables = {
-        name: table.read(name) if name in names else _from_context(name, context[name], table) for name in model.columns
+        name: table.read(name) if name in names else _from_context(name, context[name], table) for name in bound.columns
     }
     options = {
         name: one_per_row(name, row_values(name, value, table.n, table.index, table)) for name, value in per_row.items()
     }
-    plain = (variables[each.columns[each.text]] for each in model.responses if each.is_column)
+    plain = (variables[each.columns[each.text]] for each in bound.responses if each.is_column)
     counts = {each.name: each.numbers() for each in plain if each.levels is None} if "trials" in options else {}
     missing, weightless = idle_rows(options, per_row, table.n, counts)
     for variable in variables.values():
@@ -120,17 +122,17 @@ def select_rows(model: Likelihood, table: Table, per_row: Mapping[str, Any], con
     if n < table.n:
         variables = {name: variable.take(keep) for name, variable in variables.items()}
         options = {name: values[keep] for name, values in options.items()}
-    return Rows(variables, options, keep, n, int(np.count_nonzero(missing & ~weightless)))
+    return KeptRows(variables, options, keep, n, int(np.count_nonzero(missing & ~weightless)))
 
 
 def read_response(
-    model: Likelihood, variables: Mapping[str, Variable], index: pd.Index
+    bound: BoundFormula, variables: Mapping[str, Variable], index: pd.Index
 ) -> tuple[pd.Series | pd.DataFrame | None, str]:
     """Computes the left side of the formula, and names it."""
     columns: dict[str, Any] = {}
-    for expression in model.responses:
+    for expression in bound.responses:
         value = evaluate(expression, variables, len(index), learn=True)
-        if isinstance(value, Numbers):
+        if isinstance(value, NumericFactor):
             source = variables[expression.columns[expression.text]].values if expression.is_column else None
             is_boolean = source is not None and source.dtype == bool
             columns.update(zip(value.names, [source] if is_boolean else value.columns, strict=True))
@@ -141,10 +143,12 @@ def read_response(
             order = labels.levels[labels.in_order(labels.levels_present())] if value.levels is None else value.levels
             codes = codes_of(labels, list(order), labels.name)
             columns[expression.text] = pd.Categorical.from_codes(codes, order).remove_unused_categories()
-    name = " + ".join(expression.text for expression in model.responses)
+    name = " + ".join(expression.text for expression in bound.responses)
     if len(columns) == 1:
         return pd.Series(columns.popitem()[1], index=index, name=name, copy=False), name
-    return pd.DataFrame(columns, index=index, copy=False) if columns else None, name
+    if not columns:
+        return None, name
+    return pd.DataFrame(columns, index=index, copy=False), name
 
 
 def no_rows_left(n: int, n_missing: int, empty: list[str]) -> str:
@@ -158,9 +162,9 @@ def no_rows_left(n: int, n_missing: int, empty: list[str]) -> str:
     )
 
 
-def _refuse_reading_other_responses(model: Likelihood, predictor: Expression) -> None:
+def _refuse_reading_other_responses(bound: BoundFormula, predictor: Expression) -> None:
     """A term that mixes rows may not read even a part of the response: held-out rows would leak into training."""
-    for response in model.responses:
+    for response in bound.responses:
         shared = [column for column in response.columns.values() if column in predictor.columns.values()]
         refuse_reading_response(response.text, shared, [predictor])
 

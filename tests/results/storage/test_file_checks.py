@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import glmjax as gj
-from glmjax.results import archive
+from glmjax.results.storage import archive
 from tests.results.samples import frame, separated_frame, warned
 
 DATA = frame()

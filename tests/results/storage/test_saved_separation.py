@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmjax as gj
+from glmjax.results.fit import model_of
 from tests.results.samples import frame, separated_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*separated:glmjax.FitWarning")
@@ -48,7 +49,7 @@ def test_a_gap_in_several_columns_is_kept_as_a_bound_that_touches_no_row(formula
     data = DATA.assign(event=DATA.x > DATA.z - 2, x=DATA.x * 1e4 + origin)
     fit = gj.glm(formula, data, "bernoulli")
     arrays = saved(fit, path)
-    exact = fit._estimate.separation.runaway.cone
+    exact = model_of(fit).estimate.separation.runaway.cone
     # Each stored constraint is strictly inside the rows' cone, so it is none of the rows that bound it.
     stored = arrays["cone_rows"]
     for row in exact.extreme_rows():

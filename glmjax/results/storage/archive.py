@@ -1,4 +1,4 @@
-"""The container of a saved model: an uncompressed zip file of `likelihood.json` and arrays in NumPy's format."""
+"""The container of a saved model: an uncompressed zip file of `model.json` and arrays in NumPy's format."""
 
 import hashlib
 import io

@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from glmjax.formula import blocks, learning
-from glmjax.formula.formula import read_frame
+from glmjax.formula import learning
+from glmjax.formula.model_frame import read_frame
 
 BASE = {"y": [1.0, 0, 3, 2, 5, 4], "x": [1.0, 2, 4, 8, 16, 32], "g": ["b", "a", "c", "a", "b", "c"]}
 
@@ -316,7 +316,7 @@ def test_designs_past_a_limit_are_refused(monkeypatch):
         read_frame("x ~ 0 + C(a):C(b)", data, {})
     with pytest.raises(ValueError, match=r"C\(a, Sum\).*limit of 4,096"):
         read_frame("x ~ C(a, Sum)", data, {})
-    monkeypatch.setattr(blocks, "MAX_BYTES", 10**7)
+    monkeypatch.setattr(learning, "MAX_BYTES", 10**7)
     with pytest.raises(ValueError, match=r"299 columns for C\(b, Sum\); the limit"):
         read_frame("x ~ C(b, Sum)", data, {})
     assert read_frame("x ~ C(b)", data, {}).columns.width == 300

@@ -1,0 +1,55 @@
+"""Models within a model: whether one fit is nested in another, and what leaving columns out costs in deviance."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from glmjax.inference.rows import deviance_difference
+from glmjax.inference.training import Training
+
+
+def on_same_rows(smaller: Training, larger: Training) -> bool:
+    """Whether two fits have the same rows, responses and weights, in every process."""
+    first = smaller.problem.source
+    second = larger.problem.source
+    # Rows that one fit dropped as incomplete may have been taken out of the other's frame beforehand.
+    same_labels = first.index is not None and first.index.equals(second.index)
+    same_rows = same_labels or np.array_equal(first.kept, second.kept)
+    columns = ("t", "weights", "frequency")
+    same_values = all(np.array_equal(getattr(smaller.data, name), getattr(larger.data, name)) for name in columns)
+    return not larger.data.devices.any(not (same_rows and same_values))
+
+
+def is_nested(smaller: Training, larger: Training) -> bool:
+    """Whether the larger design gives every linear predictor of the smaller one.
+
+    One predictor with random coefficients decides: with probability 1, it is in the larger span only if all are.
+    """
+    matrix = smaller.checked_data.matrix
+    lengths = np.sqrt(smaller.data.devices.sum(matrix.total(lambda _, x: (x**2).sum(0))))
+    generic = np.random.default_rng(0).uniform(1, 2, len(lengths)) / np.where(lengths > 0, lengths, 1)
+    predictor = matrix.times((smaller.found.estimable.T * generic).T)
+    return larger.spans(predictor) and larger.spans(smaller.data.offset - larger.data.offset)
+
+
+def deviance_tests(training: Training, scale: float, terms: Sequence[Sequence[int]]) -> list[tuple[float, int]]:
+    """For each set of columns, the rise in deviance without them over `scale`, and the fall in the rank.
+
+    The statistic is NaN if the smaller model has no optimum.
+    """
+    estimate = training.found
+    data = training.checked_data
+    tests: list[tuple[float, int]] = []
+    for columns in map(list, terms):
+        free = data.free.copy()
+        free[columns] = False
+        smaller = training.refit(replace(data, free=free))
+        if smaller is None:
+            tests.append((np.nan, int(estimate.estimable[columns].sum())))
+            continue
+        rise = max(deviance_difference(data, estimate.likelihood, smaller.predictor, estimate.predictor), 0)
+        rank_lost = int(estimate.estimable.sum() - smaller.estimable.sum())
+        with np.errstate(all="ignore"):
+            tests.append((np.float64(rise) / scale, rank_lost))
+    return tests

@@ -1,0 +1,105 @@
+"""Likelihood-ratio tests between nested fits, and when the likelihood may be used at all."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from glmjax.inference import firth, nested
+from glmjax.inference.rows import deviance_difference
+from glmjax.inference.tails import JointTest
+from glmjax.results.model import FittedModel
+from glmjax.solver.status import Status
+
+
+def require_likelihood(model: FittedModel, what: str, holds_shape: bool = False) -> None:
+    """Refuse likelihood-ratio inference where it would ignore how the model was fitted.
+
+    Args:
+        model: The fit.
+        what: The subject of the error's sentence.
+        holds_shape: Whether the refits keep the shape parameters at their estimates.
+    """
+    if model.is_shrunk:
+        raise ValueError(f"{what} needs maximum-likelihood estimates, but this fit has a penalty. Refit without it.")
+    if model.record.is_robust:
+        raise ValueError(
+            f"{what} trusts the likelihood and would ignore cov_type={model.record.cov_type!r}. "
+            "Use Wald tests and intervals, or refit without cov_type."
+        )
+    if holds_shape and model.estimate.shape_root is not None:
+        raise ValueError(
+            f"{what} holds the estimated shape parameters fixed, which needs a link on the mean. "
+            "Under the canonical link use Wald tests and intervals, or gj.anova."
+        )
+    if model.estimate.status == Status.MAX_ITER:
+        raise ValueError(f"{what} needs the optimum, but the fit did not converge. Raise max_iter.")
+
+
+def denominator_df(model: FittedModel, test: str) -> float:
+    """The residual degrees of freedom for "F", and infinity for "chisq"."""
+    if test != "F":
+        return np.inf
+    if not model.family.dispersion:
+        raise ValueError(f'An F test needs an estimated dispersion, which {model.family.name} lacks. Use test="chisq".')
+    return model.df_resid
+
+
+def compare(models: Sequence[FittedModel], test: str | None) -> pd.DataFrame:
+    """The table of `anova`: each model is tested against the one before it, with the dispersion of the last."""
+    for model in models:
+        require_likelihood(model, "anova")
+    largest = models[-1]
+    test = test or ("F" if largest.family.dispersion else "chisq")
+    if test not in ("chisq", "F"):
+        raise ValueError(f'test must be "chisq" or "F", not {test!r}.')
+    tests = [JointTest.untested(0)]
+    for smaller, larger in pairwise(models):
+        _check_nested(smaller, larger)
+        chi_square = max(_statistic(smaller, larger, largest.scale), 0)
+        tests.append(JointTest.of(chi_square, larger.rank - smaller.rank, denominator_df(largest, test)))
+    figures = pd.DataFrame([(model.df_resid, model.deviance) for model in models], columns=["df_resid", "deviance"])
+    return figures.join(pd.DataFrame(tests))
+
+
+def _statistic(smaller: FittedModel, larger: FittedModel, scale: float) -> float:
+    if larger.record.estimated:  # deviances at different shape parameters cannot be compared
+        return np.float64(2 * (larger.llf - smaller.llf))
+    if larger.is_firth:
+        return _penalised_ratio(smaller, larger, scale)
+    estimate = larger.estimate
+    data = larger.training.data
+    rise = deviance_difference(data, estimate.likelihood, smaller.estimate.predictor, estimate.predictor)
+    with np.errstate(all="ignore"):
+        return np.float64(rise) / scale
+
+
+def _penalised_ratio(smaller: FittedModel, larger: FittedModel, scale: float) -> float:
+    """The penalty is multiplied by the larger fit's own dispersion, and the statistic is divided by `scale`."""
+    if not (larger.scale > 0 and scale > 0):
+        return np.nan
+    likelihood = firth.PenalisedLikelihood(larger.training, larger.scale)
+    return likelihood.nested_ratio(smaller.training) * larger.scale / scale
+
+
+def _check_nested(smaller: FittedModel, larger: FittedModel) -> None:
+    if not nested.on_same_rows(smaller.training, larger.training):
+        raise ValueError(
+            f"The fits are on different rows, responses or weights ({smaller.nobs:,} and {larger.nobs:,} rows). "
+            "Drop the rows with missing values first, and fit every model to the same data."
+        )
+    if _distribution(smaller) != _distribution(larger):
+        raise ValueError("The fits have different families, links or shape parameters. Compare them by `aic`.")
+    if smaller.is_firth != larger.is_firth:
+        raise ValueError("Only some of the fits have Firth's penalty. Give it to all of them, or to none.")
+    if smaller.rank > larger.rank:
+        raise ValueError("Give the fits in order, from the smallest model to the largest.")
+    if not larger.training.data.wide and not nested.is_nested(smaller.training, larger.training):
+        raise ValueError("The models are not nested: the larger cannot reproduce the smaller. Compare them by `aic`.")
+
+
+def _distribution(model: FittedModel) -> tuple:
+    """What nested models must share: the family, the link and the shape parameters that were not estimated."""
+    bound = {name: value for name, value in model.family_params.items() if name not in model.record.estimated}
+    return model.family.facts, model.estimate.likelihood.link, bound

@@ -1,0 +1,360 @@
+"""`FittedModel`: the state of a fit and its figures as plain arrays. `Fit` labels them for the user."""
+
+import contextlib
+from functools import cached_property
+
+import numpy as np
+
+from glmjax.exponential.family import Family
+from glmjax.fitting.data import MAX_HESSIAN
+from glmjax.fitting.result import Estimate
+from glmjax.inference import firth, profile
+from glmjax.inference.tails import critical_value
+from glmjax.inference.training import Training
+from glmjax.inputs.problem import Labels, Problem
+from glmjax.inputs.sources import DesignLayout
+from glmjax.results import coefficients, variables
+from glmjax.results.record import Record
+from glmjax.solver.status import Status
+
+USUAL_ALPHA = 0.05  # a Firth fit keeps its profile intervals at this level, and saves them
+_COUNT_ROUNDING = 1e-13  # the relative error of a sum of weights
+
+
+class FittedModel:
+    """An estimate with its labels, its record and, unless it was loaded from a file, its training rows.
+
+    Summaries, tests, effects, files and plots all work from this. Costly figures are computed on first use.
+    Arrays have the shape of the coefficients, (p,) or (p, k), unless they are said to be flat.
+    """
+
+    def __init__(
+        self,
+        labels: Labels,
+        record: Record,
+        estimate: Estimate,
+        training: Training | None,
+        covariance_root: np.ndarray | None = None,
+    ) -> None:
+        self.labels = labels
+        self.record = record
+        self.estimate = estimate
+        self._training = training
+        # Robust or loaded; otherwise formed on first use. A file may hold one although a mean is on its edge.
+        self._covariance_root = None if estimate.mean_on_edge else covariance_root
+        self._zero_one_variables: list[str] | None = None
+
+    @staticmethod
+    def of(problem: Problem, estimate: Estimate) -> "FittedModel":
+        training = Training(problem, estimate)
+        record = Record.of(problem, estimate.likelihood)
+        # A robust covariance reads the rows and can be refused, so it does not wait for its first use.
+        robust_root = training.robust_root() if record.is_robust else None
+        return FittedModel(problem.labels, record, estimate, training, robust_root)
+
+    # The model and its rows
+
+    @property
+    def family(self) -> Family:
+        return self.estimate.likelihood.family
+
+    @property
+    def family_params(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.family.params.items()}
+
+    @property
+    def layout(self) -> DesignLayout:
+        return self.labels.layout
+
+    @property
+    def mean_names(self) -> tuple | None:
+        """The labels of a vector family's predicted means."""
+        return self.family.encoding.mean_names(self.labels.components, self.labels.classes)
+
+    @property
+    def converged(self) -> bool:
+        return self.estimate.status == Status.CONVERGED
+
+    @property
+    def is_shrunk(self) -> bool:
+        return self.record.penalty.shrinks
+
+    @property
+    def is_firth(self) -> bool:
+        return self.record.penalty.is_firth
+
+    @property
+    def has_training(self) -> bool:
+        return self._training is not None
+
+    @property
+    def training(self) -> Training:
+        """The training rows, or an error that says why there are none."""
+        if self._training is None:
+            raise ValueError("A loaded model has no training rows, which this needs. Fit it again to the data.")
+        return self._training
+
+    @property
+    def zero_one_variables(self) -> list[str] | None:
+        """The numeric variables that were 0 or 1 in every training row, or None if that is not known."""
+        if self._zero_one_variables is None and self.has_training:
+            # Rows that were on disk may have gone, which must not keep a fit from being saved.
+            with contextlib.suppress(OSError, ValueError):
+                self._zero_one_variables = variables.zero_one_in_training(self.training)
+        return self._zero_one_variables
+
+    # Coefficients
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        """Which coefficients the model has: a component need not use every column."""
+        shape = self.estimate.params.shape
+        free = self.layout.free
+        return np.ones(shape, bool) if free is None else free.reshape(shape)
+
+    @property
+    def params(self) -> np.ndarray:
+        return coefficients.reported(self.estimate, self.free)
+
+    @cached_property
+    def diverges(self) -> np.ndarray:
+        """Which coefficients have no finite estimate, because the data are separated."""
+        return coefficients.limits(self.estimate) != 0
+
+    @cached_property
+    def is_regular(self) -> np.ndarray:
+        """Which flat coefficients have an ordinary estimate: they are neither aliased nor separated."""
+        return (self.estimate.estimable & ~self.diverges).ravel()
+
+    @property
+    def aliased(self) -> list[str]:
+        return self._columns_where(coefficients.withheld(self.estimate, self.free))
+
+    @property
+    def separated(self) -> list[str]:
+        return self._columns_where(self.diverges)
+
+    def _columns_where(self, flags: np.ndarray) -> list[str]:
+        if not flags.any():
+            return []
+        names = self.layout.names
+        return [names[j] for j in np.flatnonzero(flags.reshape(len(flags), -1).any(1))]
+
+    # Degrees of freedom and the dispersion
+
+    @property
+    def nobs(self) -> float:
+        return _whole_if_close(self.record.nobs)
+
+    @property
+    def rank(self) -> int:
+        counted = self.estimate.estimable
+        if self.is_shrunk:
+            counted = counted & (self.estimate.params != 0)
+        return int(counted.sum())
+
+    @property
+    def df_resid(self) -> float:
+        return _whole_if_close(self.nobs * (self.family.dim or 1) - self.rank)
+
+    @property
+    def df_test(self) -> float:
+        """The degrees of freedom of t, and of F's denominator. Infinite for the normal and chi-square."""
+        if self.record.n_clusters is not None:
+            return self.record.n_clusters - 1
+        return self.df_resid if self.family.dispersion else np.inf
+
+    @cached_property
+    def pearson_of_rows(self) -> float:
+        """Pearson's statistic, summed from the residuals."""
+        return self.training.pearson()
+
+    @property
+    def pearson_chi2(self) -> float:
+        """Pearson's statistic. The solver has computed it already where there is a dispersion to estimate."""
+        return self.estimate.pearson if self.family.dispersion else self.pearson_of_rows
+
+    @property
+    def scale(self) -> float:
+        if not self.family.dispersion:
+            return 1.0
+        return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
+
+    # The covariance. A root of a matrix is an R for which R R' is that matrix.
+
+    @property
+    def has_standard_errors(self) -> bool:
+        return self.estimate.root is not None and not self.is_shrunk and not self.estimate.mean_on_edge
+
+    def unscaled_root(self) -> np.ndarray:
+        """A root of the inverse information, or an error that says why the model has none."""
+        if self.is_shrunk:
+            raise ValueError(
+                f"{self.record.penalty.subject} has no standard errors, tests or leverages: its estimates are shrunk. "
+                "Refit without the penalty."
+            )
+        root = self.estimate.root
+        if root is None:
+            raise ValueError(
+                f"Standard errors need a Hessian, which is formed for at most {MAX_HESSIAN:,} coefficients, and "
+                f"this model has {self.free.size:,}. Estimates and predictions are available; for tests, "
+                "compare nested fits with gj.anova."
+            )
+        return root
+
+    @property
+    def covariance_root(self) -> np.ndarray:
+        """A root of the covariance of the flat coefficients, given the shape parameters."""
+        if self._covariance_root is None:
+            self._covariance_root = self.unscaled_root() * np.sqrt(self.scale)
+        return self._covariance_root
+
+    @property
+    def joint_root(self) -> np.ndarray:
+        """`covariance_root`, with what estimating the shape parameters adds under the canonical link."""
+        added = self.estimate.shape_root
+        return self.covariance_root if added is None else np.hstack([self.covariance_root, added])
+
+    def covariance(self) -> np.ndarray:
+        """Of the flat coefficients. NaN for those without an ordinary estimate."""
+        root = np.where(self.is_regular[:, None], self.joint_root, 0)
+        return np.where(np.outer(self.is_regular, self.is_regular), root @ root.T, np.nan)
+
+    def standard_errors(self) -> np.ndarray:
+        """Of the flat coefficients, or an error that says why the model has none."""
+        return np.where(self.is_regular, np.linalg.norm(self.joint_root, axis=1), np.nan)
+
+    @property
+    def bse(self) -> np.ndarray:
+        """The standard errors as they are reported: NaN, and no error, if the estimates are shrunk."""
+        shape = self.free.shape
+        return np.full(shape, np.nan) if self.is_shrunk else self.standard_errors().reshape(shape)
+
+    @property
+    def tvalues(self) -> np.ndarray:
+        bse = self.bse
+        with np.errstate(all="ignore"):
+            return self.params / bse
+
+    # The likelihood
+
+    @cached_property
+    def deviance(self) -> float:
+        return self.training.deviance()
+
+    @cached_property
+    def null_deviance(self) -> float:
+        return self.training.null_deviance()
+
+    @cached_property
+    def llf(self) -> float:
+        if not self.family.dispersion:
+            return self.training.log_likelihood(np.nan)
+        # With a coefficient for each row, the deviance is only rounding error, and the likelihood has no bound.
+        is_saturated = self.df_resid == 0 and self.nobs == self.training.data.n_rows
+        is_exact = is_saturated and self.converged and not self.record.penalty.is_applied
+        return self.training.log_likelihood(0.0 if is_exact else self.deviance)
+
+    @cached_property
+    def llnull(self) -> float:
+        return self.training.null_log_likelihood()
+
+    @property
+    def _n_parameters(self) -> float:
+        return np.nan if self.is_shrunk else self.rank + self.family.dispersion + len(self.record.estimated)
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.llf + 2 * self._n_parameters
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.llf + float(np.log(self.nobs)) * self._n_parameters
+
+    def pseudo_rsquared(self, kind: str) -> float:
+        if kind == "deviance":
+            return 1 - self.deviance / self.null_deviance if 0 < self.null_deviance < np.inf else np.nan
+        if kind not in ("mcfadden", "cox_snell", "nagelkerke"):
+            raise ValueError(f'kind must be "deviance", "mcfadden", "cox_snell" or "nagelkerke", not {kind!r}.')
+        with np.errstate(all="ignore"):
+            llf = np.float64(self.llf)
+            llnull = np.float64(self.llnull)
+            if kind == "mcfadden":
+                return float(1 - llf / llnull)
+            cox_snell = -np.expm1(2 * (llnull - llf) / self.nobs)
+            greatest_cox_snell = -np.expm1(2 * llnull / self.nobs)
+            return float(cox_snell if kind == "cox_snell" else cox_snell / greatest_cox_snell)
+
+    # Firth's penalised likelihood
+
+    @property
+    def could_be_profiled(self) -> bool:
+        """Whether nothing but its cost stands in the way of `is_profiled`."""
+        return self.is_firth and self.has_training and self.converged and not self.record.is_robust
+
+    @cached_property
+    def is_profiled(self) -> bool:
+        """Whether p-values and intervals come by default from the penalised likelihood, as in logistf."""
+        return self.could_be_profiled and firth.is_affordable(self.training.data)
+
+    @cached_property
+    def penalised_ratios(self) -> np.ndarray:
+        """Each coefficient's penalised likelihood-ratio statistic."""
+        columns = [[j] for j in range(self.free.size)]
+        return np.array([statistic for statistic, _ in firth.tests(self.training, self.scale, columns)])
+
+    def penalised_limits(self, alpha: float) -> np.ndarray:
+        """The (p, 2) confidence limits from the profile of the penalised likelihood."""
+        return self._usual_limits.copy() if alpha == USUAL_ALPHA else self._profile(alpha)
+
+    @cached_property
+    def _usual_limits(self) -> np.ndarray:
+        return self._profile(USUAL_ALPHA)
+
+    def _profile(self, alpha: float) -> np.ndarray:
+        critical = critical_value(alpha, self.df_test)
+        if not self.has_training:
+            raise ValueError(
+                "A loaded model has no training rows, which this profile interval needs. Fit it again to the data, "
+                'or use conf_int(alpha, method="wald").'
+            )
+        return profile.penalised_intervals(self.training, critical, self.scale)
+
+
+class LoadedModel(FittedModel):
+    """A model from a file. It has no rows, so it is given the figures that would need them.
+
+    `penalised_profile` is a Firth fit's (p, 3) `penalised_ratios` and limits at `USUAL_ALPHA`, if it had them.
+    """
+
+    def __init__(
+        self,
+        labels: Labels,
+        record: Record,
+        estimate: Estimate,
+        covariance_root: np.ndarray | None,
+        *,
+        deviance: float,
+        null_deviance: float,
+        llf: float,
+        llnull: float,
+        pearson_of_rows: float,
+        zero_one_variables: list[str] | None,
+        penalised_profile: np.ndarray | None,
+    ) -> None:
+        super().__init__(labels, record, estimate, None, covariance_root)
+        self.deviance = deviance
+        self.null_deviance = null_deviance
+        self.llf = llf
+        self.llnull = llnull
+        self.pearson_of_rows = pearson_of_rows
+        self._zero_one_variables = zero_one_variables
+        if penalised_profile is not None:
+            self.is_profiled = True
+            self.penalised_ratios = penalised_profile[:, 0]
+            self._usual_limits = penalised_profile[:, 1:]
+
+
+def _whole_if_close(count: float) -> float:
+    """An integer, if `count` is one but for the rounding of a sum of weights."""
+    return round(count) if abs(count - round(count)) <= _COUNT_ROUNDING * abs(count) else count

@@ -1,0 +1,54 @@
+"""How a model was fitted, as far as its results depend on that."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.inputs.options import solver_name
+from glmjax.inputs.problem import Problem
+from glmjax.results.penalty import PenaltyRecord
+
+
+@dataclass(frozen=True)
+class Record:
+    """The settings and counts that outlast the rows. A file holds these fields by name.
+
+    Attributes:
+        family, link, solver: Their names.
+        estimated: The shape parameters that were estimated.
+        nobs: The rows used, each counted as often as its frequency.
+        n_missing: The rows dropped for a missing value.
+        n_clusters: The number of groups of a cluster-robust covariance.
+    """
+
+    family: str
+    link: str
+    solver: str
+    cov_type: str
+    penalty: PenaltyRecord
+    estimated: tuple[str, ...]
+    nobs: float
+    n_missing: int
+    n_clusters: int | None = None
+
+    @staticmethod
+    def of(problem: Problem, likelihood: Likelihood) -> "Record":
+        """The record of a problem, whose fit ended at this `likelihood`."""
+        groups = problem.source.per_row.get("groups")
+        return Record(
+            family=likelihood.family.name,
+            link=likelihood.link_name,
+            solver=solver_name(problem.settings.method),
+            cov_type=problem.cov_type,
+            penalty=PenaltyRecord.of(problem.settings.penalty),
+            estimated=problem.settings.estimated,
+            nobs=problem.data.nobs,
+            n_missing=int(problem.data.devices.sum(problem.source.n_missing)),
+            n_clusters=None if groups is None else len(pd.unique(groups)),
+        )
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether the covariance is a sandwich."""
+        return self.cov_type != "nonrobust"

@@ -1,0 +1,176 @@
+"""What the summary of a fit says: its figures, its table of coefficients and its notes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from glmjax.fitting.data import MAX_HESSIAN
+from glmjax.inference.tails import check_alpha
+from glmjax.results import intervals
+from glmjax.results.model import FittedModel
+from glmjax.results.summary import Summary
+from glmjax.results.troubles import iterations, troubles
+
+_MOST_ROWS = 2000  # coefficients shown; `params` has them all
+_RATIOS = {"logit": "odds ratio", "cloglog": "hazard ratio", "canonical": "exp(estimate)"}
+
+
+def summarise(model: FittedModel, alpha: float, exponentiate: bool) -> Summary:
+    """Lay out a fit's figures, with intervals at level `alpha`."""
+    check_alpha(alpha)  # even where there are no intervals
+    columns = _columns(model, alpha, exponentiate)
+    header = ["", *(column.heading for column in columns)]
+    return Summary(_title(model), _facts(model), header, _tables(model, columns), _notes(model))
+
+
+def _title(model: FittedModel) -> str:
+    formula = model.layout.formula or model.labels.response_name
+    title = "GLM: " + (formula if isinstance(formula, str) else "; ".join(formula))
+    for option, column in model.labels.shifts.items():
+        title += f", with {option} {column}" if column else f", with {option}"
+    return title
+
+
+# The coefficients
+
+
+class _Column(NamedTuple):
+    heading: str
+    values: np.ndarray  # one for each coefficient, flat or not
+    to_text: Callable[[float], str]
+
+
+def _columns(model: FittedModel, alpha: float, exponentiate: bool) -> list[_Column]:
+    def on_scale(values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(values) if exponentiate else values
+
+    columns = [_Column(_ratio_name(model) if exponentiate else "estimate", on_scale(model.params), _number)]
+    if not model.has_standard_errors:
+        return columns
+    if not exponentiate:
+        columns.append(_Column("std. error", model.bse, partial(_number, digits=4)))
+    tests = intervals.coefficient_tests(model)
+    lower, upper = on_scale(intervals.confidence_limits(model, alpha, intervals.default_method(model))).T
+    return [
+        *columns,
+        _Column(tests.name, tests.statistics, _statistic),
+        _Column("p-value", tests.p_values, _p_value),
+        _Column(f"{50 * alpha:g}%", lower, _number),
+        _Column(f"{100 - 50 * alpha:g}%", upper, _number),
+    ]
+
+
+def _tables(model: FittedModel, columns: list[_Column]) -> dict[str, list[list[str]]]:
+    labels = model.labels
+    names = model.layout.names
+    free = model.free.reshape(len(names), -1)
+    headings = [""]
+    if labels.components is not None:
+        headings = [model.family.encoding.component_title(each, labels.classes) for each in labels.components]
+    tables = {}
+    for k, heading in enumerate(headings):
+        shown = np.flatnonzero(free[:_MOST_ROWS, k])
+        cells = [map(column.to_text, column.values.reshape(free.shape)[shown, k]) for column in columns]
+        tables[heading] = [[names[j], *row] for j, *row in zip(shown, *cells, strict=True)]
+    return tables
+
+
+def _ratio_name(model: FittedModel) -> str:
+    """What the exponential of a coefficient is."""
+    domain = model.family.domain
+    if model.estimate.likelihood.multiplicative and domain is not None:
+        if domain.mean_upper == 1:
+            return "risk ratio"
+        is_count = domain.lower_attained and not np.isinf(domain.mean_lower)
+        return "rate ratio" if is_count else "mean ratio"
+    link = model.record.link
+    if link not in _RATIOS:
+        raise ValueError(f"Under the {link} link, exponentiated coefficients are not ratios. Leave exponentiate out.")
+    return _RATIOS[link]
+
+
+def _number(value: float, digits: int = 5) -> str:
+    return f"{value:#.{digits}g}".rstrip(".") if value else "0"
+
+
+def _statistic(value: float) -> str:
+    return f"{value:.2f}" if abs(value) < 1e6 else f"{value:.1e}"
+
+
+def _p_value(value: float) -> str:
+    if value < 1e-300:
+        return "<1e-300"
+    return f"{value:.1e}" if value < 1e-3 else f"{value:.4f}"
+
+
+# The fit as a whole
+
+
+def _facts(model: FittedModel) -> list[tuple[str, str]]:
+    record = model.record
+    facts = [("Family", record.family), ("Link", record.link), ("Observations", f"{round(model.nobs, 4):,}")]
+    if record.n_missing:
+        facts.append(("Missing rows", f"{record.n_missing:,} dropped"))
+    facts.append(("Residual df", f"{round(model.df_resid, 4):,}"))
+    facts.append(("Status", f"{model.estimate.status}, {iterations(model.estimate.n_iter)} of {record.solver}"))
+    if record.is_robust:
+        clusters = f", {record.n_clusters:,} groups" if record.n_clusters else ""
+        facts.append(("Covariance", record.cov_type + clusters))
+    if record.penalty.description is not None:
+        facts.append(("Penalty", record.penalty.description))
+    figures = {
+        "Deviance": model.deviance,
+        "Null deviance": model.null_deviance,
+        "Log-likelihood": model.llf,
+        "AIC": model.aic,
+        "BIC": model.bic,
+    }
+    facts += [(name, _number(value, 8)) for name, value in figures.items() if not np.isnan(value)]  # see `_notes`
+    if model.family.dispersion:
+        facts.append(("Dispersion", _number(model.scale)))
+    for name, value in model.family_params.items():
+        facts.append((name, f"{value:.5g} (estimated)" if name in record.estimated else f"{value:.5g}"))
+    return facts
+
+
+def _notes(model: FittedModel) -> list[str]:
+    notes = troubles(model)
+    labels = model.labels
+    if labels.classes is not None and labels.components is None:
+        notes.append(f"The level modelled is {labels.classes[1]!r}, against {labels.classes[0]!r}.")
+    if note := _note_on_standard_errors(model):
+        notes.append(note)
+    if model.is_profiled:
+        notes.append("Tests and intervals are from the profile of the penalised likelihood.")
+    elif model.is_firth:
+        notes.append(intervals.TOO_LARGE_TO_PROFILE if model.could_be_profiled else "Tests and intervals are Wald's.")
+    if np.isnan(model.deviance):
+        notes.append(
+            "There is no deviance, because some observation has no finite saturated fit in this family, or A cannot "
+            "be evaluated that far out. If A is your own, write it with stable functions, such as log_ndtr."
+        )
+    if np.isnan(model.llf):
+        cause = "the family has no log_base_measure"
+        if model.family.has_base_measure:
+            cause = "some response has no density, as a count that is not whole"
+        notes.append(f"There is no log-likelihood, AIC or BIC, because {cause}. Tests do not need them.")
+    if len(model.free) > _MOST_ROWS:
+        notes.append(f"Only the first {_MOST_ROWS:,} columns are shown. `params` has them all.")
+    return notes
+
+
+def _note_on_standard_errors(model: FittedModel) -> str | None:
+    if model.is_shrunk:
+        return "Penalised estimates are shrunk, so they have no standard errors, tests, AIC or BIC."
+    if model.estimate.root is None:
+        return f"There are no standard errors for more than {MAX_HESSIAN:,} coefficients."
+    if np.isnan(model.scale):
+        return "There are no standard errors, because no degrees of freedom are left for the dispersion."
+    if model.df_resid <= 0 and model.record.is_robust:
+        return "Robust standard errors do not hold, because no degrees of freedom are left for the residuals."
+    if model.has_standard_errors and model.record.n_clusters:
+        return f"Tests and intervals use Student's t on {model.df_test:,} df, one fewer than the groups."
+    return None

@@ -1,0 +1,94 @@
+"""Reads a linear hypothesis, however it is written, as a matrix L and values v with L @ flat coefficients = v."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from glmjax.inputs.sources import DesignLayout
+
+Hypothesis: TypeAlias = str | Sequence[str] | ArrayLike | pd.Series | pd.DataFrame
+
+_NAMES_SHOWN = 12
+
+
+def restrictions(
+    hypothesis: Hypothesis, value: ArrayLike, layout: DesignLayout, free: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return L and v.
+
+    Args:
+        hypothesis: Names of columns or terms, equations, or L itself.
+        value: v, or one number for all of it. Equations state their own.
+        layout: The design's names.
+        free: Which coefficients there are. A name stands only for those.
+    """
+    positions = np.arange(free.size).reshape(len(free), -1)
+    columns_of = {name: [j] for j, name in enumerate(layout.names)} | layout.terms
+    texts = _texts(hypothesis)
+    if texts is None:
+        matrix = _matrix(hypothesis, layout.names, free.size)
+    elif all(text in columns_of for text in texts):
+        named = [position for text in texts for position in positions[columns_of[text]].ravel()]
+        chosen = np.array([position for position in named if free.flat[position]], int)
+        matrix = (chosen[:, None] == np.arange(free.size)).astype(float)
+    elif np.any(value):
+        raise ValueError("Equations state their own values, so leave `value` out.")
+    else:
+        return _equations(texts, layout, n_components=positions.shape[1])
+    if np.shape(value) not in ((), (len(matrix),)):
+        raise ValueError(f"value must be a number, or one for each of {len(matrix)} restrictions.")
+    return matrix, np.broadcast_to(np.asarray(value, float), len(matrix))
+
+
+def _texts(hypothesis: Hypothesis) -> list[str] | None:
+    """The names or equations of a hypothesis, or None if it is not text."""
+    parts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    if isinstance(parts, Sequence) and all(isinstance(part, str) for part in parts):
+        return [str(part) for part in parts]
+    return None
+
+
+def _matrix(hypothesis: Hypothesis, names: list[str], size: int) -> np.ndarray:
+    """A matrix L. One that is labelled with columns' names is read by them, with zeros for the rest."""
+    if isinstance(hypothesis, pd.Series):
+        hypothesis = hypothesis.to_frame().T
+    if isinstance(hypothesis, pd.DataFrame) and not isinstance(hypothesis.columns, pd.RangeIndex):
+        if size != len(names) or not set(hypothesis.columns) <= set(names):
+            raise ValueError(
+                "A labelled hypothesis must name columns of a scalar family's model: "
+                f"{', '.join(names[:_NAMES_SHOWN])}. Otherwise pass .to_numpy(), in the order of cov_params()."
+            )
+        hypothesis = hypothesis.reindex(columns=names, fill_value=0)
+    try:
+        matrix = np.atleast_2d(np.asarray(hypothesis, float))
+    except (TypeError, ValueError) as error:
+        raise ValueError('A hypothesis is a name, an equation such as "a = b", a list of them, or a matrix.') from error
+    if matrix.ndim != 2 or matrix.shape[1] != size:
+        raise ValueError(f"A hypothesis needs a column for each of {size} coefficients, not shape {matrix.shape}.")
+    if not (np.isfinite(matrix).all() and matrix.any(1).all()):
+        raise ValueError("Each row of a hypothesis must be finite and not all zero.")
+    return matrix
+
+
+def _equations(equations: list[str], layout: DesignLayout, n_components: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each equation, in every component that has one of its columns."""
+    from formulaic.errors import FormulaicError  # slow to import, and a fit to arrays has not needed it
+    from formulaic.utils.constraints import LinearConstraints
+
+    try:
+        parsed = LinearConstraints.from_spec(equations, variable_names=layout.names)
+    except (FormulaicError, LookupError, RuntimeError) as error:
+        raise ValueError(
+            f"{', '.join(equations)!r} is neither a column or term of the model nor a linear equation in its "
+            f"columns, {', '.join(layout.names[:_NAMES_SHOWN])}. In an equation, put names like `g[T.b]` in backticks."
+        ) from error
+    matrix = np.kron(parsed.constraint_matrix, np.eye(n_components))
+    values = np.repeat(parsed.constraint_values, n_components).astype(float)
+    if layout.free is None:
+        return matrix, values
+    matrix = matrix * layout.free.ravel()
+    applies = matrix.any(1)
+    return matrix[applies], values[applies]

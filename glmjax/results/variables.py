@@ -1,0 +1,79 @@
+"""The variables behind a fit's design: their values in the caller's frame, and which of them are 0 or 1."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from glmjax.designs.matrix import Matrix
+from glmjax.designs.pieces import explicit
+from glmjax.inference.training import Training
+from glmjax.inputs.arrays import Layout
+from glmjax.inputs.sources import new_rows
+from glmjax.tables.frames import Table
+
+if TYPE_CHECKING:
+    from glmjax.formula.encoder import Encoder
+
+_SAME_PREDICTOR = 1e-9  # relative to the largest sum of |x b| in a row
+
+
+def read_variables(encoder: "Encoder", table: Table, rows: np.ndarray) -> pd.DataFrame:
+    """The columns that a formula's predictors read, in some complete rows."""
+    return pd.DataFrame({name: table.read(name).take(rows).series() for name in encoder.variables})
+
+
+def training_variables(training: Training) -> pd.DataFrame:
+    """The variables of a formula's training rows. A fit does not copy the caller's frame, so it may have changed."""
+    encoder = training.problem.labels.layout
+    source = training.problem.source
+    if source.frame is None:
+        raise ValueError("The training rows are on disk. Pass a frame of rows to average over as `data`.")
+    changed = ValueError("The data frame was changed after the fit. Pass the rows to average over as `data`.")
+    table = Table(source.frame)
+    if table.n != source.n_given:
+        raise changed
+    frame = read_variables(encoder, table, source.kept)
+    if encoder.variables and not _same_predictor(training, new_rows(encoder, frame).matrix):
+        raise changed
+    return frame
+
+
+def _same_predictor(training: Training, other: Matrix) -> bool:
+    params = training.found.params
+    design = training.data.matrix
+    fitted = design.times(params)
+    size = design.by_rows(lambda _, x: abs(x) @ abs(params), fitted.shape[1:])
+    return bool((abs(other.times(params) - fitted) <= _SAME_PREDICTOR * size.max()).all())
+
+
+def zero_one_in_training(training: Training) -> list[str]:
+    """The numeric variables that are 0 or 1 in every training row. Other rows may hold only those by chance."""
+    layout = training.problem.labels.layout
+    design = training.data.matrix
+    if isinstance(layout, Layout):
+        return zero_one_in_design(design, layout.names, layout.droppable)
+    numeric = [name for name, levels in layout.variables.items() if levels is None]
+    names = zero_one_in_design(design, layout.names, numeric)
+    transformed = [name for name in numeric if name not in layout.names]
+    if transformed:
+        # Only the frame shows these. If it is on disk or has changed, they keep their slopes.
+        with contextlib.suppress(ValueError):
+            names += zero_one_in_frame(training_variables(training)[transformed])
+    return names
+
+
+def zero_one_in_frame(frame: pd.DataFrame) -> list[str]:
+    return [name for name, values in frame.items() if values.dtype.kind in "bf" and np.isin(values, (0, 1)).all()]
+
+
+def zero_one_in_design(design: Matrix, names: list[str], wanted: list[str]) -> list[str]:
+    """Those of the `wanted` names whose columns hold only 0 and 1. The first few rows rule out most others."""
+    possible = pd.Index(names).isin(wanted)
+    for _, piece, _ in design.pieces():
+        x = explicit(piece)
+        possible &= (x != 0).sum(0) == (x == 1).sum(0)
+        if not possible.any():
+            break
+    return [names[column] for column in np.flatnonzero(possible)]
