@@ -135,6 +135,7 @@ def _has_jump(function: Function, rows: np.ndarray, lows: np.ndarray, highs: np.
             if (np.nextafter(lows, np.inf) >= highs)[remaining].any():
                 break
             chosen = unusual[remaining].argmax(1)
-            rows, least = rows[remaining], least[remaining]
+            rows = rows[remaining]
+            least = least[remaining]
             lows, highs = points[remaining, chosen], points[remaining, chosen + 1]
     return True

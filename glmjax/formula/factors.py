@@ -50,7 +50,7 @@ def evaluate(
     inspect_text: bool = True,
     budget: Budget | None = None,
 ) -> FactorValue:
-    """Computes a factor on `n` rows with no missing value. Labels come back as a marked `Variable`.
+    """Computes a factor on `n` rows with no missing value. The `data` of labels is a `Variable`.
 
     Args:
         expression: The factor.

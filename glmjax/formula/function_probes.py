@@ -160,7 +160,8 @@ def _observe(expression: Expression, rows: Mapping[str, Variable], n: int, budge
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            if (numbers := _as_numbers(result, n)) is not None:
+            numbers = _as_numbers(result, n)
+            if numbers is not None:
                 observed[name] = observed.get(name, 0) + next(calls) * numbers
             return result
 
@@ -170,7 +171,8 @@ def _observe(expression: Expression, rows: Mapping[str, Variable], n: int, budge
     functions = {name: watched(name, expression.context[name]) for name in names if callable(expression.context[name])}
     with contextlib.suppress(OverBudget):
         result = _run_quietly(replace(expression, context=expression.context | functions), rows, budget)
-        if result is not None and (numbers := _as_numbers(result, n)) is not None:
+        numbers = None if result is None else _as_numbers(result, n)
+        if numbers is not None:
             observed |= {name: numbers for name in names if name not in observed}
     return observed
 

@@ -99,7 +99,8 @@ def in_module(path: tuple[str, ...]) -> bool:
 def longest_prefix(path: tuple[str, ...], called: bool, names: Any) -> str | None:
     """Finds the column with which a dotted name starts. What is called is never itself a column."""
     for length in range(len(path) - called, int(in_module(path)), -1):
-        if (name := ".".join(path[:length])) in names:
+        name = ".".join(path[:length])
+        if name in names:
             return name
     return None
 

@@ -1,13 +1,18 @@
 """Tail areas and quantiles of test statistics. An infinite `df` gives the normal and chi-square.
 
-Each function takes numbers or arrays, and answers in kind. SciPy's special functions are slow to import, and a fit
-alone does not need them.
+Each function takes numbers or arrays. Importing `scipy.special` takes longer than the rest of a small summary, so
+the normal distribution comes from the standard library.
 """
 
+import math
 from numbers import Real
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+_erfc = np.frompyfunc(math.erfc, 1, 1)
 
 
 def check_alpha(alpha: float) -> None:
@@ -15,22 +20,24 @@ def check_alpha(alpha: float) -> None:
         raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")
 
 
-def two_sided(statistic: Any, df: float | np.ndarray) -> Any:
+def two_sided(statistic: ArrayLike, df: float | np.ndarray) -> np.ndarray:
     """The p-value of a z or t statistic."""
+    size = np.abs(np.asarray(statistic, float))
+    if np.all(np.isinf(df)):
+        with np.errstate(all="ignore"):  # NaN and underflow are answers here
+            return np.asarray(_erfc(size * math.sqrt(0.5)), float)
     from scipy import special
 
-    if np.all(np.isinf(df)):
-        return 2 * special.ndtr(-abs(statistic))
-    return 2 * special.stdtr(df, -abs(statistic))
+    return 2 * special.stdtr(df, -size)
 
 
 def critical_value(alpha: float, df: float | np.ndarray) -> Any:
     """The half-width of a two-sided interval, in standard errors."""
-    from scipy import special
-
     check_alpha(alpha)
     if np.all(np.isinf(df)):
-        return -special.ndtri(alpha / 2)
+        return np.float64(-NormalDist().inv_cdf(float(alpha) / 2))
+    from scipy import special
+
     return -special.stdtrit(df, alpha / 2)
 
 

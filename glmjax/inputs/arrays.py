@@ -1,5 +1,6 @@
 """Designs given as arrays, sparse matrices or numeric frames."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,11 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from glmjax.designs.arrays import ArrayMatrix
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.sparse import SparseMatrix
 from glmjax.runtime.devices import CORES, side_by_side
 from glmjax.runtime.precision import on_host
 from glmjax.tables.frames import aligned, is_frame, numeric_frame
@@ -58,6 +57,12 @@ class Layout:
         return np.array([[True] * self.has_intercept + [name in part for name in columns] for part in self.parts]).T
 
 
+def is_sparse(values: object) -> bool:
+    """Whether this is one of SciPy's sparse matrices. Nobody has one unless `scipy.sparse` is already imported."""
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and module.issparse(values)
+
+
 def on_accelerator(values: Any) -> bool:
     return isinstance(values, jax.Array) and any(device.platform != "cpu" for device in values.devices())
 
@@ -68,7 +73,7 @@ def numbers(values: Any, name: str) -> Any:
         raise ValueError(f"{name} is being traced. Inside jit, vmap or grad, use gj.solve.")
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), np.nan)
-    if not (on_accelerator(values) or isinstance(values, np.memmap) or sparse.issparse(values)):
+    if not (on_accelerator(values) or isinstance(values, np.memmap) or is_sparse(values)):
         values = np.asarray(values)
     if values.dtype.kind in "OUS" and values.ndim:
         columns = pd.DataFrame(values.reshape(len(values), -1)).add_prefix(f"{name}, column ")
@@ -139,7 +144,7 @@ def _union(designs: list[Any], parts: list[tuple[str, ...]]) -> Any:
     given = [(design, part) for design, part in zip(designs, parts, strict=True) if design is not None]
     if len({design.shape[0] for design, _ in given}) != 1:
         raise ValueError("The designs in the list must have the same number of rows, and not all be None.")
-    if any(sparse.issparse(design) for design, _ in given):
+    if any(is_sparse(design) for design, _ in given):
         raise ValueError("A list of designs cannot hold sparse matrices. Use a list of formulas, or dense arrays.")
     columns: dict[str, np.ndarray] = {}
     for design, part in given:
@@ -150,7 +155,11 @@ def _union(designs: list[Any], parts: list[tuple[str, ...]]) -> Any:
 
 
 def as_matrix(values: Any, intercept: bool) -> Matrix:
-    if sparse.issparse(values):
+    if is_sparse(values):
+        from scipy import sparse  # slow to import
+
+        from glmjax.designs.sparse import SparseMatrix
+
         rows = sparse.csr_array(values)
         if rows.nnz <= _COPIED_CELLS or not rows.has_canonical_format:
             rows = rows.copy()
@@ -169,7 +178,7 @@ def _row_sums(values: np.ndarray) -> np.ndarray:
 def missing_rows(values: Any, names: Sequence[str], used: np.ndarray | None = None) -> np.ndarray:
     """Which rows hold a NaN. An infinity in a row that is `used` is an error."""
     with np.errstate(all="ignore"), on_host():
-        if sparse.issparse(values):
+        if is_sparse(values):
             clean = values.format in ("csr", "csc", "coo") and np.isfinite(values.data.sum())
             sums = np.zeros(values.shape[0]) if clean else values @ np.ones(values.shape[1])
         else:
@@ -178,10 +187,10 @@ def missing_rows(values: Any, names: Sequence[str], used: np.ndarray | None = No
     suspects = np.flatnonzero(~np.isfinite(sums))
     if not len(suspects):
         return missing
-    if sparse.issparse(values):
-        values = sparse.csr_array(values)
+    if is_sparse(values):
+        values = values.tocsr()
     for rows in np.array_split(suspects, len(suspects) * values.shape[1] // _INSPECTED_CELLS + 1):
-        cells = values[rows].toarray() if sparse.issparse(values) else np.asarray(values[rows])
+        cells = values[rows].toarray() if is_sparse(values) else np.asarray(values[rows])
         missing[rows] = np.isnan(cells).any(1)
         counted = ~missing[rows] if used is None else used[rows] & ~missing[rows]
         infinite = np.isinf(cells) & counted[:, None]
