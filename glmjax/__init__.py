@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from glmjax import datasets, families
 from glmjax.api.single import fit, glm
 from glmjax.exponential import stable
+from glmjax.exponential.errors import FamilyError
 from glmjax.exponential.family import Family, family
 from glmjax.exponential.link import Link
 from glmjax.penalties import ElasticNet, Firth
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from glmjax.api.paths import Path, path
     from glmjax.api.solve import solve
     from glmjax.api.validation import CrossValidation, cross_validate
-    from glmjax.exponential.stabilise import FamilyError
     from glmjax.results.fits import Fits
     from glmjax.results.storage.loading import load
 
@@ -54,7 +54,6 @@ __all__ = [
 # A script that fits one model should not wait for the rest to be imported.
 _ON_FIRST_USE = {
     "CrossValidation": "api.validation",
-    "FamilyError": "exponential.stabilise",
     "Fits": "results.fits",
     "Path": "api.paths",
     "cross_validate": "api.validation",

@@ -17,7 +17,8 @@ def zero_truncated_poisson(eta: Array) -> Array:
 def main() -> None:
     print("A stay in hospital lasts at least a day, so its length is a zero-truncated count:\n")
     print(inspect.getsource(zero_truncated_poisson.facts.log_partition))
-    formula, stays = "los ~ hmo + white + type2 + type3", gj.datasets.medpar()
+    formula = "los ~ hmo + white + type2 + type3"
+    stays = gj.datasets.medpar()
     newton = gj.glm(formula, stays, zero_truncated_poisson)
     print(newton.summary())
     optax = gj.glm(formula, stays, zero_truncated_poisson, solver="lbfgs")

@@ -1,7 +1,7 @@
 """scikit-learn estimators. They need the `sklearn` extra."""
 
 import warnings
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,16 +18,18 @@ from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import Link
-from glmjax.fitting.centring import column_scales, rough_centre
-from glmjax.fitting.penalised import PenalisedPath, UnpenalisedSeparation
+from glmjax.fitting.centring import column_scales
+from glmjax.fitting.errors import UnpenalisedSeparation
+from glmjax.fitting.penalised import PenalisedPath
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.ties import lasso_ties, shortest
 from glmjax.inference import prediction, rows
 from glmjax.inputs.arrays import Layout
-from glmjax.inputs.options import given_options
+from glmjax.inputs.options import Options
 from glmjax.inputs.problem import Problem, make_problem, with_starting_shapes
-from glmjax.inputs.sources import from_arrays, per_row_options
-from glmjax.penalties import ElasticNet, Firth
+from glmjax.inputs.sources import from_arrays
+from glmjax.penalties import ElasticNet, Penalty, Shrinkage
+from glmjax.penalties.base import ShrinkageTerm
 from glmjax.results.model import FittedModel
 from glmjax.results.troubles import troubles
 from glmjax.runtime.messages import FitWarning, listing
@@ -44,29 +46,29 @@ _FAINT_TOL = 1e-12  # the objective is nearly flat under it
 
 def _faint_ridge(problem: Problem) -> Estimate:
     """Finite estimates for separated data. Between two groups, the boundary is near the one of widest margin."""
-    settings = replace(problem.settings, penalty=ElasticNet(_FAINT, 0, standardize=True), tol=_FAINT_TOL)
-    factors = np.ones(len(problem.data.free))
-    factors[: int(problem.data.intercept)] = 0  # or the boundary would depend on where the columns have their zero
+    ridge = ElasticNet(_FAINT, 0, standardize=True)
+    term = ridge.unit_term(problem.labels.layout)
+    settings = replace(problem.settings, penalty=ridge, unit_term=term, tol=_FAINT_TOL)
     try:
-        path = PenalisedPath(problem.data, problem.likelihood, settings, factors)
+        path = PenalisedPath(problem.data, problem.likelihood, settings)
     except UnpenalisedSeparation:  # a class has no rows, so the intercept runs off too
-        path = PenalisedPath(problem.data, problem.likelihood, settings, np.ones(len(factors)))
+        settings = replace(settings, unit_term=replace(term, factors=np.ones_like(term.factors)))
+        path = PenalisedPath(problem.data, problem.likelihood, settings)
     return path.fit(_FAINT)
 
 
 def _untied_params(problem: Problem, estimate: Estimate, is_dependent: bool) -> np.ndarray:
     """Coefficients that do not depend on the order of the columns. `is_dependent` if the fit found some aliased."""
     data = problem.data
-    layout = problem.labels.layout
-    penalty = problem.settings.penalty
+    term = problem.settings.term
     movable = data.free
-    if isinstance(penalty, ElasticNet) and penalty.strength > 0:
-        l1 = penalty.strength * penalty.column_factors(layout.names, layout.has_intercept, layout.terms)
-        if penalty.l1_ratio == 1:
-            scales = column_scales(data, rough_centre(data)) if penalty.standardize else 1
+    if isinstance(term, ShrinkageTerm):
+        l1 = term.strength * term.factors
+        if isinstance(problem.settings.penalty, ElasticNet) and term.sparse_share == 1:
+            scales = column_scales(data) if term.standardize else 1
             slopes = rows.influence(estimate.likelihood, data.t, estimate.predictor).slope
             return shortest(data, estimate.params, *lasso_ties(data, estimate.params, slopes, l1 * scales))
-        movable = (data.free.T & (l1 == 0)).T  # a ridge has settled the others
+        movable = (data.free.T & (l1 == 0)).T  # the penalty has settled the others
     if not is_dependent:
         return estimate.params
     any_sign = np.zeros(data.free.shape)
@@ -79,7 +81,7 @@ class _GLM(BaseEstimator):
         family: Family | str | None = None,
         *,
         link: Link | str | None = None,
-        penalty: ElasticNet | Firth | None = None,
+        penalty: Penalty | None = None,
         fit_intercept: bool = True,
         solver: "str | optax.GradientTransformation" = "newton",
         max_iter: int | None = None,
@@ -94,23 +96,24 @@ class _GLM(BaseEstimator):
         self.tol = tol
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters; if `deep`, with an elastic net's, as `penalty__strength` and so on."""
+        """The parameters; if `deep`, with the penalty's, as `penalty__strength` and so on."""
         params = super().get_params(deep)
-        if deep and isinstance(self.penalty, ElasticNet):
-            params |= {f"penalty__{field.name}": getattr(self.penalty, field.name) for field in fields(ElasticNet)}
+        if deep and isinstance(self.penalty, Shrinkage):
+            params |= {f"penalty__{name}": value for name, value in vars(self.penalty).items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Penalties are immutable, so `penalty__strength` and the like put a new one in place."""
-        nested = {f"penalty__{field.name}": field.name for field in fields(ElasticNet)}
-        changes = {nested[key]: params.pop(key) for key in list(params) if key in nested}
-        if unknown := [key for key in params if "__" in key]:
-            raise ValueError(f"Invalid parameter {unknown[0]!r}. The nested parameters are {', '.join(nested)}.")
+        changes = {key: params.pop(key) for key in list(params) if "__" in key}
         super().set_params(**params)
-        if changes:
-            if not isinstance(self.penalty, ElasticNet):
-                raise ValueError(f"Only an elastic net has a {next(iter(changes))}. Pass penalty=gj.ElasticNet(1.0).")
-            self.penalty = replace(self.penalty, **changes)
+        if not changes:
+            return self
+        if not isinstance(self.penalty, Shrinkage):
+            raise ValueError(f"Only a shrinking penalty has a {next(iter(changes))}. Pass penalty=gj.ElasticNet(1.0).")
+        nested = {f"penalty__{name}": name for name in vars(self.penalty)}
+        if unknown := [key for key in changes if key not in nested]:
+            raise ValueError(f"Invalid parameter {unknown[0]!r}. The nested parameters are {', '.join(nested)}.")
+        self.penalty = replace(self.penalty, **{nested[key]: value for key, value in changes.items()})  # type: ignore[type-var]
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -125,8 +128,8 @@ class _GLM(BaseEstimator):
                 raise ValueError("Every sample_weight is zero, so there is nothing to fit.")
         names = ("link", "penalty", "solver", "max_iter", "tol")
         settings = {name: getattr(self, name) for name in names}
-        options = given_options("The estimator", settings | {"weights": sample_weight})
-        source = from_arrays(X, y, self.fit_intercept, per_row_options(options))
+        options = Options.of("The estimator", settings | {"weights": sample_weight}, unknown={})
+        source = from_arrays(X, y, self.fit_intercept, options.per_row)
         if hasattr(self, "feature_names_in_"):  # for a penalty's factors, and for warnings
             assert isinstance(source.layout, Layout)
             source = replace(source, layout=replace(source.layout, parts=(tuple(self.feature_names_in_),)))

@@ -1,5 +1,6 @@
 """The programs lower for CUDA on any machine. The tests marked `gpu` run them there."""
 
+import warnings
 from functools import partial
 
 import jax
@@ -8,12 +9,14 @@ import numpy as np
 import pytest
 
 import glmjax as gj
-from glmjax.batch import engine, kernels, statistics
+from glmjax.batch import executor
 from glmjax.designs.kernels import Dense, Indexed
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.solver.directions import Newton
-from glmjax.solver.loop import minimise_on_device
-from glmjax.solver.objective import Block, Objective, block_sums
+from glmjax.solver.block import Block, total_of
+from glmjax.solver.information import Cholesky
+from glmjax.solver.loop import minimise
+from glmjax.solver.methods import Newton
+from glmjax.solver.objective import Objective, block_sums
 from glmjax.solver.state import Limits
 
 RNG = np.random.default_rng(0)
@@ -29,34 +32,28 @@ def check_lowers(function, *arguments):
     assert "callback" not in text and "lapack" not in text
 
 
-class Captured(Exception):
-    pass
-
-
-def batch_arguments(monkeypatch, *arguments):
-    """What `fit_many` would hand its first program in float32."""
-
-    def capture(*handed):
-        raise Captured(*handed)
-
-    monkeypatch.setattr(engine, "_compiled", lambda *_: capture)
-    with pytest.raises(Captured) as caught:
-        gj.fit_many(*arguments, dtype=np.float32)
-    return caught.value.args
-
-
 @pytest.mark.parametrize(
     "arguments",
     [(X, Y, "negative_binomial"), (RNG.normal(size=(16, 40, 33)), np.stack([Y, Y, Y], -1), "multinomial")],
     ids=["shared", "own designs and LAPACK's size"],
 )
 def test_batch_programs_lower(monkeypatch, arguments):
-    recipe, shared, own = batch_arguments(monkeypatch, *arguments)
-    with jax.enable_x64(True):
-        check_lowers(partial(kernels.fit, recipe), shared, own)
-        if own["shape"]:
-            score = partial(kernels.each, statistics.ShapeScore("alpha", cox_reid=True))
-            check_lowers(score, shared, own | {"params": own["start"]})
+    checked = set()
+    compiled = executor.compiled
+
+    def lowering_first(function, quick, static):
+        def call(*inputs):
+            if function not in checked:
+                checked.add(function)
+                check_lowers(partial(function, *inputs[:static]), *inputs[static:])
+            return compiled(function, quick=quick, static=static)(*inputs)
+
+        return call
+
+    monkeypatch.setattr(executor, "compiled", lowering_first)
+    with warnings.catch_warnings(action="ignore", category=gj.FitWarning):
+        gj.fit_many(*arguments, dtype=np.float32)
+    assert executor.fit_compiled in checked
 
 
 def test_solve_and_its_gradient_lower():
@@ -68,8 +65,15 @@ def test_the_single_fits_programs_lower(coded):
     values, column = jnp.ones((2048, 2)), jnp.ones(2048)
     design = Indexed(values, jnp.full((2048, 2), 2), values, (0, 1), 3) if coded else Dense(values, ones=True)
     block, objective = Block(design, column, column, column), Objective(Likelihood.of(gj.families.poisson))
-    check_lowers(block_sums, block, objective, jnp.zeros(3), True)
-    check_lowers(minimise_on_device, block, objective, Newton(), Limits(1e-3, 100, 2048.0), jnp.zeros(3))
+    check_lowers(block_sums, block, objective.likelihood, Cholesky(), jnp.zeros(3), True)
+    check_lowers(
+        lambda block, *rest: minimise(total_of(block), *rest),
+        block,
+        objective,
+        Newton(),
+        Limits(1e-3, 100, 2048.0),
+        jnp.zeros(3),
+    )
 
 
 def on_cpu(function, *arguments):
@@ -80,11 +84,11 @@ def on_cpu(function, *arguments):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-7), (np.float32, 2e-3)])
 def test_a_batch_on_the_gpu_equals_one_on_the_cpu(dtype, tolerance):
-    counts = 1.0 * np.random.default_rng(1).poisson(5, (40, 50_000))
+    counts = 1.0 * np.random.default_rng(1).poisson(5, (40, 60_000))
     responses = jnp.asarray(counts)
     fits = gj.fit_many(jnp.asarray(X), responses, "poisson", dtype=dtype)
     expected = on_cpu(gj.fit_many, np.asarray(jnp.asarray(X)), counts, "poisson")
-    assert fits._stack.own["y"] is responses
+    assert fits._stack.own.y is responses
     np.testing.assert_allclose(fits.params, expected.params, atol=tolerance)
     np.testing.assert_allclose(fits.bse, expected.bse, rtol=tolerance)
 

@@ -2,7 +2,9 @@
 
 import ast
 import doctest
+import graphlib
 import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -30,26 +32,75 @@ def test_the_main_job_agrees_with_vgam_and_changes_no_setting(tmp_path):
         assert figure in done.stdout
 
 
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+# Each may import those before it.
+LAYERS = [
+    *("runtime", "exponential", "families", "designs", "solver", "penalties", "fitting"),
+    *("tables", "formula", "inputs", "inference", "batch", "results", "api"),
+    *("datasets", "plots", "sklearn", "__init__", "__main__"),
+]
+MODULES = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+
+
+def imported_names(module):
+    """Every import counts, also one inside a function or for type checking alone."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize(
-    ("layer", "allowed"),
-    [
-        ("core", {"core"}),
-        ("families", {"core", "families"}),
-        ("fitting", {"core", "fitting", "matrices", "penalties", "progress"}),
-    ],
-)
-def test_imports_go_one_way(layer, allowed):
-    names = [name for path in (PACKAGE / layer).rglob("*.py") for name in imported_parts(path)]
-    assert {name.split(".")[1] for name in names if name.startswith("glmjax.")} <= allowed
-    assert {name for name in names if name.startswith(("jax._src", "pandas"))} <= PRIVATE_TO_JAX
+def imported_modules(module):
+    for name in imported_names(module):
+        parent = name.rpartition(".")[0]
+        candidates = (name, f"{name}.__init__", parent, f"{parent}.__init__")
+        yield from [candidate for candidate in candidates if candidate in MODULES][:1]
+
+
+def layer_of(module):
+    return LAYERS.index(module.split(".")[1])
+
+
+def test_imports_go_one_way():
+    upward = [(one, other) for one in MODULES for other in imported_modules(one) if layer_of(other) > layer_of(one)]
+    assert upward == []
+
+
+def test_there_is_no_import_circle():
+    order = graphlib.TopologicalSorter({module: imported_modules(module) for module in MODULES}).static_order()
+    assert set(order) == set(MODULES)  # a circle raises an error that lists it
+
+
+def test_the_engine_needs_no_pandas_and_nothing_private_to_jax():
+    names = {module: list(imported_names(module)) for module in MODULES}
+    assert {name for each in names.values() for name in each if name.startswith("jax._src")} <= PRIVATE_TO_JAX
+    engine = [module for module in MODULES if layer_of(module) <= LAYERS.index("fitting")]
+    assert [module for module in engine if any(name.startswith("pandas") for name in names[module])] == []
+
+
+def test_a_fit_imports_only_what_it_needs():
+    script = (
+        "import sys, glmjax as gj; str(gj.fit([[0.0], [1.0], [2.0]], [1, 2, 5], 'poisson').summary()); "
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    unneeded = {"formulaic", "optax", "matplotlib", "tqdm", "scipy.stats", "scipy.optimize", "scipy.sparse"}
+    unneeded |= {"glmjax.batch", "glmjax.results.storage", "glmjax.exponential.stabilise"}
+    assert "glmjax.solver" in loaded and unneeded.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("name", ["glm", "fit", "fit_many", "solve", "path", "cross_validate", "family", "load"])
+def test_help_explains_every_argument(name):
+    function = getattr(gj, name)
+    parameters = inspect.signature(function).parameters.values()
+    assert all(parameter.annotation is not parameter.empty for parameter in parameters)
+    assert [each.name for each in parameters if not re.search(rf"\n +\**{each.name}:", function.__doc__)] == []
+
+
+@pytest.mark.parametrize("name", ["Fit", "Fits", "Path", "CrossValidation", "Family", "Link"])
+def test_public_members_have_docstrings(name):
+    members = inspect.getmembers(getattr(gj, name), lambda member: callable(member) or hasattr(member, "__get__"))
+    assert members and [key for key, member in members if key[0] != "_" and not inspect.getdoc(member)] == []
 
 
 def test_every_public_name_exists_and_is_in_the_reference():

@@ -1,35 +1,35 @@
 """`fit_many`: thousands of models in one call."""
 
-import warnings
-from functools import partial
-from typing import Any, Unpack
+from typing import Any, Literal, Never
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
+from numpy.typing import ArrayLike, DTypeLike
 
 from glmjax import families
 from glmjax.api.single import callers_variables
 from glmjax.batch.diagnose import fit_models
-from glmjax.batch.engine import Engine
+from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.inference import Inference, no_replicates
 from glmjax.batch.outcome import Outcome
+from glmjax.batch.plan import has_fixed_domain
 from glmjax.batch.shapes import fit_with_shapes
-from glmjax.batch.stack import Stack
 from glmjax.batch.verification import refuse_unverified
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood
+from glmjax.exponential.link import Link
 from glmjax.fitting.data import Settings
-from glmjax.inputs.options import Options, check_exposure, given_options, read_settings
+from glmjax.inputs.options import Options, PerRow, Solver, check_exposure
 from glmjax.inputs.problem import free_coefficients, read_start, with_starting_shapes
-from glmjax.inputs.response import baseline_position
-from glmjax.inputs.stacks import check_size, read_stack
+from glmjax.inputs.stack import Stack
+from glmjax.inputs.stack_reading import check_size, read_stack
+from glmjax.penalties import Penalty
 from glmjax.results.fits import Fits
-from glmjax.results.messages import FitWarning, listing
-from glmjax.runtime.compilation import quick_jit
 from glmjax.runtime.devices import Devices
+from glmjax.runtime.messages import listing, warn
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.progress import progress_bar
-from glmjax.solver.observations import statistics
 from glmjax.solver.status import Status
 
 _PEEKED = 32  # models whose responses choose the branch of A
@@ -49,10 +49,26 @@ def fit_many(
     intercept: bool = True,
     *,
     data: Any = None,
-    shape_method: str | None = None,
-    **options: Unpack[Options],
+    shape_method: Literal["ml", "cox_reid"] | None = None,
+    link: str | Link | None = None,
+    offset: PerRow | None = None,
+    exposure: PerRow | None = None,
+    weights: PerRow | None = None,
+    freq_weights: PerRow | None = None,
+    trials: PerRow | None = None,
+    solver: Solver = "newton",
+    penalty: Penalty | None = None,
+    start_params: ArrayLike | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    dtype: DTypeLike | None = None,
+    mesh: Mesh | None = None,
+    progress: bool | None = None,
+    **unknown: Never,
 ) -> Fits:
     """Fit one model for each column of `Y`. A model that cannot be fitted gets a status, and harms no other.
+
+    An option with a value for each row takes one number, (n,), (n, m), or a column's name with `data`.
 
     Args:
         X: An (n, p) design that all share, (m, n, p) designs, or a one-sided formula with `data`.
@@ -63,49 +79,73 @@ def fit_many(
         data: The frame for a formula, and for options given as column names.
         shape_method: "ml", or "cox_reid" to adjust for the coefficients estimated. The default is
             "cox_reid" for an overdispersion parameter, such as the negative binomial's alpha, and else "ml".
-        **options: Those of `fit` but `cov_type` and `groups`. Per-row options are (n,) or (n, m).
+        link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
+        offset: Added to the linear predictor.
+        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        weights: Prior weights, as in R: a row's variance is divided by its weight.
+        freq_weights: How many identical observations each row stands for.
+        trials: The number of trials behind each count of successes.
+        solver: "newton", "lbfgs" or an optax optimizer.
+        penalty: Such as `ElasticNet(0.1)` or `Firth()`.
+        start_params: (p,) or (m, p) coefficients to start from, the intercept first.
+        max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
+        tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.
+        dtype: The precision of the passes over the rows: float64, the default, or float32.
+        mesh: Devices to split the models over.
+        progress: Whether to show a bar. By default it shows for long work, on a terminal or in a notebook.
+        **unknown: Any other keyword is an error, which names the nearest option.
+
+    Returns:
+        The fitted models. One `FitWarning` counts those without an ordinary optimum.
 
     Example:
         >>> fits = fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson")
         >>> fits.params[:, 1].round(4).tolist()
         [0.6931, -0.6931]
     """
-    if options.get("cov_type") not in (None, "nonrobust") or options.get("groups") is not None:
+    if unknown.pop("cov_type", None) not in (None, "nonrobust") or unknown.get("groups") is not None:
         raise ValueError("gj.fit_many has no robust covariances. Leave cov_type and groups out, or use gj.fit.")
-    given = given_options("gj.fit_many", options, refused=("groups",))
-    devices, family = Devices(given.get("mesh")), families.resolve(family)
+    options = Options.of("gj.fit_many", locals(), unknown)
+    devices = Devices(mesh)
     if devices.spans_processes:
         raise ValueError("Models are independent, so give each process its own columns of Y and a mesh of its devices.")
-    stack = read_stack(X, Y, family, intercept, data, given, callers_variables())
+    family = families.resolve(family)
+    stack = read_stack(X, Y, family, intercept, data, options.per_row, callers_variables())
+    executor, shapes = _executor(stack, family, options, devices)
+    settings = executor.settings
+    cox_reid = _wants_cox_reid(shape_method, executor.likelihood.family, settings)
 
-    if stack.classes is not None:
-        family = family(baseline=baseline_position(family, stack.classes))
-    family, estimated = with_starting_shapes(family)
-    varying = {name: value for name, value in family.params.items() if np.ndim(value) or name in estimated}
-    shape = {name: np.array(np.broadcast_to(value, stack.m)) for name, value in varying.items()}
-    family, branch = _peek(stack, family(**{name: values[0] for name, values in shape.items()}))
-    model = Likelihood.of(family.prepared(branch), given.get("link"))
-    check_exposure(model, given)
-    free = free_coefficients(stack.layout, family.dim)
-    check_size(free.size)
-    settings = read_settings(given, model, free.size, estimated)
-    cox_reid = _wants_cox_reid(shape_method, family, settings)
-
-    engine = Engine(stack, model, branch, settings, free, devices)
-    start = _starts(engine, given.get("start_params"))
+    start = _starts(executor, start_params)
     not_overdispersed = np.zeros(stack.m, bool)
-    if estimated:
-        with progress_bar(settings.progress, None, "fits") as tick:  # the searches decide how many there are
-            outcome, not_overdispersed = fit_with_shapes(engine, start, shape, cox_reid, tick)
+    if settings.estimated:
+        with progress_bar(progress, None, "passes") as tick:  # the searches decide how many there are
+            outcome, not_overdispersed = fit_with_shapes(executor, start, shapes, cox_reid, tick)
     else:
-        with progress_bar(settings.progress, stack.m, "models") as tick:
-            outcome = fit_models(engine, np.arange(stack.m), start, shape, tick)
-    refuse_unverified(engine, outcome)
+        with progress_bar(progress, stack.m, "models") as tick:
+            outcome = fit_models(executor, np.arange(stack.m), start, shapes, tick)
+    refuse_unverified(executor, outcome)
     outcome.status[not_overdispersed] = Status.CONVERGED  # only now, as a user's A need not be verifiable there
     outcome.estimates[outcome.status == Status.INVALID] = np.nan
-    inference = Inference(engine, outcome)
-    _warn(engine, outcome, inference)
-    return Fits(engine, outcome, inference)
+    inference = Inference(executor, outcome)
+    _warn(executor, outcome, inference)
+    return Fits(executor, outcome, inference)
+
+
+def _executor(
+    stack: Stack, family: Family, options: Options, devices: Devices
+) -> tuple[BatchExecutor, dict[str, np.ndarray]]:
+    """Settle the likelihood and the settings. Also returns the shapes that differ by model, or their starts."""
+    family, estimated = with_starting_shapes(family.by_position(stack.classes))
+    varying = {name: value for name, value in family.params.items() if np.ndim(value) or name in estimated}
+    shapes = {name: np.array(np.broadcast_to(value, stack.m)) for name, value in varying.items()}
+    family, branch = _peek(stack, family(**{name: values[0] for name, values in shapes.items()}))
+    likelihood = Likelihood.of(family.prepared(branch), options.link)
+    check_exposure(likelihood, options.per_row)
+    free = free_coefficients(stack.layout, family.dim)
+    check_size(free.size)
+    settings = options.settings(likelihood, stack.layout, free.size, estimated)
+    keeps_domain = has_fixed_domain(likelihood.family, shapes, estimated)
+    return BatchExecutor(stack, likelihood, branch, settings, free, devices, keeps_domain), shapes
 
 
 def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings) -> bool:
@@ -118,58 +158,56 @@ def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings
     return shape_method == "cox_reid"
 
 
-def _statistics(family: Family, y: jax.Array, trials: jax.Array | None) -> jax.Array:
-    return jax.vmap(lambda y, trials: statistics(family, y, trials).t)(y, trials)
-
-
-_compiled_statistics = quick_jit(_statistics)
-
-
 def _peek(stack: Stack, family: Family) -> tuple[Family, np.ndarray | None]:
     """The family with its `dim`, and a typical mean of T(y) if its domain has to be probed."""
-    with on_host():
-        rows = {name: np.broadcast_to(values, (_PEEKED, *values.shape)) for name, values in stack.shared.items()}
-        rows |= stack.take_rows(np.linspace(0, stack.m - 1, _PEEKED).astype(int), np.float64)
-        y, trials = rows.pop("y"), rows.get("trials")
-        if family.is_vector or y.ndim > 2 or trials is not None:
-            t = jax.eval_shape(partial(_statistics, family), y, trials)
-            family = family.with_dim(t.shape[-1]) if family.is_vector else family
-        for name, values in rows.items():
-            if values.shape[2:] != ((family.dim,) if family.is_vector and name == "offset" else ()):
-                raise ValueError(
-                    f"{name} must be (n,) or (n, m); a vector family's offset adds an axis for its components."
-                )
-        if family.facts.stable and family.facts.domain is not None:
-            return family, None
-        t = np.ma.masked_invalid(np.asarray(_compiled_statistics(family, y, trials)))
+    is_declared = family.facts.stable and family.facts.domain is not None
+    count = 1 if is_declared else _PEEKED
+    with on_host(), np.errstate(all="ignore"):
+        shared = jax.tree.map(lambda values: np.broadcast_to(values, (count, *values.shape)), stack.shared)
+        own = stack.rows(np.linspace(0, stack.m - 1, count).astype(int), np.float64)
+        rows = shared.updated(jax.device_get(own))
+        y, trials = jax.tree.map(lambda values: values.reshape(-1, *values.shape[2:]), (rows.y, rows.trials))
+        t = family.read(y, trials if trials is None or trials.ndim == 1 else None).t
+    family = family.sized_for(t)
+    for name, values in rows._replace(y=None).given().items():
+        if values.shape[2:] != ((family.dim,) if family.is_vector and name == "offset" else ()):
+            raise ValueError(
+                f"{name} must be (n,) or (n, m); a vector family's offset adds an axis for its components."
+            )
+    if is_declared:
+        return family, None
+    t = np.ma.masked_invalid(t.reshape(count, stack.n, *t.shape[1:]))
     return family, np.ma.getdata(np.ma.median(t.mean(1), axis=0)) if t.count(axis=(0, 1)).all() else None
 
 
-def _starts(engine: Engine, start: Any) -> np.ndarray:
-    m, shape = engine.stack.m, engine.free.shape
+def _starts(executor: BatchExecutor, start: Any) -> np.ndarray:
+    m = executor.stack.m
+    shape = executor.free.shape
     if start is None:
-        return engine.default_starts(m)
+        return executor.default_starts(m)
     if np.shape(start) != (m, *shape):
-        start = read_start(start, engine.stack.layout.names, tuple(range(shape[1])) if shape[1:] else None)
-    elif hasattr(start, "columns") and set(start.columns) == set(engine.stack.layout.names):
-        start = start[engine.stack.layout.names]
-    return engine.inner(np.nan_to_num(np.broadcast_to(np.asarray(start, float), (m, *shape)), posinf=0, neginf=0))
+        start = read_start(start, executor.stack.layout.names, tuple(range(shape[1])) if shape[1:] else None)
+    elif hasattr(start, "columns") and set(start.columns) == set(executor.stack.layout.names):
+        start = start[executor.stack.layout.names]
+    return executor.inner(np.nan_to_num(np.broadcast_to(np.asarray(start, float), (m, *shape)), posinf=0, neginf=0))
 
 
-def _warn(engine: Engine, outcome: Outcome, inference: Inference) -> None:
+def _warn(executor: BatchExecutor, outcome: Outcome, inference: Inference) -> None:
     counts = np.bincount(outcome.status, minlength=len(Status))
     parts = [f"{counts[status]:,} {status} ({advice})" for status, advice in _ADVICE.items() if counts[status]]
     messages = [f"Of {len(outcome.status):,} models, {'; '.join(parts)}. See `status`."] if parts else []
-    aliased = engine.aliased.reshape(len(engine.free), -1).any(1)
+    aliased = executor.aliased.reshape(len(executor.free), -1).any(1)
     if aliased.any():
-        names = [name for name, flag in zip(engine.stack.layout.names, aliased, strict=True) if flag]
+        names = [name for name, flag in zip(executor.stack.layout.names, aliased, strict=True) if flag]
         messages.append(f"The columns {listing(names)} are aliased, so their estimates are NaN. Remove them.")
-    if short := np.count_nonzero((outcome.rank < engine.basis.estimable.sum()) & (outcome.status != Status.INVALID)):
+    estimable = executor.basis.estimable.ravel()
+    lower_rank = np.flatnonzero((outcome.rank < estimable.sum()) & outcome.valid)
+    if short := np.count_nonzero(np.isnan(outcome.estimates[lower_rank][:, estimable]).any(1)):
         messages.append(f"In {short:,} models some columns are aliased in the rows used, and their estimates are NaN.")
     if inference.is_quasi and inference.lacks_replicates:
-        messages.append(no_replicates(engine.likelihood.family))
+        messages.append(no_replicates(executor.likelihood.family))
     invalid = np.flatnonzero(outcome.status == Status.INVALID)
     if (first := next((j for j in invalid if outcome.refusals[j]), None)) is not None:
         messages.append(f"The model at position {first}, for one: {outcome.refusals[first]}")
     if messages:
-        warnings.warn(" ".join(messages), FitWarning, stacklevel=3)
+        warn(" ".join(messages))

@@ -1,9 +1,9 @@
 """`solve`: the core as a pure function, for `jit`, `vmap` and `grad`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Never
 
 import jax
 import jax.numpy as jnp
@@ -11,23 +11,26 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.sharding import NamedSharding, PartitionSpec
+from numpy.typing import DTypeLike
 
 from glmjax import families
 from glmjax.designs.kernels import Dense
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.fitting.data import MAX_HESSIAN
-from glmjax.inputs.options import Options, check_exposure, given_options, read_settings, refuse_firth_dispersion
-from glmjax.inputs.sources import per_row_options
-from glmjax.penalties import ElasticNet, Firth
+from glmjax.exponential.link import Link
+from glmjax.inputs.arrays import Layout
+from glmjax.inputs.options import Options, Solver, check_exposure
+from glmjax.penalties import Penalty
+from glmjax.runtime.arrays import matmul
+from glmjax.runtime.compilation import compiled
 from glmjax.runtime.precision import is_traced
 from glmjax.solver.conditioning import orthogonalise
-from glmjax.solver.directions import Method
 from glmjax.solver.implicit import at_optimum, gate
-from glmjax.solver.linalg import matmul
-from glmjax.solver.objective import Objective
-from glmjax.solver.observations import Observations, elastic_net, observe, statistics, without_gaps
+from glmjax.solver.methods import Method
+from glmjax.solver.objective import Objective, Term
+from glmjax.solver.observations import Observations, RowArrays, observe, penalise, without_gaps
 from glmjax.solver.search import search
+from glmjax.solver.start import default_start, repaired
 from glmjax.solver.state import Limits
 from glmjax.solver.status import Status
 
@@ -50,23 +53,30 @@ class _Inputs(NamedTuple):
     """What the answer can be differentiated in."""
 
     X: Array
-    y: Array
-    rows: dict[str, Array]
+    rows: RowArrays
     likelihood: Likelihood
-    strength: Array | None
-    factors: Array | None
+    penalty: Term
 
 
-@dataclass(frozen=True)
-class _Penalty:
-    """The part of a penalty that changes the compiled program."""
-
-    l1_ratio: float | None = None
-    standardize: bool = False
-    firth: bool = False
-
-
-def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> Solution:
+def solve(
+    X: jax.typing.ArrayLike,
+    y: jax.typing.ArrayLike,
+    family: Family | str,
+    *,
+    link: str | Link | None = None,
+    offset: jax.typing.ArrayLike | None = None,
+    exposure: jax.typing.ArrayLike | None = None,
+    weights: jax.typing.ArrayLike | None = None,
+    freq_weights: jax.typing.ArrayLike | None = None,
+    trials: jax.typing.ArrayLike | None = None,
+    solver: Solver = "newton",
+    penalty: Penalty | None = None,
+    start_params: jax.typing.ArrayLike | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    dtype: DTypeLike | None = None,
+    **unknown: Never,
+) -> Solution:
     """Fit one model in pure JAX, in the caller's precision.
 
     Derivatives in X, y, the weights, the offset, bound shape parameters and a penalty's strength come from
@@ -74,45 +84,67 @@ def solve(X: Any, y: Any, family: Family | str, **options: Unpack[Options]) -> S
     A model without estimates has derivatives of zero.
 
     Args:
-        X: An (n, p) array, used as given: no intercept is added, and no column is dropped or rescaled.
+        X: An (n, p) array, used as given: no intercept is added, and no column is dropped.
         y: (n,) numbers. For the multinomial, (n, classes) counts or indicators.
         family: With every shape parameter bound.
-        **options: Those of `fit`, but for `cov_type`, `groups`, `mesh` and `progress`. An elastic net
-            penalises every column unless its `factors`, one for each column, say otherwise.
+        link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
+        offset: Added to the linear predictor.
+        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        weights: Prior weights, as in R: a row's variance is divided by its weight.
+        freq_weights: How many identical observations each row stands for.
+        trials: The number of trials behind each count of successes.
+        solver: "newton", "lbfgs" or an optax optimizer. Above 4,096 coefficients, L-BFGS stands in for Newton.
+        penalty: Such as `ElasticNet(0.1)` or `Firth()`. As there is no intercept, it applies to every column.
+        start_params: Coefficients to start from.
+        max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
+        tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.
+        dtype: float32 or float64. By default that of X, as far as JAX's setting allows.
+        **unknown: Any other keyword is an error, which names the nearest option.
+
+    Example:
+        >>> X = np.array([[1.0, 0.0], [1.0, 1.0]])
+        >>> slope = lambda y: solve(X, y, "poisson").params[1]
+        >>> [round(float(value), 3) for value in jax.grad(slope)(jnp.array([2.0, 4.0]))]
+        [-0.5, 0.25]
     """
-    given = given_options("gj.solve", options, refused=("cov_type", "groups", "mesh", "progress"))
+    options = Options.of("gj.solve", locals(), unknown)
     family = families.resolve(family)
     if any(np.ndim(value) for value in family.params.values()):
         raise ValueError(f"solve takes one value of each shape parameter of {family.name}. Use jax.vmap for more.")
-    dtype = jnp.dtype(given["dtype"]) if "dtype" in given else jnp.result_type(_numbers(X, "X"), float)
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise ValueError(f"solve follows JAX's precision, so {dtype} needs jax.enable_x64. gj.fit does not.")
-    X, y = _numbers(X, "X", dtype), _numbers(y, "y", dtype)
-    if X.ndim != 2 or not X.size or y.shape[:1] != X.shape[:1]:
-        raise ValueError(f"X must be (n, p) and y must have n rows, not shapes {X.shape} and {y.shape}.")
+    precision = jnp.result_type(_numbers(X, "X"), float) if dtype is None else jnp.dtype(dtype)
+    if jax.dtypes.canonicalize_dtype(precision) != precision:
+        raise ValueError(f"solve follows JAX's precision, so {precision} needs jax.enable_x64. gj.fit does not.")
+    design = _numbers(X, "X", precision)
+    response = _numbers(y, "y", precision)
+    if design.ndim != 2 or not design.size or response.shape[:1] != design.shape[:1]:
+        raise ValueError(f"X must be (n, p) and y must have n rows, not shapes {design.shape} and {response.shape}.")
+    n, width = design.shape
 
-    def option(name: str, shape: tuple[int, ...]) -> Array:
-        if isinstance(given[name], str) or np.shape(given[name]) not in ((), shape):
+    def broadcast(name: str, values: Any, shape: tuple[int, ...]) -> Array:
+        if isinstance(values, str) or np.shape(values) not in ((), shape):
             raise ValueError(f"{name} must be a number or an array of shape {shape}.")
-        return jnp.broadcast_to(_numbers(given[name], name, dtype), shape)
+        return jnp.broadcast_to(_numbers(values, name, precision), shape)
 
-    family, _, t, _ = statistics(family, y, option("trials", X.shape[:1]) if "trials" in given else None)
-    rows = {name: option(name, t.shape if name == "offset" else X.shape[:1]) for name in per_row_options(given)}
+    t = family.read(response, None if trials is None else broadcast("trials", trials, (n,))).t
+    rows = {
+        name: broadcast(name, values, t.shape if name == "offset" else (n,)) for name, values in options.per_row.items()
+    }
     mean = jnp.mean(lax.stop_gradient(t), axis=0, where=jnp.isfinite(t))
-    likelihood = Likelihood.of(family.prepared(mean), given.get("link"))
+    likelihood = Likelihood.of(family.sized_for(t).prepared(mean), link)
     check_exposure(likelihood, rows)
-    shape = (X.shape[1], *t.shape[1:])
-    settings = read_settings(given | {"dtype": dtype}, likelihood, int(np.prod(shape)))
-    refuse_firth_dispersion("gj.solve", likelihood, settings)
+    shape = (width, *t.shape[1:])
+    columns = Layout((tuple(f"x{j}" for j in range(width)),), by_name=(False,), has_intercept=False)
+    settings = replace(options, dtype=precision).settings(likelihood, columns, int(np.prod(shape)))
+    if settings.needs_dispersion(likelihood):
+        raise ValueError("Firth's penalty needs the dispersion, which gj.solve does not estimate. Use gj.fit.")
 
-    inputs, penalty = _Inputs(X, y, rows, likelihood, None, None), _Penalty(firth=isinstance(settings.penalty, Firth))
-    if isinstance(net := settings.penalty, ElasticNet):
-        factors = net.column_factors([f"x{j}" for j in range(shape[0])], False, {})
-        inputs = inputs._replace(strength=jnp.asarray(net.strength, dtype), factors=jnp.asarray(factors, dtype))
-        penalty = _Penalty(net.l1_ratio, net.standardize)
-    start = option("start_params", shape).ravel() if "start_params" in given else None
-    run = partial(_solve, tol=dtype.type(settings.tol), max_iter=np.int32(settings.max_iter), penalty=penalty)
-    return _with_automatic_sharding(partial(run, method=settings.method), inputs, start)
+    def in_precision(leaf: Any) -> Array:
+        return jnp.asarray(leaf, precision if jnp.result_type(leaf).kind == "f" else None)
+
+    inputs = _Inputs(design, RowArrays(response, **rows), likelihood, jax.tree.map(in_precision, settings.term))
+    start = None if start_params is None else broadcast("start_params", start_params, shape).ravel()
+    run = partial(_solve, settings.method, np.asarray(settings.tol, precision), np.int32(settings.max_iter))
+    return _with_automatic_sharding(run, inputs, start)
 
 
 def _with_automatic_sharding(function: Callable[..., Solution], *arguments: Any) -> Solution:
@@ -137,60 +169,63 @@ def _numbers(values: Any, name: str, dtype: Any = None) -> Any:
     return values if dtype is None else jnp.asarray(values.astype(dtype))
 
 
-def _set_up(inputs: _Inputs, penalty: _Penalty) -> tuple[Observations, Objective]:
+def _set_up(inputs: _Inputs, method: Method) -> tuple[Observations, Objective]:
     design, gaps = without_gaps(inputs.X)
-    seen, ridge, lasso = observe(inputs.likelihood, design, inputs.y, inputs.rows, gaps), None, None
-    if penalty.l1_ratio is not None and inputs.strength is not None and inputs.factors is not None:
-        ridge, lasso = elastic_net(seen.block, inputs.strength, penalty.l1_ratio, inputs.factors, penalty.standardize)
-        seen = seen._replace(valid=seen.valid & (inputs.strength >= 0))
-    firth = jnp.ones((), inputs.X.dtype) if penalty.firth else None
-    wide = lasso is None and design.width * seen.mean.size > MAX_HESSIAN
-    return seen, Objective(inputs.likelihood, None, ridge, lasso, firth, wide)
+    observations, penalty = penalise(observe(inputs.likelihood, design, inputs.rows, gaps), inputs.penalty)
+    form = method.form(design.width * observations.mean.size)
+    return observations, Objective(inputs.likelihood, None, penalty, form)
 
 
-def _start(inputs: _Inputs, seen: Observations, objective: Objective, given: Array | None) -> Array:
-    if objective.diagonal:
-        return jnp.zeros(inputs.X.shape[1] * seen.mean.size, inputs.X.dtype) if given is None else given
-    has_offset = "offset" in inputs.rows or "exposure" in inputs.rows
-    return seen.repair(inputs.likelihood, seen.start(inputs.likelihood, has_offset) if given is None else given)
+def _start(inputs: _Inputs, observations: Observations, objective: Objective, given: Array | None) -> Array:
+    block = observations.block
+    if not objective.form.is_matrix:
+        return jnp.zeros(block.design.width * observations.mean.size, inputs.X.dtype) if given is None else given
+    if given is None:
+        given = default_start(block, inputs.likelihood, observations.level, observations.mean, inputs.rows.has_offset)
+    return repaired(block, inputs.likelihood, observations.level, jnp.where(observations.valid, given, jnp.nan))
 
 
-@partial(jax.jit, static_argnames="penalty")
-def _solve(
-    inputs: _Inputs, start: Array | None, tol: Any, max_iter: Any, method: Method, penalty: _Penalty
-) -> Solution:
+def _with_design(observations: Observations, values: Array) -> Observations:
+    return observations._replace(block=observations.block._replace(design=Dense(values)))
+
+
+@compiled
+def _solve(method: Method, tol: Array, max_iter: Array, inputs: _Inputs, start: Array | None) -> Solution:
     fixed, start = lax.stop_gradient((inputs, start))
-    seen, objective = _set_up(fixed, penalty)
-    limits = Limits(tol, max_iter, seen.frequency.sum(), watch_drift=not penalty.firth)
-    X, transform = seen.block.design.values, None
-    if objective.ridge is None and not objective.diagonal:  # an elastic net ties each coefficient to its column
+    observations, objective = _set_up(fixed, method)
+    limits = Limits(tol, max_iter, observations.frequency.sum(), watch_drift=not objective.penalty.keeps_finite)
+    X = without_gaps(fixed.X)[0].values
+    transform = None
+    if objective.form.is_matrix and not objective.penalty.ties_columns:
         columns, transform = orthogonalise(X)
-        seen = seen._replace(block=seen.block._replace(design=Dense(columns)))
+        observations = _with_design(observations, columns)
         if start is not None:
             start = solve_triangular(transform, start.reshape(len(transform), -1), unit_diagonal=True).ravel()
-    start = jnp.where(seen.valid, _start(fixed, seen, objective, start), jnp.nan)
-    found = search(seen.block, objective, method, limits, start, seen.level)
-    status = jnp.where(seen.valid, found.status, Status.INVALID)
+    start = jnp.where(observations.valid, _start(fixed, observations, objective, start), jnp.nan)
+    run = search(observations.block, objective, method, limits, start, observations.level)
+    status = jnp.where(observations.valid, run.status, Status.INVALID)
     usable = (status == Status.CONVERGED) | (status == Status.MAX_ITER)
 
     # Under vmap, a bad model's NaN must not reach the derivatives in what it shares with the others.
-    live, objective = _set_up(gate(usable, _without_nans(inputs, seen)), penalty)
-    block = live.block
+    gated = gate(usable, _without_nans(inputs, observations))
+    differentiable, objective = _set_up(gated, method)
     if transform is not None:
         # The value is that of the orthogonal columns, and the derivative that of X T.
-        block = block._replace(design=Dense(columns + matmul(block.design.values - X, transform)))
-    params = at_optimum(found.params, block, objective).reshape(-1, *seen.mean.shape)
+        change = without_gaps(gated.X)[0].values - X
+        differentiable = _with_design(differentiable, columns + matmul(change, transform))
+    params = differentiable.block.by_column(at_optimum(run.params, differentiable.block, objective))
     params = params if transform is None else matmul(transform, params)
-    return Solution(jnp.where(usable, params, jnp.nan), status, found.n_iter)
+    return Solution(jnp.where(usable, params, jnp.nan), status, run.n_iter)
 
 
-def _without_nans(inputs: _Inputs, seen: Observations) -> _Inputs:
+def _without_nans(inputs: _Inputs, observations: Observations) -> _Inputs:
     """The same problem, in which the rows that were dropped for their values have no derivatives to spoil."""
-    response = statistics(inputs.likelihood.family, inputs.y, inputs.rows.get("trials"))
-    logs = [jnp.log(values) if name == "exposure" else values for name, values in inputs.rows.items()]
-    sound = jnp.isfinite(jnp.column_stack([inputs.y, response.t, *logs])).all(1)
+    rows = inputs.rows
+    t = inputs.likelihood.family.read(rows.y, rows.trials).t
+    as_used = rows if rows.exposure is None else rows._replace(exposure=jnp.log(rows.exposure))
+    is_sound = jnp.isfinite(jnp.column_stack([t, *as_used.given().values()])).all(1)
     # They borrow a used row's values, and get no weight.
-    source = jnp.where(sound, jnp.arange(len(sound)), jnp.argmax(seen.block.weights))
-    y, rows = jax.tree.map(lambda values: values[source], (inputs.y, inputs.rows))
-    weights = jnp.where(sound, rows.get("weights", jnp.ones(len(y), y.dtype)), 0)
-    return inputs._replace(y=y, rows=rows | {"weights": weights})
+    source = jnp.where(is_sound, jnp.arange(len(t)), jnp.argmax(observations.block.weights))
+    rows = jax.tree.map(lambda values: values[source], rows)
+    weights = jnp.where(is_sound, jnp.ones(len(t), t.dtype) if rows.weights is None else rows.weights, 0)
+    return inputs._replace(rows=rows._replace(weights=weights))

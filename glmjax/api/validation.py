@@ -1,27 +1,33 @@
-"""`cross_validate`: choosing an elastic net's strength by its held-out deviance."""
+"""`cross_validate`: choosing a penalty's strength by its held-out deviance."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Unpack
+from typing import Any, Never
 
 import numpy as np
 import pandas as pd
 from jax import Array
+from jax.sharding import Mesh
+from numpy.typing import DTypeLike
 
-from glmjax.api.paths import Path, follow, path_problem, response_and_frame, warn_of_troubles
+from glmjax.api.paths import Path, follow, path_penalty, path_problem, response_and_frame, warn_of_troubles
 from glmjax.api.single import callers_variables
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood
+from glmjax.exponential.link import Link
 from glmjax.fitting.data import Data
-from glmjax.fitting.penalised import UnpenalisedSeparation
+from glmjax.fitting.errors import UnpenalisedSeparation
 from glmjax.fitting.result import Estimate
 from glmjax.inference import rows
-from glmjax.inputs.options import Options
+from glmjax.inputs.options import Options, PerRow, Solver
 from glmjax.inputs.problem import Problem
-from glmjax.penalties import ElasticNet
-from glmjax.results.fit import Fit
+from glmjax.penalties import Shrinkage
+from glmjax.results.fit import Fit, model_of
 from glmjax.runtime.rowwise import rowwise
 from glmjax.tables.row_values import row_values
+
+_ROUNDING = 1e-12  # the relative difference within which two held-out deviances are equal
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +53,7 @@ class CrossValidation:
 
     @property
     def strengths(self) -> np.ndarray:
+        """Those of `path`."""
         return self.path.strengths
 
     @property
@@ -62,27 +69,70 @@ def cross_validate(
     X: Any,
     y: Any = None,
     family: Family | str | None = None,
-    strengths: Any = None,
+    strengths: Sequence[float] | np.ndarray | int | None = None,
     l1_ratio: float = 1.0,
     *,
-    folds: Any = 10,
+    folds: int | PerRow = 10,
     seed: int | None = None,
     intercept: bool = True,
     data: Any = None,
-    factors: Any = None,
+    factors: Sequence[float] | Mapping[str, float] | None = None,
     standardize: bool = False,
-    **options: Unpack[Options],
+    link: str | Link | None = None,
+    offset: PerRow | None = None,
+    exposure: PerRow | None = None,
+    weights: PerRow | None = None,
+    freq_weights: PerRow | None = None,
+    trials: PerRow | None = None,
+    solver: Solver = "newton",
+    penalty: Shrinkage | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    dtype: DTypeLike | None = None,
+    mesh: Mesh | None = None,
+    progress: bool | None = None,
+    **unknown: Never,
 ) -> CrossValidation:
-    """Choose an elastic net's strength by its held-out deviance. Other arguments are those of `path`.
+    """Choose a penalty's strength by its held-out deviance.
 
     Args:
+        X: A design as for `fit`, or a formula.
+        y: The response, or a formula's frame unless that is passed as `data`.
+        family: A `Family` or its name.
+        strengths: A list of them, or how many to take. By default 50, evenly on a log scale, from the least
+            that sets every penalised coefficient to zero down to 1e-4 of that (1e-2 with more columns than rows).
+        l1_ratio: The lasso's share of an elastic net: 1 is the lasso and 0 is ridge.
         folds: How many, or a fold label for each row (with a formula, a column's name).
         seed: Shuffles the rows into folds; 0 by default.
+        intercept: Whether to put an unpenalised column of ones first.
+        data: The frame for a formula.
+        factors: A multiplier of each column's elastic-net penalty, as for `ElasticNet`.
+        standardize: Whether the elastic net treats each column as if it had unit variance.
+        link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
+        offset: Added to the linear predictor.
+        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        weights: Prior weights, as in R: a row's variance is divided by its weight.
+        freq_weights: How many identical observations each row stands for.
+        trials: The number of trials behind each count of successes.
+        solver: "newton", or for ridge also "lbfgs" or an optax optimizer.
+        penalty: Another penalty than the elastic net, such as `GroupLasso(1.0)`. `strengths` replace its strength.
+        max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
+        tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.
+        dtype: The precision of the passes over the rows: float64, the default, or float32.
+        mesh: Devices to split the rows over.
+        progress: Whether to show a bar. By default it shows for long work, on a terminal or in a notebook.
+        **unknown: Any other keyword is an error, which names the nearest option.
+
+    Example:
+        >>> X = np.linspace(-1, 1, 20)[:, None]
+        >>> cross_validate(X, 3 * X[:, 0], "gaussian", strengths=[2, 0.5, 0.01], folds=4).best_strength
+        0.01
     """
-    penalty = ElasticNet(1.0, l1_ratio, factors, standardize)
+    options = Options.of("gj.cross_validate", locals(), unknown)
+    options = replace(options, penalty=path_penalty(penalty, l1_ratio, factors, standardize))
     y, data = response_and_frame(X, y, data)
-    context, reserved = callers_variables(), [folds] if isinstance(folds, str) else []
-    problem = path_problem("gj.cross_validate", X, y, family, penalty, intercept, data, options, context, reserved)
+    reserved = [folds] if isinstance(folds, str) else []
+    problem = path_problem("gj.cross_validate", X, y, family, intercept, data, options, callers_variables(), reserved)
     if problem.data.devices.spans_processes:
         raise ValueError("cross_validate needs all the rows in one process. Use a mesh of its own devices.")
     assigned = (
@@ -91,10 +141,11 @@ def cross_validate(
         else _given_folds(problem, folds, seed, data)
     )
     whole = Path(problem, *follow(problem, strengths))
-    means, sizes, found = _score_folds(whole, assigned)
-    warn_of_troubles(whole, found)
+    means, sizes, estimates = _score_folds(whole, assigned)
+    warn_of_troubles(whole, estimates)
 
-    strengths, shares = whole.strengths, sizes / sizes.sum()
+    strengths = whole.strengths
+    shares = sizes / sizes.sum()
     with np.errstate(invalid="ignore"):
         deviance = shares @ means
         se = np.sqrt(shares @ (means - deviance) ** 2 / (len(sizes) - 1))
@@ -103,7 +154,8 @@ def cross_validate(
             "At every strength some held-out row has no valid mean. Use a link that cannot leave the family's "
             "range, such as log, and positive strengths."
         )
-    best = int(np.lexsort((-strengths, deviance))[0])  # of equals, the simplest
+    is_least = deviance <= deviance.min() + _ROUNDING * abs(deviance.min())
+    best = int(np.argmax(np.where(is_least, strengths, -np.inf)))  # of equals, the simplest
     return CrossValidation(
         path=whole,
         deviance=pd.Series(deviance, whole.status.index),
@@ -140,23 +192,27 @@ def _given_folds(problem: Problem, folds: Any, seed: int | None, data: Any) -> n
 
 def _score_folds(whole: Path, assigned: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[Estimate]]:
     """The mean held-out deviance by fold and strength, each fold's weight, and all the fits behind them."""
-    problem, means, sizes, everything = whole._problem, [], [], []
+    problem = whole._problem
+    means = []
+    sizes = []
+    everything = []
     # Deviances at different shape values are on different scales, so those of the simplest model judge all.
     simplest = whole[int(np.argmax(whole.strengths))]
-    judge, reference = simplest._estimate.likelihood, simplest._estimate.predictor
+    judge = model_of(simplest).estimate.likelihood
+    reference = model_of(simplest).estimate.predictor
     for fold in range(assigned.max() + 1):
         inside = assigned == fold
         held, train = (problem.data.subset(np.flatnonzero(side)) for side in (inside, ~inside))
         try:
-            found = follow(replace(problem, data=train), whole.strengths)[1]
+            estimates = follow(replace(problem, data=train), whole.strengths)[1]
         except UnpenalisedSeparation as error:
             error.args = (f"A fold cannot be left out, so merge rare classes or change the folds. {error}",)
             raise
         baseline = 0.0 if np.isnan(simplest.deviance) else rows.deviance(held, judge, reference[inside])
-        totals = baseline + np.array([_excess(held, each, judge, reference[inside]) for each in found])
+        totals = baseline + np.array([_excess(held, each, judge, reference[inside]) for each in estimates])
         means.append(np.where(np.isnan(totals), np.inf, totals) / held.total_weight)
         sizes.append(held.total_weight)
-        everything += found
+        everything += estimates
     return np.array(means), np.array(sizes), everything
 
 
@@ -164,11 +220,11 @@ def _same_mean(models: tuple[Likelihood, Likelihood], predictor: Array) -> Array
     return models[1].predictor(models[0].mean(predictor))
 
 
-def _excess(held: Data, found: Estimate, judge: Likelihood, reference: np.ndarray) -> float:
+def _excess(held: Data, estimate: Estimate, judge: Likelihood, reference: np.ndarray) -> float:
     """A fit's deviance on held-out rows, less that of the `reference` predictor."""
-    if found.separation is not None:
+    if estimate.separation is not None:
         return np.inf
-    predictor = held.matrix.times(found.params) + held.offset
-    if judge.link is None and found.likelihood.family != judge.family:  # what eta means depends on the shape
-        predictor = rowwise(_same_mean, (found.likelihood, judge), predictor)
+    predictor = held.matrix.times(estimate.params) + held.offset
+    if judge.link is None and estimate.likelihood.family != judge.family:  # what eta means depends on the shape
+        predictor = rowwise(_same_mean, (estimate.likelihood, judge), predictor)
     return rows.deviance_difference(held, judge, predictor, reference)

@@ -4,21 +4,22 @@ The penalised likelihood can have several maxima, so each model goes through the
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from glmjax.api.single import estimate_problem
-from glmjax.batch.diagnose import _problem
-from glmjax.batch.engine import Engine, Tick
+from glmjax.batch.executor import BatchExecutor, take
 from glmjax.batch.hypothesis_tests import ScaledFit, Tested
+from glmjax.batch.member import fit_member
 from glmjax.batch.restricted import eliminate, reparametrised
 from glmjax.inference.firth import PenalisedLikelihood
 from glmjax.inference.profile import penalised_intervals
-from glmjax.inference.training import Training
+from glmjax.inference.training import Refitter
+from glmjax.runtime.progress import Tick
 
 
-def penalised_ratio(engine: Engine, fit: ScaledFit, contrasts: np.ndarray, values: np.ndarray, tick: Tick) -> Tested:
+def penalised_ratio(
+    executor: BatchExecutor, fit: ScaledFit, contrasts: np.ndarray, values: np.ndarray, tick: Tick
+) -> Tested:
     """Test that `contrasts` @ coefficients is `values`. The restricted fit keeps the whole model's penalty."""
     # A linear change of coefficients only adds a constant to the penalty.
     pivots, transform = eliminate(contrasts)
@@ -26,9 +27,9 @@ def penalised_ratio(engine: Engine, fit: ScaledFit, contrasts: np.ndarray, value
     starts = np.nan_to_num(fit.outcome.estimates) @ np.linalg.inv(transform).T
     result = Tested(np.full(len(starts), np.nan), np.zeros(len(starts), int), fit.df)
     for model, training in _single_fits(
-        reparametrised(engine, engine.stack, transform, engine.free), fit, starts, tick
+        reparametrised(executor, executor.stack, transform, executor.free), fit, starts, tick
     ):
-        estimable = training.found.estimable[pivots]
+        estimable = training.estimate.estimable[pivots]
         result.tested[model] = estimable.sum()
         if estimable.any():
             likelihood = PenalisedLikelihood(training, fit.dispersion[model])
@@ -36,20 +37,20 @@ def penalised_ratio(engine: Engine, fit: ScaledFit, contrasts: np.ndarray, value
     return result
 
 
-def penalised_limits(engine: Engine, fit: ScaledFit, critical: np.ndarray, tick: Tick) -> np.ndarray:
+def penalised_limits(executor: BatchExecutor, fit: ScaledFit, critical: np.ndarray, tick: Tick) -> np.ndarray:
     """The (m, p, 2) values at which the statistic of `penalised_ratio` is critical^2."""
     limits = np.full((*fit.outcome.estimates.shape, 2), np.nan)
-    for model, training in _single_fits(engine, fit, np.nan_to_num(fit.outcome.estimates), tick):
+    for model, training in _single_fits(executor, fit, np.nan_to_num(fit.outcome.estimates), tick):
         limits[model] = penalised_intervals(training, critical[model], fit.dispersion[model])
     return limits
 
 
-def _single_fits(engine: Engine, fit: ScaledFit, starts: np.ndarray, tick: Tick) -> Iterator[tuple[int, Training]]:
+def _single_fits(
+    executor: BatchExecutor, fit: ScaledFit, starts: np.ndarray, tick: Tick
+) -> Iterator[tuple[int, Refitter]]:
     """Each model that can be tested, fitted alone from its estimates."""
     outcome = fit.outcome
     for model in np.flatnonzero(outcome.usable).tolist():
         if fit.dispersion[model] > 0 and np.isfinite(outcome.variances[model]).any():
-            shape = {name: float(values[model]) for name, values in outcome.shape.items()}
-            problem = replace(_problem(engine, model, shape), start=starts[model])
-            yield model, Training(problem, estimate_problem(problem))
+            yield model, fit_member(executor, model, take(outcome.shape, model), starts[model])
         tick(1)

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glmjax.batch import statistics
-from glmjax.batch.engine import Engine, Tick, put
+from glmjax.batch.executor import BatchExecutor, put
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.restricted import deviance_gained
 from glmjax.batch.statistics import ResidualSums
 from glmjax.inference.tails import upper_tail
+from glmjax.inference.wald import wald_distance
+from glmjax.runtime.progress import Tick
 
 
 class ScaledFit(NamedTuple):
@@ -40,36 +42,37 @@ class Wald(NamedTuple):
     chi_square: np.ndarray
 
 
-def residual_sums(engine: Engine, outcome: Outcome) -> ResidualSums:
+def residual_sums(executor: BatchExecutor, outcome: Outcome) -> ResidualSums:
     """Every model's sums; NaN for the invalid."""
     sums = ResidualSums(*np.full((len(ResidualSums._fields), len(outcome.status)), np.nan))
     if len(valid := np.flatnonzero(outcome.valid)):
-        put(sums, valid, engine.measure(statistics.residual_sums, valid, outcome.at(valid)))
+        put(sums, valid, executor.map(statistics.residual_sums, valid, outcome.at(valid)))
     return sums
 
 
-def standard_errors(engine: Engine, fit: ScaledFit) -> np.ndarray:
+def standard_errors(executor: BatchExecutor, fit: ScaledFit) -> np.ndarray:
     """Of each model's flat coefficients."""
     outcome = fit.outcome
-    variances = outcome.variances * fit.dispersion[:, None]
-    if outcome.shape_root is not None:
-        variances += (outcome.shape_root**2).sum(2)
-    variances[~np.isfinite(outcome.estimates)] = np.nan
-    variances[:, ~engine.free.ravel() | (engine.recipe.l1_ratio is not None)] = np.nan
-    return np.sqrt(variances, out=variances)
+    variances = outcome.variances * (np.nan if executor.settings.shrinks else fit.dispersion[:, None])
+    return outcome.standard_errors(variances, outcome.shape_root, executor.free)
 
 
-def likelihood_ratio(engine: Engine, fit: ScaledFit, contrasts: np.ndarray, values: np.ndarray, tick: Tick) -> Tested:
+def likelihood_ratio(
+    executor: BatchExecutor, fit: ScaledFit, contrasts: np.ndarray, values: np.ndarray, tick: Tick
+) -> Tested:
     """Test that `contrasts` @ coefficients is `values`, by the rise in deviance over the dispersion."""
-    gain = deviance_gained(engine, fit.outcome, np.flatnonzero(fit.outcome.usable), contrasts, values, tick)
+    gain = deviance_gained(executor, fit.outcome, np.flatnonzero(fit.outcome.usable), contrasts, values, tick)
     with np.errstate(all="ignore"):
         return Tested(gain.deviance / fit.dispersion, gain.rank, fit.df)
 
 
-def wald(engine: Engine, fit: ScaledFit, estimates: np.ndarray, contrasts: np.ndarray, values: np.ndarray) -> Wald:
+def wald(
+    executor: BatchExecutor, fit: ScaledFit, estimates: np.ndarray, contrasts: np.ndarray, values: np.ndarray
+) -> Wald:
     """Test that `contrasts` @ `estimates` is `values`, in the models that have a variance for all those involved."""
     outcome = fit.outcome
-    m, involved = len(outcome.status), contrasts.any(0)
+    m = len(outcome.status)
+    involved = contrasts.any(0)
     with np.errstate(invalid="ignore"):  # the difference of two infinite estimates
         contrasted = [(estimates[:, row != 0] * row[row != 0]).sum(1) for row in contrasts]
     result = Wald(np.column_stack(contrasted), np.full((m, len(contrasts)), np.nan), np.full(m, np.nan))
@@ -78,8 +81,9 @@ def wald(engine: Engine, fit: ScaledFit, estimates: np.ndarray, contrasts: np.nd
     models = np.flatnonzero(outcome.usable & known.all(1))
     if not len(models):
         return result
-    for here, roots in engine.measure_chunks(statistics.contrast_root, models, outcome.at(models), contrasts=contrasts):
-        chunk, roots = models[here], np.array(roots, float)
+    for here, roots in executor.map_chunks(statistics.contrast_root, models, outcome.at(models), common=(contrasts,)):
+        chunk = models[here]
+        roots = np.array(roots, float)
         for row, own in enumerate(outcome.roots[chunk]):
             if own is not None:  # the shared coordinates did not suit this model
                 roots[row] = 0
@@ -88,15 +92,6 @@ def wald(engine: Engine, fit: ScaledFit, estimates: np.ndarray, contrasts: np.nd
         if outcome.shape_root is not None:
             roots = np.concatenate([roots, contrasts @ outcome.shape_root[chunk]], axis=2)
         result.errors[chunk] = np.linalg.norm(roots, axis=2)
-        result.chi_square[chunk] = _squared_distances(roots, result.estimates[chunk] - values)
+        distance = wald_distance(result.estimates[chunk] - values, roots)
+        result.chi_square[chunk] = np.where(distance.df == len(contrasts), distance.chi_square, np.nan)
     return result
-
-
-def _squared_distances(roots: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """gap' (root root')^-1 gap for each model, or NaN where that is singular. The product would lose digits."""
-    with np.errstate(all="ignore"):
-        lengths = np.linalg.norm(roots, axis=2)
-        scaled = np.nan_to_num(roots / lengths[..., None], posinf=0, neginf=0)
-        axes, sizes, _ = np.linalg.svd(scaled, full_matrices=False)
-        along = np.einsum("mij,mi->mj", axes, gaps / lengths) / sizes
-    return np.where(sizes[:, -1] > 1e-11, (along**2).sum(1), np.nan)

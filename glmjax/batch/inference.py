@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from glmjax.batch import hypothesis_tests, kernels
-from glmjax.batch.engine import Engine
+from glmjax.batch import hypothesis_tests, statistics
+from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.firth import penalised_limits, penalised_ratio
 from glmjax.batch.hypothesis_tests import ScaledFit, Tested
 from glmjax.batch.intervals import profile_limits
@@ -14,7 +14,7 @@ from glmjax.batch.quasi import quasi_likelihood
 from glmjax.batch.restricted import can_refit, contrast_as_coefficient
 from glmjax.exponential.family import Family
 from glmjax.inference.tails import critical_value, two_sided
-from glmjax.penalties import ElasticNet, Firth
+from glmjax.penalties import Firth
 from glmjax.runtime.progress import progress_bar
 
 
@@ -25,22 +25,23 @@ class Inference:
         is_quasi: Whether the default is moderated quasi-likelihood inference.
     """
 
-    def __init__(self, engine: Engine, outcome: Outcome) -> None:
-        self._engine = engine
+    def __init__(self, executor: BatchExecutor, outcome: Outcome) -> None:
+        self._executor = executor
         self._outcome = outcome
-        self._family = engine.likelihood.family
-        estimates_overdispersion = self._family.facts.overdispersion in engine.settings.estimated
+        self._family = executor.likelihood.family
+        estimates_overdispersion = self._family.facts.overdispersion in executor.settings.estimated
         self._estimates_variance = self._family.dispersion or estimates_overdispersion
-        self._is_firth = isinstance(engine.settings.penalty, Firth)
-        self._is_shrunk = isinstance(engine.settings.penalty, ElasticNet)
+        self._is_firth = isinstance(executor.settings.penalty, Firth)
+        self._is_shrunk = executor.settings.shrinks
         # Under the canonical link the coefficients change their meaning with the shapes, which cannot then be held.
         self._holds_shapes = outcome.shape_root is None
         self.is_quasi = estimates_overdispersion and self._holds_shapes and not self._is_shrunk
+        self._ratio = penalised_ratio if self._is_firth else hypothesis_tests.likelihood_ratio
+        self._is_profiled = self.is_quasi or self._is_firth  # whether p-values and intervals come from that ratio
 
     @cached_property
     def df_resid(self) -> np.ndarray:
-        outcome = self._outcome
-        return np.where(outcome.valid, outcome.nobs * self._engine.free[0].size - outcome.rank, np.nan)
+        return self._outcome.df_resid(self._family)
 
     @property
     def lacks_replicates(self) -> bool:
@@ -48,28 +49,26 @@ class Inference:
 
     @cached_property
     def scale(self) -> np.ndarray:
-        if not self._family.dispersion:
-            return np.where(self._outcome.valid, 1, np.nan)
-        return self._outcome.pearson / np.where(self.df_resid > 0, self.df_resid, np.nan)
+        return self._outcome.dispersion(self._family)
 
     @cached_property
     def deviance(self) -> np.ndarray:
         self._check_unchanged()
-        return hypothesis_tests.residual_sums(self._engine, self._outcome).deviance
+        return hypothesis_tests.residual_sums(self._executor, self._outcome).deviance
 
     def _check_unchanged(self) -> None:
         """The inputs are not copied, so their rows are summed again and compared with the fit's sums."""
         valid = np.flatnonzero(self._outcome.valid)
-        rtol = np.finfo(self._engine.settings.dtype).eps ** 0.6
+        rtol = np.finfo(self._executor.settings.dtype).eps ** 0.6
         if len(valid):
-            sums = self._engine.measure(kernels.checksum, valid, self._outcome.at(valid))
+            sums = self._executor.map(statistics.checksum, valid, self._outcome.at(valid))
             if not np.allclose(sums, self._outcome.checksum[valid], rtol=rtol, atol=0):
                 raise ValueError("The inputs were changed after fit_many, and this needs them. Fit again, on copies.")
 
     @cached_property
     def _quasi_fit(self) -> ScaledFit:
         self._check_unchanged()
-        return quasi_likelihood(self._engine, self._outcome)
+        return quasi_likelihood(self._executor, self._outcome)
 
     def _own_fit(self, finite_df: bool) -> ScaledFit:
         return ScaledFit(self._outcome, self.scale, self.df_resid if finite_df else np.full(len(self.scale), np.inf))
@@ -80,24 +79,22 @@ class Inference:
 
     def standard_errors(self, fit: ScaledFit | None = None) -> np.ndarray:
         own = self._outcome
-        errors = hypothesis_tests.standard_errors(self._engine, fit or self._default_fit)
+        errors = hypothesis_tests.standard_errors(self._executor, fit or self._default_fit)
         return np.where(np.isfinite(own.estimates) & ~np.isnan(own.variances), errors, np.nan)
 
     @cached_property
     def _ratio_statistics(self) -> np.ndarray:
         """The statistic of the default test of each coefficient."""
-        engine = self._engine
-        fit = self._quasi_fit
+        executor = self._executor
+        fit = self._default_fit
         self._check_unchanged()
-        statistics = np.full(fit.outcome.estimates.shape, np.nan)
-        cells = np.flatnonzero(engine.basis.estimable)
-        with progress_bar(engine.settings.progress, len(cells) * int(fit.outcome.usable.sum()), "fits") as tick:
+        ratios = np.full(fit.outcome.estimates.shape, np.nan)
+        cells = np.flatnonzero(executor.basis.estimable)
+        with progress_bar(executor.settings.progress, len(cells) * int(fit.outcome.usable.sum()), "fits") as tick:
             for cell in cells.tolist():
-                result = hypothesis_tests.likelihood_ratio(
-                    engine, fit, np.eye(1, engine.free.size, cell), np.zeros(1), tick
-                )
-                statistics[:, cell] = np.where(result.tested > 0, result.chi_square, np.nan)
-        return statistics
+                result = self._ratio(executor, fit, np.eye(1, executor.free.size, cell), np.zeros(1), tick)
+                ratios[:, cell] = np.where(result.tested > 0, result.chi_square, np.nan)
+        return ratios
 
     def t_values(self) -> np.ndarray:
         if self.is_quasi:
@@ -107,39 +104,37 @@ class Inference:
 
     def p_values(self) -> np.ndarray:
         # A coefficient that separation leaves undetermined has no sign, but it has a test.
-        sizes = np.sqrt(self._ratio_statistics) if self.is_quasi else self.t_values()
+        sizes = np.sqrt(self._ratio_statistics) if self._is_profiled else self.t_values()
         return two_sided(sizes, self._default_fit.df[:, None])
 
     def limits(self, alpha: float, method: str | None, cells: np.ndarray) -> np.ndarray:
         """The (m, cells, 2) confidence limits of some coefficients."""
         if method is None:
-            method = "profile" if self.is_quasi else "wald"
+            method = "profile" if self._is_profiled else "wald"
         if method not in ("wald", "profile"):
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
         if self._is_shrunk:
-            raise ValueError(
-                "Elastic-net fits have no intervals: their estimates are shrunk. Refit without the penalty."
-            )
+            raise ValueError("These fits have no intervals: their estimates are shrunk. Refit without the penalty.")
         if method == "wald":
-            reach = critical_value(alpha, self._default_fit.df)[..., None] * self.standard_errors()[:, cells]
-            return self._outcome.estimates[:, cells, None] + reach[..., None] * [-1, 1]
+            half_width = critical_value(alpha, self._default_fit.df)[..., None] * self.standard_errors()[:, cells]
+            return self._outcome.estimates[:, cells, None] + half_width[..., None] * [-1, 1]
         if not self._holds_shapes:
             raise ValueError('A shape estimated under the canonical link needs method="wald".')
         self._check_unchanged()
         # As in a single fit, a plain profile takes Pearson's dispersion as known.
-        fit = self._default_fit if self.is_quasi or self._is_firth else self._own_fit(finite_df=False)
+        fit = self._default_fit if self._is_profiled else self._own_fit(finite_df=False)
         critical = np.broadcast_to(critical_value(alpha, fit.df), fit.df.shape)
-        with progress_bar(self._engine.settings.progress, None, "fits") as tick:
+        with progress_bar(self._executor.settings.progress, None, "fits") as tick:
             if self._is_firth:
-                return penalised_limits(self._engine, fit, critical, tick)[:, cells]
-            return np.stack([profile_limits(self._engine, fit, critical, cell, tick) for cell in cells], axis=1)
+                return penalised_limits(self._executor, fit, critical, tick)[:, cells]
+            return np.stack([profile_limits(self._executor, fit, critical, cell, tick) for cell in cells], axis=1)
 
     def choose_method(self, method: str | None, matrix: np.ndarray, is_plain: bool) -> str:
         """The test asked for, or the default. A plain hypothesis is that some named columns are zero."""
         family = self._family
         if self._is_shrunk:
-            raise ValueError("Elastic-net fits have no tests: their estimates are shrunk. Refit without the penalty.")
-        needs_wald = not (self._holds_shapes and can_refit(self._engine, matrix))
+            raise ValueError("These fits have no tests: their estimates are shrunk. Refit without the penalty.")
+        needs_wald = not (self._holds_shapes and can_refit(self._executor, matrix))
         if method is None and (needs_wald or not (is_plain or self.is_quasi)):
             method = "wald"
         elif method is None:
@@ -160,17 +155,16 @@ class Inference:
 
     def test(self, matrix: np.ndarray, values: np.ndarray, method: str) -> tuple[Tested, dict[str, np.ndarray]]:
         """Test that `matrix` @ coefficients is `values`. A single restriction also has an `estimate` and an `se`."""
-        engine = self._engine
+        executor = self._executor
         self._check_unchanged()
         fit = self._quasi_fit if method == "ql" else self._default_fit
         if method == "wald":
-            wald = hypothesis_tests.wald(engine, fit, self._outcome.estimates, matrix, values)
+            wald = hypothesis_tests.wald(executor, fit, self._outcome.estimates, matrix, values)
             result = Tested(wald.chi_square, np.full(len(fit.df), len(matrix)), fit.df)
             return result, {"estimate": wald.estimates[:, 0], "se": wald.errors[:, 0]} if len(matrix) == 1 else {}
         tested_fit = fit if method == "ql" else self._own_fit(finite_df=method == "F")
-        ratio = penalised_ratio if self._is_firth else hypothesis_tests.likelihood_ratio
-        with progress_bar(engine.settings.progress, int(tested_fit.outcome.usable.sum()), "models") as tick:
-            result = ratio(engine, tested_fit, matrix, values, tick)
+        with progress_bar(executor.settings.progress, int(tested_fit.outcome.usable.sum()), "models") as tick:
+            result = self._ratio(executor, tested_fit, matrix, values, tick)
         return result, self._contrast(fit, matrix, result) if len(matrix) == 1 else {}
 
     def _contrast(self, fit: ScaledFit, matrix: np.ndarray, result: Tested) -> dict[str, np.ndarray]:
@@ -180,14 +174,14 @@ class Inference:
             weight = matrix[0, cells[0]]
             errors = self.standard_errors(fit)[:, cells[0]]
             return {"estimate": weight * estimates[:, cells[0]], "se": abs(weight) * errors}
-        wald = hypothesis_tests.wald(self._engine, fit, estimates, matrix, np.zeros(1))
+        wald = hypothesis_tests.wald(self._executor, fit, estimates, matrix, np.zeros(1))
         estimate = wald.estimates[:, 0]
         error = wald.errors[:, 0]
         # If the baseline group is all zeros, the other groups' coefficients are infinite, but not their differences.
         if len(models := np.flatnonzero(np.isnan(estimate) & ~np.isnan(result.p_values))):
-            estimate[models], variances = contrast_as_coefficient(self._engine, self._outcome, models, matrix)
+            estimate[models], variances = contrast_as_coefficient(self._executor, self._outcome, models, matrix)
             if fit.outcome is not self._outcome:
-                variances = contrast_as_coefficient(self._engine, fit.outcome, models, matrix)[1]
+                variances = contrast_as_coefficient(self._executor, fit.outcome, models, matrix)[1]
             error[models] = np.sqrt(variances * fit.dispersion[models])
         return {"estimate": estimate, "se": error}
 

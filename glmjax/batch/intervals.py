@@ -4,58 +4,60 @@ from collections.abc import Callable
 
 import numpy as np
 
-from glmjax.batch.engine import Engine, Tick
+from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.hypothesis_tests import ScaledFit, standard_errors
 from glmjax.batch.restricted import deviance_gained
+from glmjax.runtime.progress import Tick
 from glmjax.solver.status import Status
 
 _MAX_REFITS = 50
+_LEAST_TOL = 1e-6  # in standard errors
 _FARTHEST = 2.0**12  # first steps, beyond which a limit is taken to be infinite
 
 # excess(which, steps) is how far the root of those models' test statistics is over its critical value.
 Excess = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def profile_limits(engine: Engine, fit: ScaledFit, critical: np.ndarray, cell: int, tick: Tick) -> np.ndarray:
+def profile_limits(executor: BatchExecutor, fit: ScaledFit, critical: np.ndarray, cell: int, tick: Tick) -> np.ndarray:
     """The (m, 2) values of one flat coefficient at which the deviance has risen by dispersion * critical^2."""
     outcome = fit.outcome
     estimates = outcome.estimates[:, cell]
-    errors = standard_errors(engine, fit)[:, cell]
-    testable = outcome.informative & (critical * fit.dispersion > 0) & engine.basis.estimable.ravel()[cell]
+    errors = standard_errors(executor, fit)[:, cell]
+    testable = outcome.informative & (critical * fit.dispersion > 0) & executor.basis.estimable.ravel()[cell]
     limits = np.full((len(estimates), 2), np.nan)
     # The other coefficients make up for any value of one that separation leaves undetermined.
     limits[testable & np.isnan(estimates) & (outcome.status == Status.SEPARATED)] = -np.inf, np.inf
-    restriction = (np.arange(engine.free.size) == cell)[None].astype(float)
+    restriction = (np.arange(executor.free.size) == cell)[None].astype(float)
 
     def search(models: np.ndarray, origin: np.ndarray, step: np.ndarray, from_estimate: bool) -> np.ndarray:
         def excess(which: np.ndarray, steps: np.ndarray) -> np.ndarray:
             here = models[which]
             values = origin[which] + steps * step[which]
-            rise = deviance_gained(engine, outcome, here, restriction, values[:, None], tick).deviance[here]
+            rise = deviance_gained(executor, outcome, here, restriction, values[:, None], tick).deviance[here]
             return np.sqrt(rise / fit.dispersion[here]) - critical[here]
 
         at_origin = -critical[models] if from_estimate else excess(np.arange(len(models)), np.zeros(len(models)))
-        return origin + step * _crossings(excess, at_origin, max(engine.settings.tol, 1e-6))
+        return origin + step * _crossings(excess, at_origin, max(executor.settings.tol, _LEAST_TOL))
 
     finite = np.flatnonzero(testable & np.isfinite(estimates))
-    runaway = np.flatnonzero(testable & np.isinf(estimates))
+    diverging = np.flatnonzero(testable & np.isinf(estimates))
     first_steps = critical * errors
     if (lacking := testable & ~np.isnan(estimates) & ~(errors > 0)).any():
-        first_steps[lacking] = 1 / _largest_entry(engine, cell)
+        first_steps[lacking] = 1 / _largest_entry(executor, cell)
     for side, sign in enumerate((-1, 1)):
         limits[finite, side] = search(finite, estimates[finite], sign * first_steps[finite], from_estimate=True)
-        limits[runaway, side] = sign * np.inf
-        bounded = runaway[sign * estimates[runaway] < 0]
+        limits[diverging, side] = sign * np.inf
+        bounded = diverging[sign * estimates[diverging] < 0]
         limits[bounded, side] = search(
             bounded, np.zeros(len(bounded)), sign * first_steps[bounded], from_estimate=False
         )
     return limits
 
 
-def _largest_entry(engine: Engine, cell: int) -> float:
+def _largest_entry(executor: BatchExecutor, cell: int) -> float:
     """The size of a coefficient's column, over all the designs."""
-    stack = engine.stack
-    column = cell // engine.free[0].size - int(stack.layout.has_intercept and not stack.shares_design)
+    stack = executor.stack
+    column = cell // executor.free[0].size - int(stack.layout.has_intercept and not stack.shares_design)
     if column < 0:
         return 1.0
     sizes = abs(np.asarray(stack.X[..., column], float))

@@ -8,6 +8,8 @@ _SMALLEST_BIN = 50
 _ENOUGH_BINS = 8  # to follow a curved trend; beyond these, the bins and their size both grow as a square root
 _MOST_BINS = 40
 _CLIPPED = 0.005  # the share of a bin's values at each end that are moved in, so that they cannot set its level
+_LEAST_DISPERSION = 1e-5  # of the median, so that a perfect fit has a logarithm
+_TABLE = (1e9, 1e-4, 8000)  # the arguments of trigamma that are tabulated
 
 
 def trend(abundance: np.ndarray, values: np.ndarray, used: np.ndarray, clipped_top: float = _CLIPPED) -> np.ndarray:
@@ -27,27 +29,29 @@ def moderate(dispersions: np.ndarray, df: np.ndarray, abundance: np.ndarray) -> 
     """
     used = (df > 0) & np.isfinite(dispersions)
     half = np.where(used, df, 1) / 2
-    floor = max(1e-5 * np.median(dispersions[used]), np.finfo(float).tiny)
+    floor = max(_LEAST_DISPERSION * np.median(dispersions[used]), np.finfo(float).tiny)
     logs = np.log(np.fmax(dispersions, floor)) - special.digamma(half) + np.log(half)
     centre = trend(abundance, logs, used)
     excess = (logs - centre) ** 2 - special.polygamma(1, half)
     prior_half = min(_inverse_trigamma(excess[used].mean()), half[used].sum())
     prior = np.exp(centre + special.digamma(prior_half) - np.log(prior_half))
-    own_half, own = np.where(used, half, 0), np.where(used, dispersions, 0)
+    own_half = np.where(used, half, 0)
+    own = np.where(used, dispersions, 0)
     return (prior_half * prior + own_half * own) / (prior_half + own_half), df + 2 * prior_half
 
 
 def _inverse_trigamma(value: float) -> float:
     """To about six digits, from a table: the function is nearly straight on log scales."""
-    grid = np.geomspace(1e9, 1e-4, 8000)
-    return np.exp(np.interp(np.log(max(value, 1e-9)), np.log(special.polygamma(1, grid)), np.log(grid)))
+    grid = np.geomspace(*_TABLE)
+    return np.exp(np.interp(np.log(max(value, 1 / grid[0])), np.log(special.polygamma(1, grid)), np.log(grid)))
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
     """Adjusted p-values. Models without a p-value do not count as tests."""
     from scipy.stats import false_discovery_control
 
-    adjusted, tested = np.full(len(p_values), np.nan), ~np.isnan(p_values)
+    adjusted = np.full(len(p_values), np.nan)
+    tested = ~np.isnan(p_values)
     if tested.any():
         adjusted[tested] = false_discovery_control(p_values[tested])
     return adjusted

@@ -1,31 +1,26 @@
 """What a batch keeps of each model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import jax
 import numpy as np
 
-from glmjax.batch.kernels import Fitted, Inputs
+from glmjax.batch.executor import BatchExecutor, ModelValues
+from glmjax.batch.loops import Fitted
+from glmjax.fitting.figures import Figures, count_estimated
+from glmjax.fitting.separation import Separation
+from glmjax.fitting.shape_search import Shapes
 from glmjax.solver.status import Status
-
-Shapes = dict[str, np.ndarray]  # each shape parameter's value for each model
 
 
 @jax.tree_util.register_dataclass
 @dataclass
-class Outcome:
-    """Arrays with a row for each model. Coefficients are flat."""
+class Outcome(Figures):
+    """The `Figures` of a batch's models, with what its tests and refits need besides."""
 
     inner: np.ndarray  # the solver's coefficients: finite wherever the model is valid, and at its loss's infimum
-    estimates: np.ndarray  # the user's: inf, -inf or NaN for those that have no estimate
-    variances: np.ndarray  # unscaled
-    status: np.ndarray
-    n_iter: np.ndarray
-    pearson: np.ndarray
-    nobs: np.ndarray
-    rank: np.ndarray
-    spent: np.ndarray  # residual degrees of freedom that separated rows no longer carry
-    blank: np.ndarray  # every row is at a limit, as in an all-zero response, and says nothing of its spread
+    separated_df: np.ndarray  # residual degrees of freedom that separated rows no longer carry
+    all_separated: np.ndarray  # every row is at a limit, as in an all-zero response, and says nothing of its spread
     mean: np.ndarray  # of T(y)
     checksum: np.ndarray  # of the inputs
     roots: np.ndarray  # objects: the root of the covariance of a model that was fitted alone, and otherwise None
@@ -34,20 +29,23 @@ class Outcome:
     shape_root: np.ndarray | None = None  # as in a single fit's `Estimate`
 
     @staticmethod
-    def of(fitted: Fitted, rank: int, shape: Shapes) -> "Outcome":
-        """The kernel's results, taken at their word."""
-        count = len(fitted.status)
+    def of(fitted: Fitted, executor: BatchExecutor, shape: Shapes) -> "Outcome":
+        """The loop's results, taken at their word."""
+        run = fitted.run
+        count = len(run.status)
+        estimable = fitted.estimable(executor.basis.estimable.ravel())
+        fitted.estimates[executor.free.ravel() & ~estimable] = np.nan
         return Outcome(
-            inner=fitted.inner,
+            inner=run.params,
             estimates=fitted.estimates,
             variances=fitted.variances,
-            status=fitted.status,
-            n_iter=fitted.n_iter,
-            pearson=fitted.pearson,
+            status=run.status,
+            n_iter=run.n_iter,
+            pearson=run.pearson,
             nobs=fitted.nobs,
-            rank=np.full(count, rank),
-            spent=np.zeros(count),
-            blank=np.zeros(count, bool),
+            rank=count_estimated(estimable, fitted.estimates, executor.settings.shrinks),
+            separated_df=np.zeros(count),
+            all_separated=np.zeros(count, bool),
             mean=fitted.mean,
             checksum=fitted.checksum,
             roots=np.empty(count, object),
@@ -55,9 +53,9 @@ class Outcome:
             shape=shape,
         )
 
-    def at(self, positions: np.ndarray) -> Inputs:
-        """The kernel inputs that put these models at their estimates."""
-        return {"params": self.inner[positions], "shape": {name: v[positions] for name, v in self.shape.items()}}
+    def at(self, positions: np.ndarray) -> ModelValues:
+        """These models at their estimates."""
+        return ModelValues(self.inner[positions], {name: values[positions] for name, values in self.shape.items()})
 
     @property
     def valid(self) -> np.ndarray:
@@ -71,8 +69,20 @@ class Outcome:
     @property
     def informative(self) -> np.ndarray:
         """Which models say something about a shape parameter or a dispersion."""
-        return self.usable & ~self.blank
+        return self.usable & ~self.all_separated
 
-    def set_limits(self, positions: np.ndarray | int, limits: np.ndarray) -> None:
-        """Replace estimates by the entries of `limits` that are not zero."""
-        self.estimates[positions] = np.where(limits.ravel() != 0, limits.ravel(), self.estimates[positions])
+    def separate(self, positions: np.ndarray | int, separation: Separation, lost: np.ndarray | float) -> None:
+        """Record a separation that takes `lost` observations to their limits."""
+        limits = separation.limits.ravel()
+        self.estimates[positions] = np.where(limits != 0, limits, self.estimates[positions])
+        self.separated_df[positions] = lost - separation.pivots.sum()
+        self.all_separated[positions] = separation.separated_rows.all()
+        self.status[positions] = Status.SEPARATED
+
+    def set_figures(self, position: int, figures: Figures) -> None:
+        for field in fields(Figures):
+            getattr(self, field.name)[position] = getattr(figures, field.name)
+
+    def refuse(self, position: int, error: Exception) -> None:
+        self.status[position] = Status.INVALID
+        self.refusals[position] = str(error)

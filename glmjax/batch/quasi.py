@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from glmjax.batch.diagnose import fit_models
-from glmjax.batch.engine import Engine
+from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.hypothesis_tests import ScaledFit, residual_sums
 from glmjax.batch.moderation import FEWEST, moderate, trend
 from glmjax.batch.outcome import Outcome
@@ -19,15 +19,15 @@ _OUTLIER_RATIO = 2.5
 _OUTLYING_SHAPES = 0.025  # the share of responses whose shapes may be far above the trend without raising it
 
 
-def quasi_likelihood(engine: Engine, own_shapes: Outcome) -> ScaledFit:
+def quasi_likelihood(executor: BatchExecutor, own_shapes: Outcome) -> ScaledFit:
     """With enough responses, shape parameters are set to their trend and the dispersions are moderated."""
-    mean = np.nan_to_num(own_shapes.mean).reshape(engine.stack.m, -1).sum(1)
+    mean = np.nan_to_num(own_shapes.mean).reshape(executor.stack.m, -1).sum(1)
     abundance = np.arcsinh(mean)
-    at_trend = bool(engine.settings.estimated) and own_shapes.informative.sum() >= FEWEST
-    full = _refit_at_trend(engine, own_shapes, abundance) if at_trend else own_shapes
+    at_trend = bool(executor.settings.estimated) and own_shapes.informative.sum() >= FEWEST
+    full = _refit_at_trend(executor, own_shapes, abundance) if at_trend else own_shapes
 
-    sums = residual_sums(engine, full)
-    residual_df = np.where(full.usable, full.nobs * engine.free[0].size - full.rank - full.spent, np.nan)
+    sums = residual_sums(executor, full)
+    residual_df = np.where(full.usable, full.df_resid(executor.likelihood.family) - full.separated_df, np.nan)
     own_df = np.where(full.informative & (residual_df > 0), residual_df, np.nan)
     dispersion = sums.deviance / own_df
     df = residual_df
@@ -36,11 +36,11 @@ def quasi_likelihood(engine: Engine, own_shapes: Outcome) -> ScaledFit:
         dispersion, df = moderate(dispersion, residual_df, abundance)
         dispersion[~full.informative] = np.nan  # an all-zero response has no test
 
-    overdispersion = engine.likelihood.family.facts.overdispersion
+    overdispersion = executor.likelihood.family.facts.overdispersion
     if overdispersion is not None:
         # Under one event a row, the deviance is small whatever the dispersion is. And where the response's own
         # overdispersion is fitted, a small deviance is an accident, such as replicates with equal counts.
-        is_floored = (mean < 1) | (overdispersion in engine.settings.estimated and not is_moderated)
+        is_floored = (mean < 1) | (overdispersion in executor.settings.estimated and not is_moderated)
         dispersion = np.where(is_floored, np.maximum(dispersion, 1), dispersion)
 
     # The deviance grows only as the log of a far count, but the variance of an estimate follows Pearson's statistic.
@@ -52,14 +52,14 @@ def quasi_likelihood(engine: Engine, own_shapes: Outcome) -> ScaledFit:
     return ScaledFit(full, np.where(is_outlier, own_dispersion, dispersion), np.where(is_outlier, outlier_df, df))
 
 
-def _refit_at_trend(engine: Engine, own_shapes: Outcome, abundance: np.ndarray) -> Outcome:
-    m = engine.stack.m
+def _refit_at_trend(executor: BatchExecutor, own_shapes: Outcome, abundance: np.ndarray) -> Outcome:
+    m = executor.stack.m
     shape = dict(own_shapes.shape)
-    for name in engine.settings.estimated:
+    for name in executor.settings.estimated:
         shape[name] = trend(abundance, shape[name], own_shapes.informative, _OUTLYING_SHAPES)
     warm = (own_shapes.status != Status.SEPARATED)[:, None]
-    with progress_bar(engine.settings.progress, m, "models") as tick:
-        full = fit_models(engine, np.arange(m), np.where(warm, own_shapes.inner, np.nan), shape, tick)
+    with progress_bar(executor.settings.progress, m, "models") as tick:
+        full = fit_models(executor, np.arange(m), np.where(warm, own_shapes.inner, np.nan), shape, tick)
     full.status = np.where(own_shapes.usable, full.status, own_shapes.status)
     return full
 

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import linalg
+import scipy  # Loads each submodule on first use.
 
 from glmjax.batch import statistics
 from glmjax.batch.diagnose import fit_models
-from glmjax.batch.engine import Engine, Tick, take
+from glmjax.batch.executor import BatchExecutor, take
 from glmjax.batch.outcome import Outcome
-from glmjax.batch.stack import Stack
 from glmjax.inputs.arrays import Layout
+from glmjax.inputs.stack import Stack
+from glmjax.runtime.progress import Tick
+from glmjax.solver.observations import RowArrays
 
 
 class Gain(NamedTuple):
@@ -27,35 +29,37 @@ class Gain(NamedTuple):
     rank: np.ndarray
 
 
-def can_refit(engine: Engine, matrix: np.ndarray) -> bool:
+def can_refit(executor: BatchExecutor, matrix: np.ndarray) -> bool:
     """A vector family's components share one design, so its restrictions can only fix coefficients."""
-    return not engine.likelihood.family.is_vector or np.count_nonzero(matrix.any(0)) == len(matrix)
+    return not executor.likelihood.family.is_vector or np.count_nonzero(matrix.any(0)) == len(matrix)
 
 
 def deviance_gained(
-    engine: Engine, full: Outcome, models: np.ndarray, matrix: np.ndarray, values: np.ndarray, tick: Tick
+    executor: BatchExecutor, full: Outcome, models: np.ndarray, matrix: np.ndarray, values: np.ndarray, tick: Tick
 ) -> Gain:
     """Refit `models` with `matrix` @ coefficients held at `values`, which may have a row for each of them.
 
     The result has a row for every model of the batch. The others have a deviance of NaN.
     """
-    m = engine.stack.m
+    m = executor.stack.m
     gain = Gain(np.full(m, np.nan), np.zeros(m, int))
     if not len(models):
         return gain
     pivots, transform = eliminate(matrix)
-    particular = np.zeros((m, engine.free.size))
+    particular = np.zeros((m, executor.free.size))
     particular[np.ix_(models, pivots)] = values @ np.linalg.inv(matrix[:, pivots]).T
-    stack = _Shifted.of(engine.stack, particular.reshape(m, *engine.free.shape)) if particular.any() else engine.stack
-    free = engine.free.copy()
+    stack = (
+        _Shifted.of(executor.stack, particular.reshape(m, *executor.free.shape)) if particular.any() else executor.stack
+    )
+    free = executor.free.copy()
     free.flat[pivots] = False
-    smaller = reparametrised(engine, stack, transform, free)
+    smaller = reparametrised(executor, stack, transform, free)
     reduced = fit_models(smaller, models, smaller.default_starts(len(models)), take(full.shape, models), tick)
 
     others = smaller.outer(reduced.inner).reshape(len(models), -1)
     params = particular[models] + np.einsum("pq,mq->mp", transform, others)
-    own = full.at(models) | {"reduced": engine.inner(params.reshape(len(models), *free.shape))}
-    rise = np.maximum(engine.measure(statistics.deviance_gained, models, own), 0)
+    inner = executor.inner(params.reshape(len(models), *free.shape))
+    rise = np.maximum(executor.map(statistics.deviance_gained, models, full.at(models), inner), 0)
     # A response that is at its limit even under the hypothesis, such as all zeros, says nothing of it.
     gain.deviance[models] = np.where(reduced.informative, rise, np.nan)
     gain.rank[models] = full.rank[models] - reduced.rank
@@ -63,11 +67,11 @@ def deviance_gained(
 
 
 def contrast_as_coefficient(
-    engine: Engine, full: Outcome, models: np.ndarray, matrix: np.ndarray
+    executor: BatchExecutor, full: Outcome, models: np.ndarray, matrix: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The estimate and unscaled variance of one contrast, from a refit of `models` in which it is a coefficient."""
     (pivot,), transform = eliminate(matrix)
-    other = reparametrised(engine, engine.stack, transform, engine.free)
+    other = reparametrised(executor, executor.stack, transform, executor.free)
     refitted = fit_models(other, models, other.default_starts(len(models)), take(full.shape, models))
     estimates = matrix[0, pivot] * refitted.estimates[:, pivot]
     return estimates, np.where(np.isfinite(estimates), matrix[0, pivot] ** 2 * refitted.variances[:, pivot], np.nan)
@@ -75,18 +79,18 @@ def contrast_as_coefficient(
 
 def eliminate(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pivots and the transform."""
-    order = linalg.qr(matrix, mode="r", pivoting=True)[1]
+    order = scipy.linalg.qr(matrix, mode="r", pivoting=True)[1]
     pivots, others = np.split(order, [len(matrix)])
     transform = np.eye(len(order))
     transform[np.ix_(pivots, others)] = -np.linalg.solve(matrix[:, pivots], matrix[:, others])
     return pivots, transform
 
 
-def reparametrised(engine: Engine, stack: Stack, transform: np.ndarray, free: np.ndarray) -> Engine:
+def reparametrised(executor: BatchExecutor, stack: Stack, transform: np.ndarray, free: np.ndarray) -> BatchExecutor:
     """The same models on the designs `X @ transform`, with the coefficients `free`."""
     if not np.array_equal(transform, np.eye(len(transform))):
         stack = _Transformed.of(stack, transform)
-    return Engine(stack, engine.likelihood, engine.branch, engine.settings, free, engine.devices)
+    return executor.on(stack, free)
 
 
 def _product(left: Any, right: np.ndarray) -> Any:
@@ -105,12 +109,13 @@ class _Shifted(Stack):
     def of(cls, stack: Stack, particular: np.ndarray) -> "_Shifted":
         return cls(**vars(stack), particular=particular)
 
-    def take(self, models: np.ndarray, dtype: Any) -> dict[str, Any]:
-        taken = super().take(models, dtype)
+    def rows(self, models: np.ndarray, dtype: Any) -> RowArrays:
+        rows = super().rows(models, dtype)
         held = self.particular[models]
-        shift = _product(taken.get("X", self.X), held.reshape(*held.shape[:2], -1))
-        offset = taken.get("offset", self.shared.get("offset", 0))
-        return taken | {"offset": (offset + shift.reshape(len(models), self.n, *held.shape[2:])).astype(dtype)}
+        X = self.X if self.shares_design else self.designs(models, dtype)
+        shift = _product(X, held.reshape(*held.shape[:2], -1)).reshape(len(models), self.n, *held.shape[2:])
+        offset = self.shared.updated(rows).offset
+        return rows._replace(offset=(shift if offset is None else offset + shift).astype(dtype))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +133,8 @@ class _Transformed(Stack):
         rows = (stack.shared, stack.own, stack.m, stack.models, stack.labelled, stack.classes)
         return cls(X, layout, *rows, original=stack, transform=transform)
 
-    def take(self, models: np.ndarray, dtype: Any) -> dict[str, Any]:
-        taken = self.original.take(models, dtype)
-        return taken if self.shares_design else taken | {"X": _product(taken["X"], self.transform)}
+    def rows(self, models: np.ndarray, dtype: Any) -> RowArrays:
+        return self.original.rows(models, dtype)
+
+    def designs(self, models: np.ndarray, dtype: Any) -> Any:
+        return None if self.shares_design else _product(self.original.designs(models, dtype), self.transform)

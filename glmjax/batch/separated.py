@@ -1,14 +1,15 @@
-"""Decides separation for many models on one design, once for each pattern of rows at their limits."""
+"""Decides separation for many models. On a shared design that is done once for each pattern of rows at their limits."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from glmjax.batch import statistics
-from glmjax.batch.engine import Engine, take
+from glmjax.batch.executor import BatchExecutor, take
+from glmjax.batch.member import design_of
 from glmjax.batch.outcome import Outcome
-from glmjax.batch.statistics import Tails
+from glmjax.batch.statistics import SeparationRows
 from glmjax.designs.arrays import ArrayMatrix
 from glmjax.fitting.separation import (
     Constraints,
@@ -22,69 +23,93 @@ from glmjax.fitting.separation import (
 )
 from glmjax.runtime.devices import Devices
 from glmjax.runtime.precision import on_host
-from glmjax.solver.status import Status
 
-_REMEMBERED = 4096  # patterns whose verdicts are kept from one chunk to the next
-
-# Models by position in their chunk, the rows that they all use, and those rows' constraints.
-Group = tuple[np.ndarray, np.ndarray, Constraints]
+_REMEMBERED = 4096  # patterns whose answers are kept from one chunk to the next
+_RANK_TOL = 1e-7
+_UNUSED = 2  # the code of a row that a model does not use, beside the sides -1, 0 and 1
 
 
-def mark_separated(engine: Engine, models: np.ndarray, outcome: Outcome, suspects: np.ndarray) -> np.ndarray:
+class _Group(NamedTuple):
+    """Models with the same pattern."""
+
+    members: np.ndarray  # positions in their chunk
+    used: np.ndarray  # the rows that they use
+    constraints: Constraints  # of those rows
+
+    @property
+    def pattern(self) -> bytes:
+        rows, vectors, loose, _ = self.constraints
+        return b"".join(array.tobytes() for array in (self.used, rows, vectors, loose))
+
+
+def mark_separated(executor: BatchExecutor, models: np.ndarray, outcome: Outcome, suspects: np.ndarray) -> np.ndarray:
     """Mark the suspects that are separated, and return their positions.
 
     The loop has taken them to the infimum, so their other estimates are already those of the limit.
     """
-    model, marked = engine.likelihood, np.zeros(len(models), bool)
+    likelihood = executor.likelihood
+    is_vector = likelihood.family.is_vector
+    shares_design = executor.stack.shares_design
+    marked = np.zeros(len(models), bool)
     with on_host():
-        edges = corners(model) if model.family.is_vector else np.array(mean_limits(model))
-    if edges is None or (edges.ndim == 1 and inner_limits(model, edges).any()):
+        edges = corners(likelihood) if is_vector else mean_limits(likelihood)
+    if edges is None or (not is_vector and inner_limits(likelihood, edges).any()):
         return np.flatnonzero(marked)
-    verdicts: dict[bytes, Separation | None] = {}
-    for here, tails in engine.measure_chunks(statistics.tails, models[suspects], outcome.at(suspects)):
+
+    answers: dict[bytes, Separation | None] = {}
+    for here, rows in executor.map_chunks(statistics.separation_rows, models[suspects], outcome.at(suspects)):
         chunk = suspects[here]
-        scale = outcome.pearson[chunk] / outcome.nobs[chunk] if model.family.dispersion else np.ones(len(chunk))
-        groups = _vector_groups(edges, tails) if model.family.is_vector else _scalar_groups(edges, tails, scale)
-        for members, used, constraints in groups:
-            pattern = b"".join(a.tobytes() for a in (used, constraints.rows, constraints.vectors, constraints.loose))
-            positions = chunk[members]
-            if pattern not in verdicts:
-                verdicts[pattern] = _decide(engine, used, constraints, outcome.inner[positions[0]])
-            if (found := verdicts[pattern]) is not None:
-                outcome.set_limits(positions, found.limits)
-                outcome.spent[positions] = tails.frequency[members][:, used[found.lost]].sum(1) - found.pivots.sum()
-                outcome.blank[positions], outcome.status[positions] = found.lost.all(), Status.SEPARATED
+        scale = outcome.pearson[chunk] / outcome.nobs[chunk] if likelihood.family.dispersion else np.ones(len(chunk))
+        groups = _vector_groups(edges, rows) if is_vector else _scalar_groups(edges, rows, scale, shares_design)
+        for group in groups:
+            positions = chunk[group.members]
+            if not shares_design or len(answers) > _REMEMBERED:
+                answers.clear()
+            if group.pattern not in answers:
+                answers[group.pattern] = _decide(executor, models[positions[0]], group, take(outcome, positions[0]))
+            if (separation := answers[group.pattern]) is not None:
+                lost = rows.frequency[group.members][:, group.used[separation.separated_rows]].sum(1)
+                outcome.separate(positions, separation, lost)
                 marked[positions] = True
-        if len(verdicts) > _REMEMBERED:
-            verdicts.clear()
     return np.flatnonzero(marked)
 
 
-def _scalar_groups(limits: np.ndarray, tails: Any, scale: np.ndarray) -> Iterator[Group]:
+def _scalar_groups(
+    limits: np.ndarray, rows: SeparationRows, scale: np.ndarray, shares_design: bool
+) -> Iterator[_Group]:
     with np.errstate(all="ignore"):
-        sides = scalar_sides(limits, tails.t, tails.weights / np.fmax(scale, 1e-300)[:, None], tails.fitted)
-    codes = np.where(tails.weights > 0, sides, 2).astype(np.int8)
-    members: dict[bytes, list[int]] = {}
-    for position, row in enumerate(codes):
-        members.setdefault(row.tobytes(), []).append(position)
+        sides = scalar_sides(limits, rows.t, rows.fitted / np.fmax(scale, np.finfo(float).tiny)[:, None])
+    codes = np.where(rows.weights > 0, sides, _UNUSED).astype(np.int8)
+    members: dict[bytes | int, list[int]] = {}
+    for position, pattern in enumerate(codes):
+        members.setdefault(pattern.tobytes() if shares_design else position, []).append(position)
     for group in members.values():
-        used = np.flatnonzero(tails.weights[group[0]] > 0)
-        yield np.array(group), used, Constraints.of_sides(sides[group[0], used])
+        used = np.flatnonzero(rows.weights[group[0]] > 0)
+        yield _Group(np.array(group), used, Constraints.of_sides(sides[group[0], used]))
 
 
-def _vector_groups(vertices: np.ndarray, tails: Tails) -> Iterator[Group]:
-    for position in range(len(tails.t)):
-        rows = take(tails, position)
-        used = np.flatnonzero(rows.weights > 0)
-        yield np.array([position]), used, corner_constraints(vertices, rows.t[used], rows.fitted[used])
+def _vector_groups(vertices: np.ndarray, rows: SeparationRows) -> Iterator[_Group]:
+    for position in range(len(rows.t)):
+        own = take(rows, position)
+        used = np.flatnonzero(own.weights > 0)
+        yield _Group(np.array([position]), used, corner_constraints(vertices, own.t[used], own.fitted[used]))
 
 
-def _decide(engine: Engine, used: np.ndarray, constraints: Constraints, inner: np.ndarray) -> Separation | None:
-    if len(used) < engine.stack.n:
-        # A column that only the missing rows had is aliased, which is for the single fit to say.
-        orthonormal = engine.X @ engine.basis.transform
-        if np.linalg.matrix_rank(orthonormal[used], rtol=1e-7) < np.linalg.matrix_rank(orthonormal, rtol=1e-7):
+def _decide(executor: BatchExecutor, model: int, group: _Group, outcome: Outcome) -> Separation | None:
+    """The separation of one model, whose `outcome` this is. None if its columns are aliased in its own rows."""
+    basis = executor.basis
+    X = design_of(executor, model)[group.used]
+    estimable = basis.estimable & ~np.isnan(outcome.estimates).reshape(basis.estimable.shape)
+    if basis.transform is None:
+        columns = X[:, estimable.reshape(len(estimable), -1).any(1)]
+        if _rank(columns / np.linalg.norm(columns, axis=0)) < columns.shape[1]:
             return None
-    matrix, guess = ArrayMatrix(engine.X, False).subset(used), engine.outer(inner[None])[0]
+    elif len(X) < executor.stack.n and _rank(X @ basis.transform) < _rank(executor.X @ basis.transform):
+        return None
+    guess = executor.outer(outcome.inner[None])[0]
     with on_host():
-        return separate(matrix, Devices(), constraints, engine.basis.estimable, guess)
+        return separate(ArrayMatrix(X, False), Devices(), group.constraints, estimable, guess)
+
+
+def _rank(columns: np.ndarray) -> int:
+    return int(np.linalg.matrix_rank(columns, rtol=_RANK_TOL))

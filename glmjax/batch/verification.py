@@ -2,50 +2,52 @@
 
 import numpy as np
 
-from glmjax.api.single import estimate_problem
 from glmjax.batch import statistics
-from glmjax.batch.diagnose import _problem
-from glmjax.batch.engine import Engine, take
+from glmjax.batch.executor import BatchExecutor, take
+from glmjax.batch.member import fit_member
 from glmjax.batch.outcome import Outcome
+from glmjax.exponential.errors import FamilyError
+from glmjax.fitting.errors import Unfittable
 from glmjax.solver.status import Status
 
 _SHAPES_TRIED = 16  # where models have their own shape values, this many stand for a set of them
 _MOST_REFUSED = 100  # past this the fault is the family's, and not that of a few models
 
 
-def refuse_unverified(engine: Engine, outcome: Outcome) -> None:
+def refuse_unverified(executor: BatchExecutor, outcome: Outcome) -> None:
     """Mark INVALID the models at whose fitted values A's derivatives cannot be trusted.
 
     Raises:
         FamilyError: If that is all of them, or a great many, or if the data do not settle the branch of A.
     """
-    family, models = engine.likelihood.family, np.flatnonzero(outcome.status == Status.CONVERGED)
+    family = executor.likelihood.family
+    models = np.flatnonzero(outcome.status == Status.CONVERGED)
     if family.facts.stable and family.facts.domain is not None:
         return
-    from glmjax.exponential.stabilise import refuse_rival_branches, verify
+    from glmjax.exponential.stabilise import refuse_ambiguous_branch, verify
 
-    refuse_rival_branches(family)
+    refuse_ambiguous_branch(family)
     if family.facts.stable or not len(models):
         return
-    etas = engine.measure(statistics.eta_spread, models, outcome.at(models))
-    etas = etas if family.is_vector else etas[..., 0]
+    etas = executor.map(statistics.extreme_etas, models, outcome.at(models))
 
     def verify_all(rows: np.ndarray) -> None:
         if not outcome.shape:
             verify(family, etas[rows].reshape(-1, *etas.shape[2:]))
             return
         for row in np.unique(rows[np.linspace(0, len(rows) - 1, _SHAPES_TRIED).astype(int)]):
-            verify(family(**take(outcome.shape, models[row])).prepared(engine.branch), etas[row])
+            verify(family(**take(outcome.shape, models[row])).prepared(executor.branch), etas[row])
 
     def passes(rows: np.ndarray) -> bool:
         try:
             verify_all(rows)
-        except ValueError:
+        except FamilyError:
             return False
         return True
 
     # In order of size, a set's ends are its extremes, and halving it soon isolates the models at fault.
-    pending, refused = [np.argsort(abs(etas).reshape(len(etas), -1).max(1))], 0
+    pending = [np.argsort(abs(etas).reshape(len(etas), -1).max(1))]
+    refused = 0
     while pending:
         rows = pending.pop()
         if passes(rows):
@@ -56,10 +58,9 @@ def refuse_unverified(engine: Engine, outcome: Outcome) -> None:
         # The single fit has the standard errors, by which it judges whether the error can matter.
         model = models[rows[0]]
         try:
-            estimate_problem(_problem(engine, model, {name: float(v[model]) for name, v in outcome.shape.items()}))
-        except ValueError as error:
-            outcome.status[model] = Status.INVALID
-            outcome.refusals[model] = str(error)
+            fit_member(executor, model, take(outcome.shape, model))
+        except (Unfittable, FamilyError) as error:
+            outcome.refuse(model, error)
             refused += 1
             if refused == len(models) or refused > _MOST_REFUSED:
                 raise

@@ -1,1 +1,1 @@
-"""Design matrices on the host, cut on demand into pieces of a few fixed shapes."""
+"""Design matrices on the host, cut on demand into blocks of a few fixed shapes."""

@@ -7,20 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from glmjax.designs.kernels import Dense, Design
+from glmjax.designs.kernels import Dense, Stored
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.pieces import SMALL_ROWS, Piece, Rows, aligned_empty, is_aligned
+from glmjax.designs.row_blocks import DesignBlock, Rows, aligned_empty, is_aligned
+from glmjax.runtime.sizes import SMALL_ROWS
 
 
 class ArrayMatrix(Matrix):
     """A NumPy array, a memory map or an array on an accelerator, after an optional column of ones."""
 
     def __init__(self, values: Any, intercept: bool, rows: np.ndarray | None = None) -> None:
-        self.values, self.intercept, self.rows = values, intercept, rows
-        self.n, self.width = len(values if rows is None else rows), values.shape[1] + intercept
+        self.values = values
+        self.intercept = intercept
+        self.rows = rows
+        self.n = len(values if rows is None else rows)
+        self.width = values.shape[1] + intercept
         self.in_memory = not isinstance(values, np.memmap)
 
-    def _cut(self, rows: slice) -> Design:
+    def _cut(self, rows: slice) -> Stored:
         values = self.values[rows] if self.rows is None else self.values[self.rows[rows]]
         if isinstance(values, jax.Array):
             return Dense(jnp.pad(values, ((0, 0), (int(self.intercept), 0)), constant_values=1))
@@ -29,12 +33,14 @@ class ArrayMatrix(Matrix):
         block[:, : int(self.intercept)] = 1
         return Dense(block)
 
-    def solver_pieces(self, scale: int) -> Iterator[Piece]:
+    def solver_blocks(self, scale: int) -> Iterator[DesignBlock]:
         """Leave the ones implicit, and start on a row that is aligned, so that a CPU needs no copy at all."""
         if self.n <= SMALL_ROWS:
-            yield from self.pieces(scale)
+            yield from self.blocks(scale)
             return
-        capacity, values, skipped = self.capacity(0, scale), self.values, 0
+        capacity = self.capacity(0, scale)
+        values = self.values
+        skipped = 0
         on_host = isinstance(values, np.ndarray)
         if on_host and self.rows is None:
             skipped = next((row for row in range(8) if is_aligned(values[row:])), 0)
@@ -45,10 +51,11 @@ class ArrayMatrix(Matrix):
             )
             part = values[rows if self.rows is None else self.rows[rows]]
             if on_host and not is_aligned(part):
-                part, source = aligned_empty(part.shape), part
-                part[:] = source
+                aligned = aligned_empty(part.shape)
+                aligned[:] = part
+                part = aligned
             part = np.asarray(part) if on_host else part  # a plain view of a memory map
-            yield Piece(rows, Dense(cast(jax.Array, part), ones=self.intercept), capacity)
+            yield DesignBlock(rows, Dense(cast(jax.Array, part), ones=self.intercept), capacity)
 
     def select(self, columns: np.ndarray) -> Matrix:
         ones = self.intercept and 0 in columns[:1]

@@ -1,22 +1,28 @@
 """Which columns are aliased, and the coordinates in which the others are well conditioned.
 
-A Gram matrix decides where it has digits to spare. Otherwise a QR factorisation, a piece at a time, does.
+A Gram matrix decides where it has digits to spare. Otherwise a QR factorisation, a block at a time, does.
 """
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+import scipy  # Loads each submodule on first use.
 
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.pieces import SMALL_ROWS, dense
+from glmjax.designs.row_blocks import dense
 from glmjax.runtime.devices import Devices
+from glmjax.runtime.linalg import invert_triangular
+from glmjax.runtime.sizes import SMALL_ROWS
 
 # A column is aliased when this share of its length is all that earlier columns leave, as in R's glm ...
 _ALIASED = 1e-11
 # ... or when what is left is only the rounding error of the combination that explains it.
 _ROUNDING = 1e-14
+_SUSPECT = 1e-4  # the share of a column's length under which that is looked into
+_GRAM_PIVOT = 1e-5  # the share that a Gram matrix can still tell from zero
+_GRAM_CONDITION = 1e11  # above this, a Gram matrix has too few digits to decide
+_NOTICED = 1e-2  # of the slack: a loss from zeroing coefficients that the others then make up for
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Span:
 
     def conditioned(self, limit: float) -> bool:
         """Whether the scaled Gram matrix has a condition number under `limit`."""
-        return not len(self.kept) or linalg.lapack.dtrcon(self.factor / self.norms[self.kept])[0] ** 2 > 1 / limit
+        return not len(self.kept) or scipy.linalg.lapack.dtrcon(self.factor / self.norms[self.kept])[0] ** 2 > 1 / limit
 
     def generic_null(self) -> np.ndarray:
         """One direction in the null space that only a row orthogonal to all of it is orthogonal to."""
@@ -41,7 +47,8 @@ class Span:
 
 def _span(columns: np.ndarray, keep: np.ndarray, factor: np.ndarray, null: np.ndarray, norms: np.ndarray) -> Span:
     """Assemble a span from the coefficients `null` of each aliased column on the kept ones."""
-    kept, aliased = columns[keep], columns[~keep]
+    kept = columns[keep]
+    aliased = columns[~keep]
     full = np.zeros((len(norms), len(aliased)))
     full[kept] = -_without_noise(null, factor, _ALIASED * norms[aliased] + _ROUNDING * (norms[kept] @ abs(null)))
     full[aliased, np.arange(len(aliased))] = 1
@@ -52,42 +59,47 @@ def _without_noise(null: np.ndarray, factor: np.ndarray, slack: np.ndarray) -> n
     """Zero each coefficient that the other columns can make up for to within `slack`, and let them."""
     if not null.size:
         return null
-    needed = abs(null) > np.outer(np.linalg.norm(linalg.lapack.dtrtri(factor)[0], axis=1), slack)
-    clean, norms = null * needed, np.linalg.norm(factor, axis=0)
+    needed = abs(null) > np.outer(np.linalg.norm(invert_triangular(factor), axis=1), slack)
+    clean = null * needed
+    norms = np.linalg.norm(factor, axis=0)
     lost = factor @ (null - clean)
-    for j in np.flatnonzero(np.linalg.norm(lost, axis=0) > 1e-2 * slack):
+    for j in np.flatnonzero(np.linalg.norm(lost, axis=0) > _NOTICED * slack):
         on = needed[:, j]
         clean[on, j] += np.linalg.lstsq(factor[:, on] / norms[on], lost[:, j])[0] / norms[on]
     return clean
 
 
 def _solve(factor: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
-    return linalg.solve_triangular(factor, right, trans=int(transposed), check_finite=False) if right.size else right
+    return (
+        scipy.linalg.solve_triangular(factor, right, trans=int(transposed), check_finite=False) if right.size else right
+    )
 
 
 def _span_by_qr(triangle: np.ndarray, columns: np.ndarray) -> Span:
     """Gram-Schmidt on the triangular factor of the whole matrix, passing over dependent columns."""
     norms = np.linalg.norm(triangle, axis=0)
     size = min(len(triangle), len(columns))
-    keep, axes, factor, rank = np.zeros(len(columns), bool), np.zeros((size, len(triangle))), np.eye(size), 0
+    keep = np.zeros(len(columns), bool)
+    axes = np.zeros((size, len(triangle)))
+    factor = np.eye(size)
+    rank = 0
     for position, column in enumerate(triangle.T[columns]):
         along = axes[:rank] @ column
         left = column - along @ axes[:rank]
         left -= (axes[:rank] @ left) @ axes[:rank]
-        length, own = np.linalg.norm(left), norms[columns[position]]
+        length = np.linalg.norm(left)
+        own = norms[columns[position]]
         if length <= _ALIASED * own or rank == size:
             continue
         if (
-            length < 1e-4 * own
+            length < _SUSPECT * own
             and length <= _ROUNDING * abs(_solve(factor[:rank, :rank], along)) @ norms[columns[keep]]
         ):
             continue
-        factor[:rank, rank], factor[rank, rank], axes[rank], keep[position] = (
-            along,
-            length,
-            left / length,
-            True,
-        )
+        factor[:rank, rank] = along
+        factor[rank, rank] = length
+        axes[rank] = left / length
+        keep[position] = True
         rank += 1
     factor = factor[:rank, :rank]
     return _span(columns, keep, factor, _solve(factor, axes[:rank] @ triangle[:, columns[~keep]]), norms)
@@ -95,14 +107,15 @@ def _span_by_qr(triangle: np.ndarray, columns: np.ndarray) -> Span:
 
 def _span_by_gram(gram: np.ndarray, columns: np.ndarray) -> Span:
     """Cholesky, passing over columns that look dependent. The caller has to confirm that they are."""
-    norms, keep = np.sqrt(np.diag(gram)), np.ones(len(columns), bool)
+    norms = np.sqrt(np.diag(gram))
+    keep = np.ones(len(columns), bool)
     part = gram if len(columns) == len(gram) else gram[np.ix_(columns, columns)]
-    factor, failed = linalg.lapack.dpotrf(part, clean=True)
-    if failed or (np.diag(factor) <= 1e-5 * norms[columns]).any():
+    factor, failed = scipy.linalg.lapack.dpotrf(part, clean=True)
+    if failed or (np.diag(factor) <= _GRAM_PIVOT * norms[columns]).any():
         factor = np.zeros_like(part)
         for j in range(len(columns)):
             row = part[j, j:] - factor[:j, j] @ factor[:j, j:]
-            keep[j] = row[0] > 1e-10 * part[j, j]
+            keep[j] = row[0] > _GRAM_PIVOT**2 * part[j, j]
             factor[j, j:] = row / np.sqrt(row[0]) if keep[j] else 0
         factor = factor[np.ix_(keep, keep)]
     # Only earlier columns may explain one, or the wrong member of a dependent set could be dropped.
@@ -112,7 +125,7 @@ def _span_by_gram(gram: np.ndarray, columns: np.ndarray) -> Span:
 
 
 def _confirmed(span: Span, matrix: Matrix, weights: np.ndarray, devices: Devices) -> bool:
-    if not span.conditioned(1e11):
+    if not span.conditioned(_GRAM_CONDITION):
         return False
     if not len(span.aliased):
         return True
@@ -128,7 +141,7 @@ def _find_spans(matrix: Matrix, weights: np.ndarray, column_sets: list[np.ndarra
         if all(_confirmed(span, matrix, weights, devices) for span in spans):
             return spans
     triangle: Any = np.zeros((0, matrix.width))
-    for rows, design, _ in matrix.pieces():
+    for rows, design, _ in matrix.blocks():
         triangle = np.linalg.qr(np.vstack([triangle, dense(design) * np.sqrt(weights[rows])[:, None]]), mode="r")
     return [_span_by_qr(devices.stack(triangle), columns) for columns in column_sets]
 
@@ -168,14 +181,14 @@ class Basis:
         """Map coefficients, or anything whose first axes are theirs, to the user's coordinates."""
         return inner if self.transform is None else np.tensordot(self.transform, inner, 1)
 
-    def least_squares(self, pulled: np.ndarray) -> np.ndarray:
-        """The coefficients b with X'W X b = `pulled`."""
-        right = pulled.reshape(len(pulled), -1)
+    def least_squares(self, products: np.ndarray) -> np.ndarray:
+        """The coefficients b with X'W X b = `products`."""
+        right = products.reshape(len(products), -1)
         result = np.zeros_like(right)
         for components, span in self.groups:
             cells = np.ix_(span.kept, components)
             result[cells] = _solve(span.factor, _solve(span.factor, right[cells], transposed=True))
-        return result.reshape(pulled.shape)
+        return result.reshape(products.shape)
 
 
 def choose_basis(matrix: Matrix, weights: np.ndarray, free: np.ndarray, devices: Devices, limit: float) -> Basis:
@@ -188,20 +201,24 @@ def choose_basis(matrix: Matrix, weights: np.ndarray, free: np.ndarray, devices:
     spans = _find_spans(matrix, weights, [np.flatnonzero(table[:, group[0]]) for group in components], devices)
     groups = tuple(zip(components, spans, strict=True))
 
-    estimable, aliasing = np.zeros(free.shape, bool), np.zeros(free.shape)
+    estimable = np.zeros(free.shape, bool)
+    aliasing = np.zeros(free.shape)
     for group, span in groups:
         estimable.reshape(table.shape)[np.ix_(span.kept, group)] = True
         aliasing.reshape(table.shape)[:, group] = span.generic_null()[:, None]
     if limit and all(span.conditioned(limit) for span in spans):
         return Basis(estimable, estimable, aliasing, groups)
 
-    size, start = sum(len(span.kept) for span in spans), 0
-    transform, inverse = np.zeros((len(free), size)), np.zeros((size, len(free)))
+    size = sum(len(span.kept) for span in spans)
+    start = 0
+    transform = np.zeros((len(free), size))
+    inverse = np.zeros((size, len(free)))
     inner_free = np.zeros((size, table.shape[1]), bool)
     length = np.sqrt(devices.sum(weights.sum()))
     for group, span in groups:
-        here = slice(start, start := start + len(span.kept))
-        transform[span.kept, here] = length * linalg.lapack.dtrtri(span.factor)[0] if len(span.kept) else 0
+        here = slice(start, start + len(span.kept))
+        start = here.stop
+        transform[span.kept, here] = length * invert_triangular(span.factor)
         inverse[here, span.kept] = span.factor / length
         inverse[here, span.aliased] = -span.factor @ span.null[span.kept] / length
         inner_free[here, group] = True

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from glmjax.designs.columns import Columns
-from glmjax.designs.kernels import Dense, Design, Indexed
+from glmjax.designs.kernels import Dense, Indexed, Stored
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.pieces import Piece, Rows, aligned_empty, join, length_of, rows_of
+from glmjax.designs.row_blocks import DesignBlock, Rows, aligned_empty, join, length_of, rows_of
+from glmjax.runtime.sizes import ROWWISE_BLOCK
 
 
-def _coded_design(columns: Columns, rows: Rows) -> Design:
+def _coded_design(columns: Columns, rows: Rows) -> Stored:
     numbers: Any = columns.dense[rows]
     if not columns.coded:
         return Dense(numbers[:, np.argsort(columns.dense_at)])
@@ -29,11 +30,13 @@ class CodedMatrix(Matrix):
     """A formula's design, whose factors stay integer codes."""
 
     def __init__(self, columns: Columns, rows: np.ndarray | None = None) -> None:
-        self.columns, self.rows = columns, rows
-        self.n, self.width = len(columns.dense if rows is None else rows), columns.width
+        self.columns = columns
+        self.rows = rows
+        self.n = len(columns.dense if rows is None else rows)
+        self.width = columns.width
         self.slots = len(columns.coded)
 
-    def _cut(self, rows: slice) -> Design:
+    def _cut(self, rows: slice) -> Stored:
         return _coded_design(self.columns, rows if self.rows is None else self.rows[rows])
 
     def subset(self, rows: np.ndarray) -> Matrix:
@@ -44,28 +47,29 @@ class CodedMatrix(Matrix):
 class StreamedMatrix(Matrix):
     """A formula's design that is read again from disk on every pass."""
 
-    blocks: Callable[[int], Iterator[Columns]]
+    read_columns: Callable[[int], Iterator[Columns]]
     n: int
     width: int
     slots: int
     rows: np.ndarray | None = None
     in_memory = False
 
-    def pieces(self, scale: int = 1) -> Iterator[Piece]:
-        capacity, done = self.capacity(self.slots, scale), 0
-        held: list[Design] = []
+    def blocks(self, scale: int = 1) -> Iterator[DesignBlock]:
+        capacity = self.capacity(self.slots, scale)
+        done = 0
+        held: list[Stored] = []
         for design in self._wanted(capacity):
             held.append(design)
             while held and sum(map(length_of, held)) >= min(capacity, self.n - done):
                 joined = join(held)
                 count = min(capacity, self.n - done)
-                yield Piece(slice(done, done + count), rows_of(joined, slice(count)), capacity)
+                yield DesignBlock(slice(done, done + count), rows_of(joined, slice(count)), capacity)
                 held = [rows_of(joined, slice(count, None))] if length_of(joined) > count else []
                 done += count
 
-    def _wanted(self, capacity: int) -> Iterator[Design]:
+    def _wanted(self, capacity: int) -> Iterator[Stored]:
         start = 0
-        for columns in self.blocks(max(capacity, 2**13)):
+        for columns in self.read_columns(max(capacity, ROWWISE_BLOCK)):
             stop = start + len(columns.dense)
             if self.rows is None:
                 yield _coded_design(columns, slice(None))
@@ -74,7 +78,7 @@ class StreamedMatrix(Matrix):
             start = stop
 
     def gather(self, rows: np.ndarray) -> Matrix:
-        return HeldMatrix(join([design for _, design, _ in self.subset(rows).pieces()]))
+        return HeldMatrix(join([design for _, design, _ in self.subset(rows).blocks()]))
 
     def subset(self, rows: np.ndarray) -> Matrix:
         return replace(self, n=len(rows), rows=rows if self.rows is None else self.rows[rows])
@@ -83,11 +87,13 @@ class StreamedMatrix(Matrix):
 class HeldMatrix(Matrix):
     """One design, in memory."""
 
-    def __init__(self, design: Design) -> None:
-        self.design, self.n, self.width = design, length_of(design), design.width
+    def __init__(self, design: Stored) -> None:
+        self.design = design
+        self.n = length_of(design)
+        self.width = design.width
         self.slots = design.values.shape[1] if isinstance(design, Indexed) else 0
 
-    def _cut(self, rows: slice) -> Design:
+    def _cut(self, rows: slice) -> Stored:
         return rows_of(self.design, rows)
 
     def subset(self, rows: np.ndarray) -> Matrix:

@@ -11,6 +11,7 @@ from glmjax.exponential.calculus import along, floating
 from glmjax.exponential.domain import Domain, between
 from glmjax.exponential.inverse_mean import natural
 from glmjax.exponential.row_family import RowFamily
+from glmjax.runtime.arrays import Values, namespace
 
 # The three-point Gauss rule on [0, 1] for the weight 1 - u.
 _NODES = (0.08858795951270394, 0.4094668644407347, 0.787659461760847)
@@ -30,17 +31,17 @@ class Saturated(NamedTuple):
     conjugate: Array
 
 
-def in_support(family: RowFamily, t: Array) -> Array:
-    """Return whether one row's T(y) is finite and, in a scalar family, a value that it can take.
+def in_support(family: RowFamily, t: Values) -> Values:
+    """Return which rows of T(y) are finite and, in a scalar family, values that it can take. NumPy gives NumPy.
 
     No value is while two branches of A would do, since each has a support of its own.
     """
-    t = floating(t)
-    domain = family.domain_as(t.dtype)
-    possible = jnp.all(jnp.isfinite(t)) if family.is_vector else within_edges(domain, t)
+    xp = namespace(t)
+    domain = family.get_domain() if xp is np else family.domain_as(t.dtype)
+    possible = xp.isfinite(t).all(-1) if family.is_vector else within_edges(domain, t)
     if family.facts.domain is not None:
         return possible
-    return possible & jnp.all(jnp.isnan(domain.other_branch))
+    return possible & xp.isnan(domain.other_branch).all()
 
 
 def within_edges(domain: Domain, t: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Drives the core over data on the host, and turns its symptoms into verdicts."""
+"""Fits one model from checked data: coordinates, starts, the solver's passes, and remedies where it sticks."""

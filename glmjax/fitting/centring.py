@@ -1,16 +1,21 @@
-"""Columns' means and spreads, and moving those that lie far from zero, such as timestamps, next to it."""
+"""Columns' means and standard deviations, and moving those that lie far from zero, such as timestamps, next to it."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from glmjax.designs.kernels import Dense, Design, Indexed
+from glmjax.designs.kernels import Dense, Indexed, Stored
 from glmjax.designs.matrix import Mapped
-from glmjax.designs.pieces import Rows, explicit
+from glmjax.designs.row_blocks import Rows, explicit
 from glmjax.fitting.data import Data
 
 _SAMPLE_ROWS = 512
+# A column is far from zero if its mean is this many standard deviations. Centring fills a sparse column in.
+_FAR_DENSE = 0.25
+_FAR_SPARSE = 3
+_ROUNDING = 1e-14  # of a centre
+_CANCELLATION = 1e-7  # of a mean, in a standard deviation that is computed from squares
 
 
 def _moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
@@ -23,9 +28,8 @@ def _moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
 def rough_centre(data: Data) -> np.ndarray:
     """About the mean of each column that is far from zero, and zero for the others, whose digits are safe."""
     n = data.matrix.n
-    means, spreads = _moments(data.subset(np.linspace(0, n - 1, min(n, _SAMPLE_ROWS)).astype(int)))
-    # Centring fills a sparse column in, so it has to be nearly full already.
-    far = abs(means) > spreads * (3 if data.matrix.slots else 0.25)
+    means, deviations = _moments(data.subset(np.linspace(0, n - 1, min(n, _SAMPLE_ROWS)).astype(int)))
+    far = abs(means) > deviations * (_FAR_SPARSE if data.matrix.slots else _FAR_DENSE)
     far[: int(data.intercept)] = False
     return np.where(far, means, 0)
 
@@ -33,7 +37,7 @@ def rough_centre(data: Data) -> np.ndarray:
 def centred(data: Data, centre: np.ndarray) -> Data:
     """The data with `centre` taken from every row of the design."""
 
-    def shift(_: Rows, design: Any) -> Design:
+    def shift(_: Rows, design: Any) -> Stored:
         if isinstance(design, Dense):
             return Dense(design.values - centre)
         at = np.union1d(np.array(design.dense_at, int), np.flatnonzero(centre))
@@ -46,8 +50,9 @@ def centred(data: Data, centre: np.ndarray) -> Data:
     return replace(data, matrix=Mapped(data.matrix, shift, data.matrix.width, data.matrix.slots))
 
 
-def column_scales(data: Data, centre: np.ndarray) -> np.ndarray:
+def column_scales(data: Data) -> np.ndarray:
     """Each column's weighted standard deviation, or 1 if it is constant."""
-    means, spreads = _moments(centred(data, centre))
-    constant = spreads <= 1e-14 * abs(centre) + 1e-7 * abs(means)
-    return np.where(constant, 1, spreads)
+    centre = rough_centre(data)
+    means, deviations = _moments(centred(data, centre))
+    constant = deviations <= _ROUNDING * abs(centre) + _CANCELLATION * abs(means)
+    return np.where(constant, 1, deviations)

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from glmjax.designs.matrix import Matrix
-from glmjax.penalties import ElasticNet, Firth
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.penalties import Penalty
+from glmjax.runtime import sizes
 from glmjax.runtime.devices import Devices
-from glmjax.solver.directions import Method
+from glmjax.runtime.sizes import MAX_HESSIAN
+from glmjax.solver.methods import Method, Newton
+from glmjax.solver.objective import Term
+from glmjax.solver.optax_method import lbfgs
 
-MAX_HESSIAN = 4096  # coefficients up to which a Hessian is formed
-_SAMPLE_STRIDE, _SAMPLE_CELLS = 16, 2**23
+_SHORTEST_STRIDE = 4  # a sample of more rows than this would save too little
 
 
 @dataclass(frozen=True)
@@ -75,8 +79,9 @@ class Data:
     def sample(self) -> "Data | None":
         """About every 16th row, or as many as are easy to hold, if that leaves plenty for each coefficient."""
         cells = int(self.devices.sum(self.matrix.n * (2 * self.matrix.slots or self.matrix.width)))
-        stride = min(max(_SAMPLE_STRIDE, cells // _SAMPLE_CELLS), self.n_rows // max(30 * self.free.size, 4096))
-        if stride < 4:
+        fewest_rows = max(sizes.PILOT_ROWS_PER_COEFFICIENT * self.free.size, sizes.PILOT_ROWS)
+        stride = min(max(sizes.PILOT_STRIDE, cells // sizes.PILOT_CELLS), self.n_rows // fewest_rows)
+        if stride < _SHORTEST_STRIDE:
             return None
         starts = np.arange(0, self.n_rows - stride + 1, stride)
         # A fixed stride could fall in step with a pattern in the rows. Counting over all the processes makes the
@@ -93,6 +98,31 @@ class Settings:
     tol: float
     max_iter: int
     dtype: Any = np.float64
-    penalty: ElasticNet | Firth | None = None
-    estimated: tuple[str, ...] = ()  # shape parameters to estimate; the model holds their starting values
+    penalty: Penalty | None = None
+    unit_term: Term = field(default_factory=Term)  # the penalty's, for the design's columns
+    estimated: tuple[str, ...] = ()  # shape parameters to estimate; the likelihood holds their starting values
     progress: bool | None = None
+
+    @property
+    def term(self) -> Term:
+        """The penalty's term in the objective, per unit of weight."""
+        return Term() if self.penalty is None else self.penalty.scale(self.unit_term)
+
+    @property
+    def shrinks(self) -> bool:
+        return self.penalty is not None and self.penalty.shrinks
+
+    def needs_dispersion(self, likelihood: Likelihood) -> bool:
+        """Whether the penalty is multiplied by a dispersion that has to be estimated."""
+        return self.penalty is not None and self.penalty.scales_with_dispersion and likelihood.family.dispersion
+
+    def for_refit(self, size: int) -> "Settings":
+        """For a plain fit of `size` coefficients that the user did not ask for: no penalty, and the shapes held."""
+        method = default_method(size)
+        max_iter = max(self.max_iter, method.default_max_iter)
+        return replace(self, method=method, max_iter=max_iter, penalty=None, estimated=(), progress=False)
+
+
+def default_method(size: int) -> Method:
+    """Newton's method, if a Hessian of this many coefficients can be formed."""
+    return Newton() if size <= MAX_HESSIAN else lbfgs()

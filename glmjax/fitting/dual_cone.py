@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy  # Loads each submodule on first use.
 
 _EPS = np.finfo(float).eps
 _TOLERANCE = 1e-9  # how far outside the cone a form of unit length may be
@@ -119,7 +119,8 @@ class _Search:
         inside = np.zeros(len(forms), bool)
         pending = np.random.default_rng(0).permutation(np.flatnonzero(~self._plainly_outside(forms)))
         while len(pending):
-            first, pending = pending[0], pending[1:]
+            first = pending[0]
+            pending = pending[1:]
             used, residual = self._nearest(forms[first])
             inside[first] = np.linalg.norm(residual) <= self.cone.tolerance
             if not len(pending):
@@ -169,7 +170,7 @@ class _Search:
         basis = self.cone.rows[used]
         if len(used) < basis.shape[1]:
             others = self.cone.rows[self.working]
-            pivots = linalg.qr((others @ linalg.null_space(basis)).T, mode="r", pivoting=True)[1]
+            pivots = scipy.linalg.qr((others @ scipy.linalg.null_space(basis)).T, mode="r", pivoting=True)[1]
             basis = np.vstack([basis, others[pivots[: basis.shape[1] - len(used)]]])
         inverse = np.linalg.pinv(basis)
         return lambda forms: abs(np.maximum(forms @ inverse, 0) @ basis - forms).max(1) <= self.cone.tolerance

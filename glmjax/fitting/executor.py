@@ -1,249 +1,186 @@
-"""Data in the solver's coordinates, as blocks on the devices, and the core's loop run over them."""
+"""Runs the solver over one model's rows, in the solver's coordinates and by the route of its plan."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache, cached_property, reduce
-from itertools import groupby
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from glmjax.designs.basis import Basis
 from glmjax.designs.kernels import Dense, Design
-from glmjax.designs.pieces import SMALL_ROWS, Piece, Rows, pad_rows
-from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.blocks import DeviceBlocks, stacked
+from glmjax.fitting.centring import column_scales
 from glmjax.fitting.data import Data, Settings
-from glmjax.runtime.compilation import quick_jit
-from glmjax.runtime.devices import CORES, side_by_side
-from glmjax.runtime.progress import progress_bar
-from glmjax.solver import restarts
-from glmjax.solver.directions import Newton, Optax
-from glmjax.solver.loop import minimise_from_host, minimise_on_device
-from glmjax.solver.objective import Block, Objective, block_slopes
-from glmjax.solver.state import Limits
+from glmjax.fitting.plan import Route, plan
+from glmjax.runtime.compilation import compiled
+from glmjax.runtime.progress import Tick, progress_bar, unwatched
+from glmjax.solver.block import Block, total_of
+from glmjax.solver.loop import minimise
+from glmjax.solver.methods import Method, Newton
+from glmjax.solver.objective import Objective
+from glmjax.solver.observations import Observations
+from glmjax.solver.state import Limits, Run
 from glmjax.solver.status import Status
-
-_SMALL_COLUMNS = 8  # small designs are padded to a multiple of this, so that adding a term compiles nothing
-_WATCHED_CELLS = 2**24  # a smaller fit that takes long is only compiling, which a bar cannot show
-
-
-class Solution(NamedTuple):
-    """Where the loop stopped, in the solver's coordinates."""
-
-    params: np.ndarray
-    metric: np.ndarray
-    status: Status
-    n_iter: int
-    pearson: float
-    loss: np.floating
-    dispersion: np.floating
-
-
-_minimise_quick, _minimise = quick_jit(minimise_on_device), jax.jit(minimise_on_device)
-
-
-@cache
-def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(kernel)
-
-
-@jax.jit(donate_argnums=0)
-def _add(total: Any, part: Any) -> Any:
-    return jax.tree.map(jnp.add, total, part)
-
-
-def _predict(design: Design, params: jax.Array) -> jax.Array:
-    return design.predict(params)
-
-
-def _largest(design: Design) -> jax.Array:
-    if isinstance(design, Dense):
-        return jnp.pad(abs(design.values).max(0), (int(design.ones), 0), constant_values=1)
-    return (
-        jnp.full(design.width, abs(design.values).max())
-        .at[np.array(design.dense_at, int)]
-        .set(abs(design.dense).max(0))
-    )
 
 
 class Executor:
-    """Rows ready for the solver. They stay on the devices if they fit there, and are streamed otherwise."""
+    """One model's rows, ready for the solver. Coefficients have the shape of `basis.free`.
 
-    def __init__(self, data: Data, basis: Basis, settings: Settings, hessian: bool = True) -> None:
-        self.data, self.basis, self.settings = data, basis, settings
-        self.matrix, devices = basis.apply(data.matrix), data.devices
-        # The loop for small data forms a Hessian at every step, which only a narrow one can afford.
-        narrow = basis.free.size <= 128 or data.wide
-        self.small = self.matrix.n <= SMALL_ROWS and narrow and devices.mesh is None
-        self.width = self.matrix.width
-        if not self.matrix.slots:
-            unit = _SMALL_COLUMNS if self.small else 1
-            self.width = max(-(-self.width // unit), 1) * unit
-        size = 8 * self.matrix.n * (2 * self.matrix.slots or self.width)
-        self.resident = self.small or (self.matrix.in_memory and size < devices.memory / 4)
-        self.scale = self.matrix.scale_for_hessian if hessian and not data.wide else 1
-        if not devices.on_cpu and self.matrix.n >= 2**18:
-            self.scale = 32
-        self.free = self._pad(basis.free)
-        self.column_max_abs: np.ndarray | None = None  # see `Limits`
+    Attributes:
+        matrix: The design in the solver's coordinates.
+        form: The form of the information.
+        column_max_abs: Each column's largest entry, if the last step may go unchecked. See `Limits`.
+    """
 
-    def _pad(self, coefficients: np.ndarray) -> np.ndarray:
-        return pad_rows(coefficients, self.width).ravel()
-
-    def _cast(self, array: Any) -> Any:
-        if isinstance(array, jax.Array):
-            return array.astype(self.settings.dtype)
-        return np.ascontiguousarray(array, self.settings.dtype if array.dtype.kind == "f" else None)
-
-    def _put(self, tree: Any, capacity: int) -> Any:
-        capacity = self.data.devices.round_up(capacity)
-        return self.data.devices.put(jax.tree.map(lambda a: pad_rows(self._cast(a), capacity), tree))
-
-    def _put_pieces(self) -> Iterator[Piece]:
-        for rows, design, capacity in self.matrix.solver_pieces(self.scale):
-            if design.width < self.width:
-                design = Dense(pad_rows(design.values.T, self.width).T)
-            yield Piece(rows, self._put(design, capacity), capacity)
+    def __init__(self, data: Data, basis: Basis, settings: Settings, column_max_abs: np.ndarray | None = None) -> None:
+        self.data = data
+        self.basis = basis
+        self.settings = settings
+        self.column_max_abs = column_max_abs
+        self.matrix = basis.apply(data.matrix)
+        self.form = settings.method.form(data.free.size)
+        self.plan = plan(self.matrix, basis.free.size, data, settings)
 
     @cached_property
-    def _held(self) -> list[Piece]:
-        return list(self._put_pieces())
+    def local_design(self) -> Design:
+        """This process's rows of `matrix`."""
+        if self.plan.route == Route.HOST:
+            return Dense(self.matrix.to_numpy())
+        resident = self.plan.route != Route.STREAMED
+        return DeviceBlocks(self.matrix, self.data.devices, self.settings.dtype, self.plan.block_scale, resident)
 
-    def _pieces(self) -> Iterator[Piece]:
-        return iter(self._held) if self.resident else self._put_pieces()
+    @property
+    def block(self) -> Block:
+        """All the rows as one block on the host, whose design sums over every process."""
+        return Block(_Pooled(self), self.data.t, self.data.weights, self.data.offset)
 
-    def _blocks(self) -> Iterator[tuple[Rows, Block]]:
+    @property
+    def observations(self) -> Observations:
         data = self.data
-        for rows, design, capacity in self._pieces():
-            yield (
-                rows,
-                Block(design, *self._put((data.t[rows], data.weights[rows], data.offset[rows]), capacity)),
-            )
-
-    @cached_property
-    def _held_blocks(self) -> list[tuple[Rows, Block]]:
-        return list(self._blocks())
+        return Observations(self.block, data.y, data.prior, data.trials, data.frequency, data.mean, None, True)
 
     def with_rows(self, **changes: np.ndarray) -> "Executor":
-        """The same design, already on the devices, with another `t`, `offset` or `prior`."""
+        """The same design, already where it is needed, with another `t`, `offset` or `prior`."""
         other = Executor(replace(self.data, **changes), self.basis, self.settings)  # type: ignore[arg-type]
-        if self.resident:
-            other._held = self._held
+        other.local_design = self.local_design
         return other
 
-    def total(self, kernel: Callable[..., Any], *args: Any, tick: Callable[[float], object] | None = None) -> Any:
+    def _read_blocks(self) -> Iterable[Block]:
+        assert isinstance(self.local_design, DeviceBlocks)
+        return self.local_design.with_rows(Block, self.data.t, self.data.weights, self.data.offset)
+
+    @cached_property
+    def _held_blocks(self) -> Iterable[Block]:
+        return self._read_blocks()
+
+    def total(self, kernel: Callable[..., Any], *args: Any, tick: Tick = unwatched) -> Any:
         """The sum of `kernel(block, *args)` over every block of every process."""
-        devices = self.data.devices
-        args = devices.put(args, axis=None)
-
-        def add_up(blocks: Iterable[tuple[Rows, Block]]) -> Any:
-            total = None
-            for _, block in blocks:
-                if not self.resident or devices.mesh is not None:
-                    jax.block_until_ready(total)  # or blocks would pile up behind a slow device
-                part = _compiled(kernel)(block, *args)
-                total = part if total is None else _add(total, part)
-                if tick:
-                    tick(min(len(block.t) / max(self.matrix.n, 1), 1))
-            return total
-
-        if not self.resident:
-            total = add_up(self._blocks())
-        else:
-            total = reduce(_add, self._in_shares(add_up, self._held_blocks))
-        return total if devices.mesh is None else devices.sum(jax.device_get(total))
-
-    def _in_shares(self, function: Callable[[list], Any], items: list) -> Iterable[Any]:
-        """Apply `function` to each core's share of the items."""
-        devices = self.data.devices
-        count = min(CORES, len(items)) if devices.on_cpu and devices.mesh is None else 1
-        return [function(items)] if count == 1 else side_by_side(function, [items[i::count] for i in range(count)])
+        data = self.data
+        design = self.local_design
+        if not isinstance(design, DeviceBlocks):
+            tick(1)
+            with np.errstate(all="ignore"):
+                return kernel(Block(design, data.t, data.weights, data.offset), *args)
+        blocks = self._read_blocks() if self.plan.route == Route.STREAMED else self._held_blocks
+        args = tuple(self._cast(arg) if isinstance(arg, np.ndarray | np.floating) else arg for arg in args)
+        return data.devices.sum(design.total(kernel, blocks, *args, tick=tick))
 
     def predictor(self, params: np.ndarray) -> np.ndarray:
         """Each row's linear predictor."""
-        if self.small or not self.resident or self.settings.dtype != np.float64:
-            return self.matrix.times(params) + self.data.offset
-        padded, result = self.data.devices.put(pad_rows(params, self.width), None), np.array(self.data.offset)
+        return self.local_design.predict(params) + self.data.offset
 
-        def fill(pieces: list[Piece]) -> None:
-            for rows, design, _ in pieces:
-                result[rows] += np.asarray(_compiled(_predict)(design, padded))[: len(result[rows])]
+    def _cast(self, tree: Any) -> Any:
+        """Real numbers in the precision of the fit."""
 
-        list(self._in_shares(fill, self._held))
-        return result
+        def cast(leaf: Any) -> Any:
+            return np.asarray(leaf, self.settings.dtype) if np.result_type(leaf).kind == "f" else leaf
 
-    def _padded(self, objective: Objective) -> Objective:
-        ridge, lasso = (
-            None if a is None else self._cast(self._pad(np.asarray(a))) for a in (objective.ridge, objective.lasso)
-        )
-        firth = None if objective.firth is None else self.settings.dtype(objective.firth)
-        free = self.free if objective.free is None else self.free & self._pad(np.asarray(objective.free))
-        return Objective(objective.likelihood, free, ridge, lasso, firth, objective.diagonal)  # type: ignore[arg-type]
+        return jax.tree.map(cast, tree)
 
-    def _unpad(self, flat: Any) -> np.ndarray:
-        return np.asarray(flat, np.float64)[: self.basis.free.size].reshape(self.basis.free.shape)
-
-    def slopes(self, objective: Objective, params: np.ndarray) -> tuple[float, np.ndarray]:
-        """The unpenalised loss and its gradient."""
-        sums = self.total(block_slopes, Objective(objective.likelihood), self._cast(self._pad(params)))
-        return float(sums.loss), self._unpad(sums.gradient)
-
-    def response_start(self, likelihood: Likelihood, level: np.ndarray) -> np.ndarray:
-        """R's start: see `restarts.response_start`."""
-        return self._unpad(restarts.response_start(self.total, likelihood, self.settings.dtype(level), self.free))
+    def shaped(self, flat: Any) -> np.ndarray:
+        """Flat coefficients in float64, and in the shape of `basis.free`."""
+        return np.asarray(flat, np.float64).reshape(self.basis.free.shape)
 
     def minimise(
-        self,
-        objective: Objective,
-        start: np.ndarray,
-        metric: np.ndarray | None = None,
-        watch_drift: bool = True,
-    ) -> Solution:
-        """Run the loop. `objective` holds its penalties and any `free` in the shape of the coefficients."""
-        settings, method, number = self.settings, self.settings.method, self.settings.dtype
-        limits = Limits(number(settings.tol), np.int32(settings.max_iter), number(self.data.nobs), watch_drift)
-        if not self.small:
-            limits = limits._replace(hessian_cost=number(self.data.devices.each(self._hessian_cost()).max()))
-            if self.column_max_abs is not None and objective.one_curvature and method == Newton():
-                limits = limits._replace(column_max_abs=self._cast(self._pad(self.column_max_abs)))
-        objective, flat = self._padded(objective), self._cast(self._pad(start))
-        own_search = isinstance(method, Optax) and not method.searches
-        watched = settings.progress if self.matrix.n * self.width >= _WATCHED_CELLS else bool(settings.progress)
-        with progress_bar(watched, None, "passes") as tick:
-            if self.small:
-                run = _minimise_quick if len(flat) <= 32 and not own_search else _minimise
-                state = run(self._held_blocks[0][1], objective, method, limits, flat)
-                tick(state.n_iter.item() + 1)
-            elif own_search and self.resident and self.data.devices.mesh is None:
-                state = _minimise(self._stacks(), objective, method, limits, flat)
-                tick(state.n_iter.item() + 1)
+        self, objective: Objective, start: np.ndarray, metric: np.ndarray | None = None, watch_drift: bool = True
+    ) -> Run:
+        """Run the loop. Any `free` of the objective has the shape of the coefficients."""
+        settings = self.settings
+        method = settings.method
+        free = self.basis.free if objective.free is None else self.basis.free & objective.free
+        objective = Objective(objective.likelihood, free.ravel(), self._cast(objective.penalty), self.form)
+        watch_drift = watch_drift and not objective.penalty.keeps_finite
+        limits = Limits(settings.tol, np.int32(settings.max_iter), self.data.nobs, watch_drift, self.plan.hessian_cost)
+        if self.column_max_abs is not None and objective.has_one_curvature and method == Newton():
+            limits = limits._replace(column_max_abs=self.column_max_abs.ravel())
+        if metric is not None and (len(metric) != start.size or self.plan.hessian_cost is None):
+            metric = None
+        limits, start, metric = self._cast((limits, start.ravel(), metric))
+
+        with progress_bar(self.plan.shows_progress, None, "passes") as tick:
+            if self.plan.route == Route.COMPILED:
+                run = jax.device_get(_minimise_compiled(stacked(self._held_blocks), objective, method, limits, start))
+                tick(run.n_iter.item() + 1)
             else:
-                metric = None if metric is None or len(metric) != len(flat) else self._cast(metric)
-                objective, limits = jax.device_put((objective, limits))
-                state = minimise_from_host(
-                    lambda *call: self.total(*call, tick=tick), objective, method, limits, flat, metric
-                )
-        params, status = state.solution(objective), Status(int(state.status))
-        size = (slice(self.basis.free.size),) * state.metric.ndim
-        metric = np.asarray(state.metric, np.float64)[size]
-        figures = float(state.pearson), number(state.loss), number(state.dispersion)
-        return Solution(self._unpad(params), metric, status, int(state.n_iter), *figures)
+                run = minimise(partial(self.total, tick=tick), objective, method, limits, start, metric)
+        return Run(
+            params=self.shaped(run.params),
+            metric=np.asarray(run.metric, np.float64),
+            status=Status(int(run.status)),
+            n_iter=int(run.n_iter),
+            pearson=float(run.pearson),
+            loss=settings.dtype(run.loss),
+            dispersion=settings.dtype(run.dispersion),
+        )
 
-    def largest_entries(self) -> np.ndarray:
-        """The largest absolute value in each column; for coded or sparse columns, in any of them."""
-        largest = np.zeros(self.width)
-        for _, design, _ in self._pieces():
-            largest = np.maximum(largest, np.asarray(_compiled(_largest)(design)))
-        return self.data.devices.each(largest).max(0)[: len(self.basis.free)]
 
-    def _hessian_cost(self) -> float:
-        """Roughly how many passes without a Hessian cost as much as one with it."""
-        components = self.basis.free.size // max(len(self.basis.free), 1)
-        return 2 + (self.matrix.slots / 2 or self.width / 16) * (1 + components) / 2
+@compiled
+def _minimise_compiled(
+    blocks: Block | tuple[Block, ...], objective: Objective, method: Method, limits: Limits, start: jax.Array
+) -> Run:
+    return minimise(total_of(blocks), objective, method, limits, start)
 
-    def _stacks(self) -> tuple[Block, ...]:
-        blocks = (block for _, block in self._held_blocks)
-        runs = groupby(blocks, lambda block: [leaf.shape for leaf in jax.tree.leaves(block)])
-        return tuple(jax.tree.map(lambda *leaves: np.stack(leaves), *run) for _, run in runs)
+
+class _Pooled(Design):
+    """An executor's design, with sums over the rows of every process."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.width = executor.matrix.width
+        self._executor = executor
+        self._devices = executor.data.devices
+
+    def predict(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._executor.local_design.predict(coefficients)
+
+    def rmatvec(self, values: np.ndarray) -> np.ndarray:
+        return self._devices.sum(self._executor.local_design.rmatvec(values))
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        return self._devices.sum(self._executor.local_design.gram(weights))
+
+    def diagonal(self, weights: np.ndarray) -> np.ndarray:
+        return self._devices.sum(self._executor.local_design.diagonal(weights))
+
+    def project(self, target: np.ndarray) -> np.ndarray:
+        """By weighted least squares, from the basis's factorisation. Without one, only the intercept is used."""
+        data = self._executor.data
+        basis = self._executor.basis
+        params = np.zeros(data.free.shape)
+        has_offset = self._devices.any(data.offset)
+        if data.intercept:
+            params[0] = np.where(basis.estimable[0], data.average(target), 0)
+        if basis.groups and (has_offset or not (data.intercept and basis.estimable[0].all())):
+            left = target - params[0] if data.intercept else target
+            params += basis.least_squares(self._devices.sum(data.matrix.rmatvec((left.T * data.weights).T)))
+        return basis.inner(params)
+
+    def scales(self, weights: np.ndarray) -> np.ndarray:
+        return column_scales(self._executor.data)
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        return self._devices.sum(values.sum(0))
+
+    def min(self, values: np.ndarray) -> np.ndarray:
+        return self._devices.each(values.min(0, initial=np.inf)).min(0)

@@ -1,13 +1,15 @@
 """What a fit finds, in the user's coordinates and without labels."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.fitting.executor import Executor, Solution
+from glmjax.fitting.executor import Executor
+from glmjax.fitting.figures import Figures, count_estimated
+from glmjax.fitting.plan import Route
 from glmjax.fitting.separation import Separation
+from glmjax.solver.state import Run
 from glmjax.solver.status import Status
 
 
@@ -17,7 +19,7 @@ class Estimate:
 
     likelihood: Likelihood
     params: np.ndarray  # always finite: zero where aliased, and one solution among many where separated
-    known_root: np.ndarray | Callable[[], np.ndarray] | None  # see `root`; a function forms it on first use
+    stored_root: np.ndarray | None  # see `root`
     estimable: np.ndarray
     aliasing: np.ndarray
     predictor: np.ndarray  # infinite in separated rows of a scalar family
@@ -29,6 +31,7 @@ class Estimate:
     confounded: np.ndarray | None = None  # in a wide fit, every coefficient that takes part in an aliasing
     shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
     mean_on_edge: bool = False  # whether some fitted mean is on the edge of its range, at a finite linear predictor
+    route: Route | None = None  # None for a loaded model
 
     def __post_init__(self) -> None:
         # It is a field so that it outlasts `replace`, when separation or a shape parameter changes the status.
@@ -42,14 +45,52 @@ class Estimate:
         Every Wald figure comes from it, so it is NaN with a mean on its edge. The estimates are not normal there,
         and a row without variance makes the information claim that its linear predictor is known exactly.
         """
-        root = self.known_root() if callable(self.known_root) else self.known_root
+        root = self.stored_root
         return np.full_like(root, np.nan) if root is not None and self.mean_on_edge else root
 
+    @property
+    def limits(self) -> np.ndarray:
+        """inf, -inf or NaN for the coefficients that separation makes diverge, and zero for the others."""
+        return np.zeros(self.params.shape) if self.separation is None else self.separation.limits
 
-def collect(executor: Executor, likelihood: Likelihood, solution: Solution, predictor: np.ndarray) -> Estimate:
-    basis, root = executor.basis, None
-    if solution.metric.ndim == 2:
-        inner = solution.metric[:, basis.free.ravel()]
+    def withheld(self, free: np.ndarray) -> np.ndarray:
+        """Which of the `free` coefficients aliasing leaves without an estimate."""
+        return free & (~self.estimable if self.confounded is None else ~self.estimable | self.confounded)
+
+    def reported(self, free: np.ndarray) -> np.ndarray:
+        """The coefficients that a user sees: NaN where aliased, and at their limit where separated."""
+        return np.where(self.withheld(free), np.nan, np.where(self.limits != 0, self.limits, self.params))
+
+    def figures(self, free: np.ndarray, nobs: float, is_shrunk: bool) -> Figures:
+        """What this model has in common with a member of a batch."""
+        root = self.root
+        return Figures(
+            estimates=self.reported(free).ravel(),
+            variances=np.full(free.size, np.nan) if root is None else np.einsum("ij,ij->i", root, root),
+            status=self.status,
+            n_iter=self.n_iter,
+            pearson=self.pearson,
+            nobs=nobs,
+            rank=count_estimated(self.estimable.ravel(), self.params.ravel(), is_shrunk),
+        )
+
+
+def collect(executor: Executor, likelihood: Likelihood, run: Run, predictor: np.ndarray) -> Estimate:
+    """A run of the solver, in the user's coordinates."""
+    basis = executor.basis
+    root = None
+    if executor.form.is_factorised:
+        inner = run.metric[:, basis.free.ravel()]
         root = basis.outer(inner.reshape(*basis.free.shape, inner.shape[1])).reshape(basis.estimable.size, -1)
-    ending = solution.status, solution.n_iter, solution.pearson
-    return Estimate(likelihood, basis.outer(solution.params), root, basis.estimable, basis.aliasing, predictor, *ending)
+    return Estimate(
+        likelihood=likelihood,
+        params=basis.outer(run.params),
+        stored_root=root,
+        estimable=basis.estimable,
+        aliasing=basis.aliasing,
+        predictor=predictor,
+        status=run.status,
+        n_iter=run.n_iter,
+        pearson=run.pearson,
+        route=executor.plan.route,
+    )

@@ -1,6 +1,6 @@
-"""The working set of a lasso: the few columns that are fitted, and the check that the others belong at zero.
+"""The working set of a sparse penalty: the few columns that are fitted, and the check that the rest belong at zero.
 
-A column's pressure is the L1 strength under which one of its coefficients would leave zero.
+A column's entry strength is the sparse strength under which one of its coefficients would leave zero.
 """
 
 from collections.abc import Sequence
@@ -8,17 +8,21 @@ from dataclasses import replace
 
 import jax
 import numpy as np
-from jax import Array
 
 from glmjax.designs.basis import Basis
-from glmjax.designs.pieces import pad_rows
+from glmjax.designs.row_blocks import pad_rows
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
+from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.executor import Executor
-from glmjax.solver.objective import Block, Objective, block_slopes
+from glmjax.penalties.base import ShrinkageTerm
+from glmjax.runtime.arrays import Values, namespace
+from glmjax.runtime.sizes import MAX_HESSIAN, WORKING_SETS
+from glmjax.solver.block import Block, block_slopes
 
-_SIZES = np.array([64, 256, 512, 1024, 2048, MAX_HESSIAN])  # few, because each compiles programs of its own
 _CHECKED_TOGETHER = 8  # reading a dense matrix costs more than multiplying it by this many vectors
+_ON_THE_VERGE = 0.99  # of the strength: such columns stay, or copies of one column could take turns for ever
+_HEADROOM = 1.5  # of a working set, over the columns that it must hold
+_FEW_LEFT_OUT = 256  # leaving out fewer columns saves less than checking them costs
 
 
 def by_column(values: np.ndarray) -> np.ndarray:
@@ -26,8 +30,11 @@ def by_column(values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), -1).max(1)
 
 
-def _block_gradients(block: Block, likelihood: Likelihood, points: Array) -> Array:
-    return jax.vmap(lambda params: block_slopes(block, Objective(likelihood), params).gradient)(points)
+def _block_gradients(block: Block, likelihood: Likelihood, points: Values) -> Values:
+    def gradient(params: Values) -> Values:
+        return block_slopes(block, likelihood, params).gradient
+
+    return np.array([*map(gradient, points)]) if namespace(points) is np else jax.vmap(gradient)(points)
 
 
 class WorkingSet:
@@ -35,56 +42,62 @@ class WorkingSet:
 
     Attributes:
         columns: Their positions, in order.
-        problem: The data with only those columns.
+        executor: For the data with only those columns.
         metric: The solver's latest Hessian for them, if any.
         batch: How many fits one pass over the data can check.
         limit: The most columns that it can hold.
     """
 
-    def __init__(self, data: Data, settings: Settings, l1: np.ndarray, screens: bool) -> None:
-        self._l1, self._whole = l1, Executor(data, Basis.plain(data.free), settings)
-        self.columns, self.executor = np.arange(0 if screens and len(l1) > _SIZES[0] else len(l1)), self._whole
+    def __init__(self, data: Data, settings: Settings, unit_term: ShrinkageTerm) -> None:
+        self._term = unit_term
+        self._whole = Executor(data, Basis.plain(data.free), settings)
+        self._width = len(data.free)
+        screens = not unit_term.is_smooth and self._width > WORKING_SETS[0]
+        self.columns = np.arange(0 if screens else self._width)
+        self.executor = self._whole
         self.metric: np.ndarray | None = None
         self.batch = 1 if data.matrix.slots else _CHECKED_TOGETHER
-        self.limit = MAX_HESSIAN * len(l1) // l1.size
+        self.limit = MAX_HESSIAN * self._width // data.free.size
 
     @property
     def complete(self) -> bool:
-        return len(self.columns) == len(self._l1)
+        return len(self.columns) == self._width
 
-    def pressures(self, likelihood: Likelihood, points: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Every column's pressure at each of up to `batch` sets of coefficients, in one pass."""
-        whole, l1 = self._whole, self._l1
+    def entry_strengths(self, likelihood: Likelihood, points: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Every column's, at each of up to `batch` sets of coefficients, from one pass."""
+        whole = self._whole
         if len(points) == 1:
-            gradients = [whole.slopes(Objective(likelihood), points[0])[1]]
+            gradients = [whole.total(block_slopes, likelihood, points[0].ravel()).gradient]
         else:
-            stack = np.array([pad_rows(point, whole.width).ravel() for point in points], whole.settings.dtype)
-            flat = np.asarray(whole.total(_block_gradients, likelihood, pad_rows(stack, self.batch)))
-            gradients = [row[: l1.size].reshape(l1.shape) for row in flat[: len(points)]]
-        return [by_column(np.divide(abs(each), l1, out=np.zeros(l1.shape), where=l1 > 0)) for each in gradients]
+            stack = pad_rows(np.reshape(points, (len(points), -1)), self.batch)
+            gradients = whole.total(_block_gradients, likelihood, stack)[: len(points)]
+        free = whole.data.free.ravel()
+        return [self._term.entry_strengths(np.where(free, gradient, 0).astype(float)) for gradient in gradients]
 
-    def covers(self, pressure: np.ndarray, threshold: float) -> bool:
-        """Whether every column outside the set stays at zero under an L1 strength of `threshold`."""
-        return not (np.delete(pressure, self.columns) > threshold).any()
+    def covers(self, entry_strengths: np.ndarray, strength: float) -> bool:
+        """Whether every column outside the set stays at zero under this sparse strength."""
+        return not (np.delete(entry_strengths, self.columns) > strength).any()
 
-    def refill(self, params: np.ndarray, pressure: np.ndarray, threshold: float) -> None:
-        """Keep the columns in use, and add those under most pressure."""
-        data, inside = self._whole.data, np.isin(np.arange(len(pressure)), self.columns)
-        # Columns on the verge stay too, or copies of one column could take turns for ever.
-        kept = by_column((params != 0) | (data.free & (self._l1 == 0))) | (inside & (pressure > 0.99 * threshold))
+    def refill(self, params: np.ndarray, entry_strengths: np.ndarray, strength: float) -> None:
+        """Keep the columns in use, and add those nearest to entering."""
+        data = self._whole.data
+        is_inside = np.isin(np.arange(self._width), self.columns)
+        is_unpenalised = by_column(data.free) & (self._term.factors == 0)
+        kept = by_column(params != 0) | is_unpenalised | (is_inside & (entry_strengths > _ON_THE_VERGE * strength))
         if kept.sum() >= self.limit and data.wide:
             raise ValueError(
                 f"A lasso can have at most {MAX_HESSIAN:,} coefficients in use, and this strength needs more. "
                 "Raise the strength, or use ridge (l1_ratio=0)."
             )
         # Far from the optimum most columns look needed, so only some are counted.
-        entering = min((~kept & (pressure > threshold)).sum(), max(kept.sum() // 2, _SIZES[0] // 2))
-        size = _SIZES[1.5 * (kept.sum() + entering) <= _SIZES].min(initial=self.limit)
+        entering = min((~kept & (entry_strengths > strength)).sum(), max(kept.sum(), WORKING_SETS[0]) // 2)
+        size = min([self.limit, *(size for size in WORKING_SETS if size >= _HEADROOM * (kept.sum() + entering))])
         self.metric = None
-        # Leaving out a few columns saves less than checking them costs. Pressures are NaN at an invalid mean.
-        if not data.wide and (len(pressure) - size <= min(size, 256) or np.isnan(pressure).any()):
-            self.columns, self.executor = np.arange(len(pressure)), self._whole
+        has_invalid_mean = np.isnan(entry_strengths).any()
+        if not data.wide and (self._width - size <= min(size, _FEW_LEFT_OUT) or has_invalid_mean):
+            self.columns = np.arange(self._width)
+            self.executor = self._whole
             return
-        self.columns = np.sort(np.argsort(np.where(kept, -np.inf, -pressure))[:size])
+        self.columns = np.sort(np.argsort(np.where(kept, -np.inf, -entry_strengths))[:size])
         part = replace(data, matrix=data.matrix.select(self.columns), free=data.free[self.columns])
         self.executor = Executor(part, Basis.plain(part.free), self._whole.settings)

@@ -5,7 +5,7 @@ already pushed its row to a limit, so the others are equalities, and what is lef
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,15 +16,23 @@ from glmjax.exponential.conjugate import loss_difference
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Data
 from glmjax.fitting.dual_cone import DualCone
-from glmjax.fitting.runaway import Runaway, flat_rows
-from glmjax.fitting.separation_lp import most_strict
-from glmjax.runtime.compilation import quick_jit
+from glmjax.fitting.separating_directions import SeparatingDirections, flat_rows
+from glmjax.fitting.separation_lp import STRICT, most_strict
 from glmjax.runtime.devices import Devices
 from glmjax.runtime.rowwise import rowwise
-from glmjax.solver.row import derivatives
+from glmjax.solver.row import for_all_rows, unit_rows
 
-_SPENT = 1e-3  # a row with less than this left to gain has been pushed to its limit
+_AT_LIMIT = 1e-3  # a row with less than this left to gain has been pushed to its limit
 _MOST_JOINT_ENTRIES = 2**22  # the size of the largest matrix kept for a wide fit's columns that run off together
+_DIRECTION_ROUNDING = 1e-10  # the share of its terms under which an entry of a direction is zero
+_STAGE_WEIGHT = 1e3  # by which the first stage's direction outweighs the second's
+_VANISHING_LOG_WEIGHT = 3  # a vertex with less weight than exp(-this) in a fitted mean may be running off
+# The vertices of a range of means are the limits along rays.
+_RAYS = 1000
+_LAST_RAYS = 300  # which must find no new vertex
+_FAR = (1e9, 1e10)
+_SAME_MEAN = 1e-12
+_VERTEX_DIGITS = 10
 
 
 class Constraints(NamedTuple):
@@ -42,35 +50,37 @@ class Constraints(NamedTuple):
 
 @dataclass(frozen=True)
 class Separation:
-    """The coefficients that run off. Arrays but `lost` and `null` have the shape of the coefficients."""
+    """The coefficients that run off. Arrays but `separated_rows` and `null` have the shape of the coefficients."""
 
     direction: np.ndarray  # moves each separated row by at least one, and the others not at all
     unsettled: np.ndarray  # a generic direction that the remaining rows cannot see
     limits: np.ndarray  # inf, -inf or NaN for the coefficients that run off, and zero for the others
     pivots: np.ndarray  # coefficients that may be held fixed without changing the remaining rows' fit
-    lost: np.ndarray  # rows that reach their limit, and say nothing more of the other coefficients
+    separated_rows: np.ndarray  # rows that reach their limit, and say nothing more of the other coefficients
     null: np.ndarray | None = None  # (coefficients, pivots), the identity in the pivots' rows
-    runaway: Runaway | None = None  # every separating direction; without it, new rows follow `direction`
+    directions: SeparatingDirections | None = None  # all of them; without it, new rows follow `direction`
+
+    @staticmethod
+    def without_direction(diverging: np.ndarray, separated_rows: np.ndarray) -> "Separation":
+        """For a fit that has already gone as far as makes any difference, so that no direction is left to follow."""
+        zeros = np.zeros(diverging.shape)
+        return Separation(zeros, zeros, np.where(diverging, np.nan, 0), zeros > 0, separated_rows)
 
 
-mean_limits = quick_jit(Likelihood.limits)
+def mean_limits(likelihood: Likelihood) -> np.ndarray:
+    """A scalar family's mean as the linear predictor goes to -inf and to inf. See `Likelihood.limits`."""
+    return np.array(for_all_rows(Likelihood.limits, likelihood))
 
 
-def tail(likelihood: Likelihood, predictor: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """One row's mean and variance."""
-    eta = likelihood.eta(predictor)
-    return derivatives(likelihood.family.log_partition, eta)[1:]
+def scalar_sides(limits: np.ndarray, t: np.ndarray, left_to_gain: np.ndarray | None = None) -> np.ndarray:
+    """The way each row may run, -1 or 1, or 0 if it may not.
 
-
-def scalar_sides(limits: np.ndarray, t: np.ndarray, weights: np.ndarray, fitted: Any = None) -> np.ndarray:
-    """The way each row may run, -1 or 1, or 0 if it may not. `fitted` is the mean and variance at the infimum."""
+    At the infimum, a row's weighted squared Pearson residual is about what is `left_to_gain` by its running off.
+    """
+    may_run = True if left_to_gain is None else ~(left_to_gain > _AT_LIMIT)
     sides = np.zeros(t.shape)
     for side, limit in zip((-1, 1), limits, strict=True):
-        runs = t == limit
-        if fitted is not None:
-            with np.errstate(all="ignore"):
-                runs &= ~(weights * (fitted[0] - limit) ** 2 / fitted[1] > _SPENT)
-        sides[runs] = side
+        sides[(t == limit) & may_run] = side
     return sides
 
 
@@ -88,16 +98,20 @@ def _cost_of_limit(likelihood: Likelihood, t: jax.Array, predictor: jax.Array, s
 def _scalar_constraints(
     data: Data, likelihood: Likelihood, predictor: np.ndarray, converged: bool, scale: float
 ) -> Constraints | None:
-    limits, weights = np.array(mean_limits(likelihood)), data.weights / scale
+    limits = mean_limits(likelihood)
     if np.isnan(limits).all():
         return None
-    sides = scalar_sides(limits, data.t, weights, rowwise(tail, likelihood, predictor) if converged else None)
+    with np.errstate(all="ignore"):
+        weights = data.weights / scale
+        left_to_gain = weights * unit_rows(likelihood, predictor, data.t).pearson if converged else None
+    sides = scalar_sides(limits, data.t, left_to_gain)
     costs = np.zeros(len(sides))
     # Responses lie on both sides of an inner limit, so rows can reach it together that could not alone.
     for side in np.array([-1.0, 1.0])[inner_limits(likelihood, limits)]:
         cost = weights * rowwise(_cost_of_limit, likelihood, data.t, predictor, np.full(len(sides), side))
-        near = (abs(cost) < _SPENT) & (side * predictor > 0)
-        sides[near], costs[near] = side, cost[near]
+        near = (abs(cost) < _AT_LIMIT) & (side * predictor > 0)
+        sides[near] = side
+        costs[near] = cost[near]
     return Constraints.of_sides(sides)._replace(costs=costs if data.devices.any(costs) else None)
 
 
@@ -107,12 +121,12 @@ def corners(likelihood: Likelihood) -> np.ndarray | None:
     k = len(anchor)
     # Random rays never tie, which would land on a face. The others reach every vertex of a simplex.
     axes = np.vstack([2 * np.eye(k) - 1, -np.ones(k)]) * np.linspace(1, 1.5, k) ** np.pi
-    rays = np.vstack([axes, np.random.default_rng(0).normal(size=(1000 - min(k, 500), k))])
-    near, far = (rowwise(Likelihood.mean, likelihood, anchor + reach * rays) for reach in (1e9, 1e10))
-    if not (np.isfinite(far).all() and np.allclose(near, far, rtol=1e-12, atol=1e-12)):
+    rays = np.vstack([axes, np.random.default_rng(0).normal(size=(_RAYS - min(k, _RAYS // 2), k))])
+    near, far = (rowwise(Likelihood.mean, likelihood, anchor + length * rays) for length in _FAR)
+    if not (np.isfinite(far).all() and np.allclose(near, far, rtol=_SAME_MEAN, atol=_SAME_MEAN)):
         return None
-    vertices, first = np.unique(far.round(10), axis=0, return_index=True)
-    return vertices if first.max() < len(rays) - 300 else None  # still finding new ones: there may be more
+    vertices, first = np.unique(far.round(_VERTEX_DIGITS), axis=0, return_index=True)
+    return vertices if first.max() < len(rays) - _LAST_RAYS else None  # still finding new ones: there may be more
 
 
 def corner_constraints(vertices: np.ndarray, t: np.ndarray, eta: np.ndarray | None) -> Constraints:
@@ -122,12 +136,13 @@ def corner_constraints(vertices: np.ndarray, t: np.ndarray, eta: np.ndarray | No
     if eta is None:
         return Constraints(rows, vectors, np.ones(len(rows), bool))
     # This is about minus the log of the weight that the fitted mean gives to the vertex.
-    return Constraints(rows, vectors, np.einsum("ck,ck->c", vectors, eta[rows]) > 3)
+    return Constraints(rows, vectors, np.einsum("ck,ck->c", vectors, eta[rows]) > _VANISHING_LOG_WEIGHT)
 
 
 def _rows_of(matrix: Matrix, constraints: Constraints, chosen: np.ndarray) -> Matrix:
     """The chosen constraints as rows that act on flat coefficients; for a scalar family, up to their signs."""
-    matrix, vectors = matrix.subset(constraints.rows[chosen]), constraints.vectors[chosen]
+    matrix = matrix.subset(constraints.rows[chosen])
+    vectors = constraints.vectors[chosen]
     return matrix if vectors.ndim == 1 else flat_rows(matrix, vectors)
 
 
@@ -137,7 +152,7 @@ def _moves(matrix: Matrix, constraints: Constraints, chosen: np.ndarray, directi
     return moves * constraints.vectors[chosen, None] if constraints.vectors.ndim == 1 else moves
 
 
-def _worth_it(moves: np.ndarray, costs: np.ndarray) -> np.ndarray:
+def _limit_lowers_loss(moves: np.ndarray, costs: np.ndarray) -> np.ndarray:
     """Whether the rows that move with the same coefficients lose nothing, in all, by going to the limit."""
     group = np.unique(moves != 0, axis=0, return_inverse=True)[1]
     return np.bincount(group, costs)[group] <= 0
@@ -147,7 +162,8 @@ def separate(
     matrix: Matrix, devices: Devices, constraints: Constraints, estimable: np.ndarray, params: np.ndarray
 ) -> Separation | None:
     """Find the largest set of constraints that one direction makes strict. `params` is only a first guess."""
-    loose, guess = constraints.loose.copy(), params.ravel()
+    loose = constraints.loose.copy()
+    guess = params.ravel()
     while devices.any(loose):
         equalities = _rows_of(matrix, constraints, ~loose)
         ((_, span),) = choose_basis(equalities, np.ones(equalities.n), estimable.ravel(), devices, np.inf).groups
@@ -155,25 +171,34 @@ def separate(
             return None
         moves = _moves(matrix, constraints, loose, span.null)
         cone = devices.stack(moves)
-        way = most_strict(cone, guess[span.aliased])
-        strict, guess = moves @ way > 0.5, span.null @ way
+        interior = most_strict(cone, guess[span.aliased])
+        strict = moves @ interior > STRICT
+        guess = span.null @ interior
         if constraints.costs is not None:
-            strict &= _worth_it(cone, devices.stack(constraints.costs[loose]))[devices.before(len(moves)) :][
-                : len(moves)
-            ]
+            lowers_loss = _limit_lowers_loss(cone, devices.stack(constraints.costs[loose]))
+            first = devices.before(len(moves))
+            strict &= lowers_loss[first : first + len(moves)]
         if devices.any(~strict):
             loose[loose] = strict
             continue
-        direction = np.where(abs(guess) > 1e-10 * (abs(span.null) @ abs(way)), guess, 0)
-        runaway = Runaway(span.null, DualCone.of_distinct(cone, way))
-        signs = runaway.cone.signs(span.null)
+        direction = np.where(abs(guess) > _DIRECTION_ROUNDING * (abs(span.null) @ abs(interior)), guess, 0)
+        directions = SeparatingDirections(span.null, DualCone.of_distinct(cone, interior))
+        signs = directions.cone.signs(span.null)
         limits = signs * np.where(signs == 0, 1, np.inf)
-        pivots, lost = np.zeros(len(guess), bool), np.ones(matrix.n, bool)
-        pivots[span.aliased], lost[constraints.rows[~loose]] = True, False
+        pivots = np.zeros(len(guess), bool)
+        separated_rows = np.ones(matrix.n, bool)
+        pivots[span.aliased] = True
+        separated_rows[constraints.rows[~loose]] = False
         shape = params.shape
         unsettled = span.generic_null().reshape(shape)
         return Separation(
-            direction.reshape(shape), unsettled, limits.reshape(shape), pivots.reshape(shape), lost, span.null, runaway
+            direction.reshape(shape),
+            unsettled,
+            limits.reshape(shape),
+            pivots.reshape(shape),
+            separated_rows,
+            span.null,
+            directions,
         )
     return None
 
@@ -192,16 +217,17 @@ def _separate_by_columns(data: Data, sides: np.ndarray) -> Separation | None:
     least = data.devices.each(moves[moves > 0].min(initial=np.inf)).min()
     unsettled = runs * np.random.default_rng(0).uniform(1, 2, len(runs))
     limits = np.where(runs, np.copysign(np.inf, direction), 0)
-    runaway = _runaway_of_columns(data, sides, direction)
-    return Separation(direction / least, unsettled, limits, runs, moves > 0, runaway=runaway)
+    directions = _directions_of_columns(data, sides, direction)
+    return Separation(direction / least, unsettled, limits, runs, moves > 0, directions=directions)
 
 
-def _runaway_of_columns(data: Data, sides: np.ndarray, direction: np.ndarray) -> Runaway:
+def _directions_of_columns(data: Data, sides: np.ndarray, direction: np.ndarray) -> SeparatingDirections:
     """The separating directions among columns that each separate, with the signs `direction`.
 
     A column must run off if some row has no other of them. The rest are bound only together with others.
     """
-    matrix, runs = data.matrix, 1.0 * (direction != 0)
+    matrix = data.matrix
+    runs = 1.0 * (direction != 0)
 
     def columns_in(chosen: np.ndarray) -> np.ndarray:
         return runs * data.devices.sum(matrix.total(lambda rows, x: (x != 0).T @ (1.0 * chosen[rows]))) > 0
@@ -212,36 +238,40 @@ def _runaway_of_columns(data: Data, sides: np.ndarray, direction: np.ndarray) ->
     size = joint.sum()
     if not size or size * max(matrix.width, data.devices.sum(shared.sum())) > _MOST_JOINT_ENTRIES:
         nothing = DualCone(np.zeros((0, 0)), np.zeros(0))
-        return Runaway(np.zeros((matrix.width, 0)), nothing, np.where(joint & ~alone, np.nan, direction))
+        return SeparatingDirections(np.zeros((matrix.width, 0)), nothing, np.where(joint & ~alone, np.nan, direction))
     basis = 1.0 * (np.arange(matrix.width)[:, None] == np.flatnonzero(joint))
     together = data.devices.stack(matrix.subset(np.flatnonzero(shared)).times(basis) * sides[shared, None])
     cone = DualCone.of_distinct(np.vstack([together, np.diag(direction[joint])[alone[joint]]]), direction[joint])
-    return Runaway(basis, cone, direction * ~joint)
+    return SeparatingDirections(basis, cone, direction * ~joint)
 
 
 def joined(first: Separation, second: Separation, data: Data, likelihood: Likelihood) -> Separation:
     """Join a separation of the data with one that showed only among the rows that it left."""
-    lost = first.lost.copy()
-    lost[~first.lost] = second.lost
-    weight = max(1e3 * abs(second.direction).max(), 1)
+    separated_rows = first.separated_rows.copy()
+    separated_rows[~first.separated_rows] = second.separated_rows
+    weight = max(_STAGE_WEIGHT * abs(second.direction).max(), 1)
     direction = weight * first.direction + second.direction
     limits = np.where(first.limits == 0, second.limits, first.limits)
-    both = Separation(direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, lost)
-    if first.runaway is None or second.runaway is None or data.wide:
-        return replace(both, runaway=first.runaway)
+    both = Separation(
+        direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, separated_rows
+    )
+    if first.directions is None or second.directions is None or data.wide:
+        return replace(both, directions=first.directions)
     if data.t.ndim == 1:
-        constraints = Constraints.of_sides(data.matrix.times(direction) * lost)
+        constraints = Constraints.of_sides(data.matrix.times(direction) * separated_rows)
     else:
         vertices = corners(likelihood)
         assert vertices is not None
         constraints = corner_constraints(vertices, data.t, None)
-    basis = np.hstack([first.runaway.basis, second.runaway.basis])
-    interior = np.r_[weight * first.runaway.cone.interior, second.runaway.cone.interior]
+    basis = np.hstack([first.directions.basis, second.directions.basis])
+    interior = np.r_[weight * first.directions.cone.interior, second.directions.cone.interior]
     moves = data.devices.stack(_moves(data.matrix, constraints, constraints.loose, basis))
-    return replace(both, runaway=Runaway(basis, DualCone.of_distinct(moves[moves @ interior > 0.5], interior)))
+    return replace(
+        both, directions=SeparatingDirections(basis, DualCone.of_distinct(moves[moves @ interior > STRICT], interior))
+    )
 
 
-def spent_rows(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> np.ndarray:
+def rows_at_limit(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> np.ndarray:
     """The rows of a scalar family that a converged fit has pushed to a limit."""
     constraints = _scalar_constraints(data, likelihood, predictor, True, 1.0) if data.t.ndim == 1 else None
     return np.zeros(len(predictor), bool) if constraints is None else constraints.loose

@@ -1,9 +1,15 @@
 """A direction u with A u >= 0 that makes as many rows of A positive as any can."""
 
 import numpy as np
-from scipy import linalg, sparse
+import scipy  # Loads each submodule on first use.
 
 _WORKING_ROWS = 1000
+_ROUNDING = 1e-9  # the share of its terms under which a margin is zero
+_NULL_TOL = 1e-11
+_RANK_TOL = 1e-13
+_CLEAR_MARGIN = 1e-3  # a row with this margin is strict, when the working rows have at least one
+_ILL_CONDITIONED = 1e-3
+STRICT = 0.5  # a margin is zero or at least one, so this tells them apart
 
 
 def _unit_rows(cone: np.ndarray) -> np.ndarray:
@@ -17,23 +23,24 @@ def most_strict(cone: np.ndarray, guess: np.ndarray) -> np.ndarray:
     if not len(moving):
         return np.zeros(len(guess))
     margins = moving @ guess
-    if (margins > 1e-9 * (abs(moving) @ abs(guess))).all():
+    if (margins > _ROUNDING * (abs(moving) @ abs(guess))).all():
         return guess / margins.min()
     scale = _column_scale(moving)
-    scaled, working = moving * scale, np.arange(0, len(moving), len(moving) // _WORKING_ROWS + 1)
+    scaled = moving * scale
+    working = np.arange(0, len(moving), len(moving) // _WORKING_ROWS + 1)
     # The programme runs on a few rows. One that cannot be strict among those cannot be so among all.
     while True:
-        way = _by_programme(moving[working])
+        direction = _by_programme(moving[working])
         if len(working) == len(moving):
-            return way
-        margins = moving @ way
-        if len(flat := scaled[working][margins[working] < 0.5]):
-            null = linalg.null_space(np.linalg.qr(flat, mode="r"), 1e-11)
+            return direction
+        margins = moving @ direction
+        if len(flat := scaled[working][margins[working] < STRICT]):
+            null = scipy.linalg.null_space(np.linalg.qr(flat, mode="r"), _NULL_TOL)
             moves = scaled @ null
-            moves[np.linalg.norm(moves, axis=1) <= 1e-9 * np.linalg.norm(scaled, axis=1)] = 0
+            moves[np.linalg.norm(moves, axis=1) <= _ROUNDING * np.linalg.norm(scaled, axis=1)] = 0
             return scale * (null @ most_strict(moves, null.T @ (guess / scale)))
-        if margins.min() > 1e-3:
-            return way / margins.min()
+        if margins.min() > _CLEAR_MARGIN:
+            return direction / margins.min()
         working = np.union1d(working, np.argsort(margins)[:_WORKING_ROWS])
 
 
@@ -43,24 +50,29 @@ def _column_scale(cone: np.ndarray) -> np.ndarray:
 
 
 def _by_programme(moving: np.ndarray) -> np.ndarray:
+    """Maximise sum(s) subject to A u >= s and 0 <= s <= 1. Then s is 1 in every row that can be strict."""
     from scipy.optimize import linprog
 
     # Orthonormal columns make the solver's tolerances mean the same for timestamps as for indicators.
     scale = _column_scale(moving)
     rows = np.unique(_unit_rows(moving * scale), axis=0)
     _, lengths, axes = np.linalg.svd(rows, full_matrices=False)
-    seen = lengths > 1e-13 * lengths[0]
-    basis = axes[seen].T / lengths[seen] if lengths[seen][-1] < 1e-3 * lengths[0] else np.eye(len(scale))
+    spanned = lengths > _RANK_TOL * lengths[0]
+    basis = (
+        axes[spanned].T / lengths[spanned]
+        if lengths[spanned][-1] < _ILL_CONDITIONED * lengths[0]
+        else np.eye(len(scale))
+    )
     rows = _unit_rows(rows @ basis)
     count, size = rows.shape
     answer = linprog(
         np.r_[np.zeros(size), -np.ones(count)],
-        A_ub=sparse.hstack([sparse.csr_array(-rows), sparse.eye_array(count)]),
+        A_ub=scipy.sparse.hstack([scipy.sparse.csr_array(-rows), scipy.sparse.eye_array(count)]),
         b_ub=np.zeros(count),
         bounds=[(None, None)] * size + [(0, 1)] * count,
     )
-    if answer.status != 0 or -answer.fun < 0.5:
+    if answer.status != 0 or -answer.fun < STRICT:
         return np.zeros(len(scale))
-    way = scale * (basis @ answer.x[:size])
-    strict = _unit_rows((moving * scale) @ basis) @ answer.x[:size] > 0.5
-    return way / (moving[strict] @ way).min()
+    direction = scale * (basis @ answer.x[:size])
+    strict = _unit_rows((moving * scale) @ basis) @ answer.x[:size] > STRICT
+    return direction / (moving[strict] @ direction).min()

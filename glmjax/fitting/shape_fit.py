@@ -1,62 +1,88 @@
-"""Fits one model together with its shape parameters."""
+"""Fits one model together with its shape parameters, as a `Profile` of one."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
 
+import jax
 import numpy as np
 
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.descent import NoValidStart
-from glmjax.fitting.nuisance import DISPERSION, estimate_shapes, rebind, row_score, shape_spread
+from glmjax.fitting.errors import NoValidStart, Unfittable
+from glmjax.fitting.executor import Executor
 from glmjax.fitting.result import Estimate
-from glmjax.runtime.rowwise import rowwise
+from glmjax.fitting.shape_profile import Profile
+from glmjax.fitting.shape_score import DISPERSION, ShapeScore, ShapeTerms
+from glmjax.fitting.shape_search import Shapes, rebind
+from glmjax.solver.restarts import is_convex
 from glmjax.solver.status import Status
 
-
-@cache
-def _score_in(name: str) -> Callable[..., Any]:
-    return lambda shared, *row: partial(row_score, name, *shared)(*row)
+# refit(likelihood, start) fits the model under other shape values, from coefficients in the executor's coordinates.
+Refit = Callable[[Likelihood, np.ndarray], Estimate]
 
 
-def fit_shapes(data: Data, first: Estimate, settings: Settings, refit: Callable[[Likelihood], Estimate]) -> Estimate:
-    """Maximise the likelihood over the shape parameters, with `refit` giving the coefficients for each value."""
-    family, latest = first.likelihood.family, first
+def fit_shapes(executor: Executor, first: Estimate, refit: Refit) -> Estimate:
+    """Maximise the likelihood over the shape parameters that the settings name, from the fit `first`."""
+    settings = executor.settings
+    likelihood = first.likelihood
+    family = likelihood.family
     start = {name: np.array([family.bound[name]]) for name in settings.estimated}
     if family.dispersion:
-        start[DISPERSION] = np.array([first.pearson / data.nobs])
+        start[DISPERSION] = np.array([first.pearson / executor.data.nobs])
+    is_plain = first.status == Status.CONVERGED and first.root is not None
+    takes_steps = is_plain and bool(likelihood.linear or is_convex(likelihood))
 
-    def fit_at(values: dict[str, np.ndarray]) -> Estimate | None:
-        shape = {name: float(values[name][0]) for name in settings.estimated}
-        if all(latest.likelihood.family.bound[name] == value for name, value in shape.items()):
-            return latest
-        try:
-            return refit(rebind(first.likelihood, shape, data.mean))
-        except NoValidStart:
-            return None
-
-    def score(values: dict[str, np.ndarray], _: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-        nonlocal latest
-        if (found := fit_at(values)) is None:
-            return np.array([np.nan]), np.array([np.nan])
-        latest, shared = found, (found.likelihood, values.get(DISPERSION, np.ones(1))[0])
-        rows = rowwise(_score_in(name), shared, data.y, data.t, found.predictor, data.prior, data.trials)
-        squares = rows**2 if family.dispersion else rows**2 / data.prior
-        unit = 1 if family.dispersion else min(data.total_weight, 1)  # tiny weights must not end the search sooner
-        return np.array([data.sum(data.frequency * rows) / unit]), np.array([data.sum(data.frequency * squares) / unit])
-
-    values, status = estimate_shapes(score, start, family.ranges, settings.tol)
-    if status[0] == Status.INVALID:
-        names = " and ".join(settings.estimated)
-        raise ValueError(
-            f"{names} of family {family.name} cannot be estimated, because the log-likelihood of these "
-            f"responses is not finite. Bind it, as in {family!r}."
+    fitter = _OneModel(executor, first, refit, takes_steps)
+    params = executor.basis.inner(first.params).reshape(1, -1)
+    profile = Profile(fitter, start, params, np.array([takes_steps]), settings.tol)
+    with np.errstate(all="ignore"):
+        _, (status,), root = profile.maximise(family, with_root=likelihood.link is None and first.root is not None)
+    if status == Status.INVALID:
+        raise Unfittable(
+            f"{' and '.join(settings.estimated)} of family {family.name} cannot be estimated, because the "
+            f"log-likelihood of these responses is not finite. Bind it, as in {family!r}."
         )
-    found = fit_at(values) or latest  # a bound of the range need not be a valid value
-    if found.likelihood.link is None and found.root is not None and status[0] == Status.CONVERGED:
-        spread = shape_spread(score, lambda _: latest.params.reshape(1, -1), values, np.arange(1))
-        found = replace(found, shape_root=spread[0])
-    worst = Status(max(found.status, status[0]))
-    return replace(found, status=worst, n_iter=first.n_iter + found.n_iter, shape_at_bound=status[0] == Status.BOUNDARY)
+    best = fitter.latest
+    return replace(
+        best,
+        status=Status(max(best.status, status)),
+        n_iter=first.n_iter + best.n_iter,
+        shape_at_bound=status == Status.BOUNDARY,
+        shape_root=root[0] if root is not None and status == Status.CONVERGED else None,
+    )
+
+
+class _OneModel:
+    """The `Fitter` of a single fit."""
+
+    def __init__(self, executor: Executor, first: Estimate, refit: Refit, takes_steps: bool) -> None:
+        self.latest = first
+        self._executor = executor
+        self._refit = refit
+        self._takes_steps = takes_steps
+
+    def _likelihood(self, shapes: Shapes) -> Likelihood:
+        values = {name: float(value[0]) for name, value in shapes.items()}
+        return rebind(self.latest.likelihood, values, self._executor.data.mean)
+
+    def refit(self, which: np.ndarray, shapes: Shapes, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            self.latest = self._refit(self._likelihood(shapes), self._executor.shaped(start))
+        except NoValidStart:
+            return start, np.array([False])
+        return self._executor.basis.inner(self.latest.params).reshape(1, -1), np.array([True])
+
+    def shape_terms(self, name: str, which: np.ndarray, shapes: Shapes, params: np.ndarray) -> ShapeTerms:
+        executor = self._executor
+        if self._takes_steps:
+            likelihood = self._likelihood(shapes)
+            predictor = executor.predictor(executor.shaped(params))
+        else:
+            likelihood = self.latest.likelihood
+            predictor = self.latest.predictor
+        dispersion = shapes[DISPERSION][0] if DISPERSION in shapes else 1.0
+        score = ShapeScore(name, with_step=self._takes_steps)
+        terms = score(executor.observations, likelihood, predictor, dispersion, executor.basis.free.ravel())
+        return jax.tree.map(lambda leaf: np.asarray(leaf, float)[None], terms)
+
+    def user_coefficients(self, params: np.ndarray) -> np.ndarray:
+        return self._executor.basis.outer(self._executor.shaped(params)).reshape(1, -1)

@@ -6,7 +6,7 @@ It is the one of least length when each column has unit variance: the limit of a
 import numpy as np
 
 from glmjax.designs.basis import choose_basis
-from glmjax.fitting.centring import column_scales, rough_centre
+from glmjax.fitting.centring import column_scales
 from glmjax.fitting.data import Data
 from glmjax.runtime.precision import on_host
 
@@ -55,7 +55,7 @@ def _shortest(data: Data, params: np.ndarray, signs: np.ndarray) -> np.ndarray:
         groups = choose_basis(data.matrix, data.weights, data.free, data.devices, np.inf).groups
         if not any(len(span.aliased) for _, span in groups):
             return params
-        scales = column_scales(data, rough_centre(data))
+        scales = column_scales(data)
     counted = slice(int(data.intercept), None)
     table = params.reshape(len(params), -1).copy()
     signs = signs.reshape(table.shape)

@@ -204,7 +204,8 @@ class _Checker:
                 case ast.UnaryOp(ast.USub(), operand) if (inner := self.constant(operand)) is not None:
                     return -inner
                 case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                    a, b = self.constant(left), self.constant(right)
+                    a = self.constant(left)
+                    b = self.constant(right)
                     return None if a is None or b is None else float(_ARITHMETIC[type(op)](a, b))
                 case _ if (path := syntax.path_of(node)) and not syntax.longest_prefix(path, False, self.columns):
                     stored = self.context.get(".".join(path))

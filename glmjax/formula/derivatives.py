@@ -40,7 +40,8 @@ def slopes(function: Function, x: np.ndarray) -> np.ndarray:
     """
     values = function(np.arange(len(x)), x)
     unit = _unit_of(x)
-    estimates, errors = [], []
+    estimates = []
+    errors = []
     for side, end in ((-1, x.min()), (1, x.max())):
         room = abs(end - x) / np.pi if x.min() < x.max() else np.full(len(x), np.inf)
         steps = np.where(room > _LEAST_ROOM * unit, np.minimum(_FIRST_STEP * unit, room), 0)
@@ -137,5 +138,6 @@ def _has_jump(function: Function, rows: np.ndarray, lows: np.ndarray, highs: np.
             chosen = unusual[remaining].argmax(1)
             rows = rows[remaining]
             least = least[remaining]
-            lows, highs = points[remaining, chosen], points[remaining, chosen + 1]
+            lows = points[remaining, chosen]
+            highs = points[remaining, chosen + 1]
     return True

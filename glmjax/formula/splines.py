@@ -45,7 +45,8 @@ def with_range_check(spline: Callable, default: str) -> Callable:
         if extrapolation != "na":
             return call_stateful(spline, _state, x, **arguments, extrapolation=extrapolation)
         basis = call_stateful(spline, _state, x, **arguments, extrapolation="clip")
-        lower, upper = _state["lower_bound"], _state["upper_bound"]
+        lower = _state["lower_bound"]
+        upper = _state["upper_bound"]
         beyond = np.asarray((x < lower) | (x > upper))
         if beyond.any():
             raise BeyondRange(

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Loads each submodule on first use.
 from jax import Array
-from scipy import linalg
 
-from glmjax.designs.pieces import Rows
+from glmjax.designs.row_blocks import Rows
 from glmjax.exponential.conjugate import loss_difference
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Data
-from glmjax.fitting.descent import NoValidStart
+from glmjax.fitting.errors import NoValidStart
 from glmjax.inference.sandwich import whitened
-from glmjax.inference.training import Training
+from glmjax.inference.training import Refitter
 from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.row import Row, row_terms
 
@@ -70,12 +70,12 @@ class PenalisedLikelihood:
     u = 0, a unit is a standard error, and the information there is the identity.
     """
 
-    def __init__(self, training: Training, scale: float) -> None:
-        assert training.found.root is not None
+    def __init__(self, training: Refitter, scale: float) -> None:
+        assert training.estimate.root is not None
         self._training = training
         self._data = training.checked_data
         self._weights = self._data.weights / scale
-        self._root = training.found.root * np.sqrt(scale)
+        self._root = training.estimate.root * np.sqrt(scale)
         is_small = self._data.matrix.n * self._root.shape[1] <= _HELD_CELLS
         self._held = list(whitened(self._data.matrix, self._root)) if is_small else None
         self._at_fit = self._evaluate(np.zeros(self._root.shape[1]))
@@ -91,8 +91,8 @@ class PenalisedLikelihood:
         held = list(columns)
         axes, triangle = np.linalg.qr(self._root[held].T, mode="complete")
         fixed, free = np.split(axes, [len(held)], axis=1)
-        gaps = value - self._training.found.params[held]
-        nearest = fixed @ linalg.solve_triangular(triangle[: len(held)], gaps, trans="T")
+        gaps = value - self._training.estimate.params[held]
+        nearest = fixed @ scipy.linalg.solve_triangular(triangle[: len(held)], gaps, trans="T")
 
         def restricted(position: np.ndarray) -> _Point | None:
             return self._evaluate(nearest + free @ (free.T @ position))
@@ -116,13 +116,13 @@ class PenalisedLikelihood:
         for visited in self._visited.values():
             del visited[:-1]
 
-    def nested_ratio(self, smaller: Training) -> float:
+    def nested_ratio(self, smaller: Refitter) -> float:
         """The statistic for a smaller model, whose linear predictors this one can reproduce."""
-        assert smaller.found.root is not None
+        assert smaller.estimate.root is not None
         matrix = smaller.checked_data.matrix
-        moves = [self._coordinates(matrix.times(column)) for column in smaller.found.root.T]
+        moves = [self._coordinates(matrix.times(column)) for column in smaller.estimate.root.T]
         free = np.linalg.qr(np.reshape(moves, (len(moves), self._root.shape[1])).T)[0]
-        own = self._coordinates(smaller.found.predictor - self._training.found.predictor)
+        own = self._coordinates(smaller.estimate.predictor - self._training.estimate.predictor)
         others = [own + free @ (free.T @ (position - own)) for position in [0 * own, *self._restarts([], 0)]]
         return self._statistic(self._best_from(map(self._evaluate, [own, *others]), free))
 
@@ -133,7 +133,7 @@ class PenalisedLikelihood:
         """
         if self._at_fit is None or np.linalg.norm(self._at_fit.penalty_gradient) < _SLIGHT_PENALTY:
             return []
-        params = self._training.found.params
+        params = self._training.estimate.params
         targets = np.outer([1, 0, 3], params)
         targets[:2, held] = value
         return [self._coordinates(self._data.matrix.times(target - params)) for target in targets]
@@ -150,14 +150,14 @@ class PenalisedLikelihood:
     def _unpenalised(self, held: list[int], value: float | np.ndarray) -> np.ndarray:
         """The restricted maximum of the plain likelihood, for a start at which every mean is valid."""
         data = self._data
-        found = self._training.found
-        params = np.zeros(len(found.params))
+        estimate = self._training.estimate
+        params = np.zeros(len(estimate.params))
         params[held] = value
         offset = data.offset + data.matrix.times(params)
-        free = found.estimable.copy()
+        free = estimate.estimable.copy()
         free[held] = False
-        other = self._training.estimate(replace(data, offset=offset, free=free))
-        return self._coordinates(data.matrix.times(other.params) + offset - found.predictor)
+        other = self._training.fit(replace(data, offset=offset, free=free))
+        return self._coordinates(data.matrix.times(other.params) + offset - estimate.predictor)
 
     def _blocks(self) -> Iterable[tuple[Rows, np.ndarray]]:
         """Runs of rows of Z = X R."""
@@ -178,7 +178,7 @@ class PenalisedLikelihood:
         where q_i = z_i' I^-1 z_i.
         """
         data = self._data
-        fitted = self._training.found.predictor
+        fitted = self._training.estimate.predictor
         predictor = np.array(fitted)
         for rows, z in self._blocks():
             predictor[rows] += z @ position
@@ -239,9 +239,9 @@ def is_affordable(data: Data) -> bool:
     return work <= _MOST_WORK and not data.devices.spans_processes
 
 
-def tests(training: Training, scale: float, terms: Sequence[Sequence[int]]) -> list[tuple[float, int]]:
+def tests(training: Refitter, scale: float, terms: Sequence[Sequence[int]]) -> list[tuple[float, int]]:
     """For each set of columns, the statistic for their coefficients being zero, and how many are estimable."""
-    estimable = [[j for j in columns if training.found.estimable[j]] for columns in terms]
+    estimable = [[j for j in columns if training.estimate.estimable[j]] for columns in terms]
     if not scale > 0:
         return [(np.nan, len(columns)) for columns in estimable]
     likelihood = PenalisedLikelihood(training, scale)

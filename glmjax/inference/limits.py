@@ -4,7 +4,7 @@ import numpy as np
 
 from glmjax.designs.matrix import Matrix
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.fitting.runaway import Runaway
+from glmjax.fitting.separating_directions import SeparatingDirections
 from glmjax.fitting.separation import Separation, corners
 from glmjax.runtime.precision import on_host
 
@@ -28,8 +28,8 @@ def at_limit(
     moves = any_component(rates != 0)
     unsettled = any_component(matrix.departure(separation.unsettled) != 0)
     stays_finite = for_mean and predictor.ndim == 2
-    runaway = separation.runaway
-    if runaway is None:
+    directions = separation.directions
+    if directions is None:
         limit = predictor + _FAR * rates if stays_finite else _run_off(predictor, np.sign(rates))
         limit[unsettled & ~moves] = np.nan
         return limit
@@ -39,9 +39,9 @@ def at_limit(
     if len(rows):
         moving = matrix.subset(rows)
         if stays_finite:
-            limit[rows] = _far_out(runaway, likelihood, moving, predictor[rows], rates[rows])
+            limit[rows] = _far_out(directions, likelihood, moving, predictor[rows], rates[rows])
         else:
-            limit[rows] = _run_off(predictor[rows], _signs(runaway, moving, predictor.shape[1:]))
+            limit[rows] = _run_off(predictor[rows], _signs(directions, moving, predictor.shape[1:]))
     return limit
 
 
@@ -49,15 +49,15 @@ def _run_off(predictor: np.ndarray, signs: np.ndarray) -> np.ndarray:
     return predictor + signs * np.where(signs == 0, 1, np.inf)
 
 
-def _signs(runaway: Runaway, matrix: Matrix, components: tuple[int, ...]) -> np.ndarray:
+def _signs(directions: SeparatingDirections, matrix: Matrix, components: tuple[int, ...]) -> np.ndarray:
     if not components:
-        return runaway.signs(matrix)
+        return directions.signs(matrix)
     axes = np.eye(components[0])
-    return np.column_stack([runaway.contrast_signs(matrix, np.tile(axis, (matrix.n, 1))) for axis in axes])
+    return np.column_stack([directions.contrast_signs(matrix, np.tile(axis, (matrix.n, 1))) for axis in axes])
 
 
 def _far_out(
-    runaway: Runaway, likelihood: Likelihood, matrix: Matrix, predictor: np.ndarray, rates: np.ndarray
+    directions: SeparatingDirections, likelihood: Likelihood, matrix: Matrix, predictor: np.ndarray, rates: np.ndarray
 ) -> np.ndarray:
     """The mean goes to the vertices of its range, such as classes, whose log-odds rise fastest.
 
@@ -70,7 +70,7 @@ def _far_out(
     distance = np.full(matrix.n, _FAR)
     for vertex in vertices:
         contrasts = leaders - vertex
-        signs = runaway.contrast_signs(matrix, contrasts)
+        signs = directions.contrast_signs(matrix, contrasts)
         gain = np.einsum("nk,nk->n", contrasts, rates)
         shortfall = _VANISHING_LOG_ODDS - np.einsum("nk,nk->n", contrasts, predictor)
         needed = np.divide(shortfall, gain, out=np.zeros(matrix.n), where=(signs > 0) & (gain > 0))

@@ -29,7 +29,7 @@ def is_nested(smaller: Training, larger: Training) -> bool:
     matrix = smaller.checked_data.matrix
     lengths = np.sqrt(smaller.data.devices.sum(matrix.total(lambda _, x: (x**2).sum(0))))
     generic = np.random.default_rng(0).uniform(1, 2, len(lengths)) / np.where(lengths > 0, lengths, 1)
-    predictor = matrix.times((smaller.found.estimable.T * generic).T)
+    predictor = matrix.times((smaller.estimate.estimable.T * generic).T)
     return larger.spans(predictor) and larger.spans(smaller.data.offset - larger.data.offset)
 
 
@@ -38,7 +38,7 @@ def deviance_tests(training: Training, scale: float, terms: Sequence[Sequence[in
 
     The statistic is NaN if the smaller model has no optimum.
     """
-    estimate = training.found
+    estimate = training.estimate
     data = training.checked_data
     tests: list[tuple[float, int]] = []
     for columns in map(list, terms):

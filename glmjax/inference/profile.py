@@ -10,43 +10,49 @@ import numpy as np
 from glmjax.fitting.data import Data
 from glmjax.inference.firth import PenalisedLikelihood
 from glmjax.inference.rows import deviance_difference
-from glmjax.inference.training import Training
+from glmjax.inference.training import Refitter
 
 _FIRST_STEP = 1.2  # times the Wald interval's reach
 _SAME_MAXIMUM = 1e-5  # two maxima whose root statistics differ by less are one
 _MOST_MAXIMA = 10  # that are followed towards one limit
 _DOUBLINGS = 12  # of the first step, before a limit is taken to be infinite
 _SHRINKAGE = 0.1  # the share of its way to the mean response by which a response is moved off the edge
+_LIMIT_TOL = 1e-9  # in first steps
 
 
-def intervals(training: Training, finite: np.ndarray, critical: float, scale: float) -> np.ndarray:
+def intervals(training: Refitter, finite: np.ndarray, critical: float, scale: float) -> np.ndarray:
     """For each flat coefficient, the values at which the deviance has risen by scale * critical^2."""
-    data, found = training.checked_data, training.found
+    data = training.checked_data
+    estimate = training.estimate
     se = _rough_errors(training) * np.sqrt(scale)
     limits = np.full((len(se), 2), np.nan)
     for j in map(int, np.flatnonzero(finite & (se > 0))):
-        excess, centre = _profile(training, data, j, critical, scale), found.params.ravel()[j]
+        excess = _profile(training, data, j, critical, scale)
+        centre = estimate.params.ravel()[j]
         step = _FIRST_STEP * critical * se[j]
         limits[j] = [_crossing(excess, centre, -critical, side * step) for side in (-1, 1)]
-    runaway = np.zeros(len(se)) if found.separation is None or not scale > 0 else found.separation.limits.ravel()
-    limits[np.isnan(runaway)] = -np.inf, np.inf  # the others make up for any value of such a coefficient
-    for j in map(int, np.flatnonzero(np.isinf(runaway))):
+    diverging = (
+        np.zeros(len(se)) if estimate.separation is None or not scale > 0 else estimate.separation.limits.ravel()
+    )
+    limits[np.isnan(diverging)] = -np.inf, np.inf  # the others make up for any value of such a coefficient
+    for j in map(int, np.flatnonzero(np.isinf(diverging))):
         excess = _profile(training, data, j, critical, scale)
-        at_zero, towards = excess(0.0), np.sign(runaway[j]) / _largest_entry(data, j)
-        limits[j] = sorted([runaway[j], _crossing(excess, 0.0, at_zero, towards if at_zero > 0 else -towards)])
+        at_zero = excess(0.0)
+        towards = np.sign(diverging[j]) / _largest_entry(data, j)
+        limits[j] = sorted([diverging[j], _crossing(excess, 0.0, at_zero, towards if at_zero > 0 else -towards)])
     return limits
 
 
-def penalised_intervals(training: Training, critical: float, scale: float) -> np.ndarray:
+def penalised_intervals(training: Refitter, critical: float, scale: float) -> np.ndarray:
     """For each coefficient of a Firth fit, the values at which the likelihood-ratio statistic is critical^2."""
-    found = training.found
+    estimate = training.estimate
     se = _rough_errors(training) * np.sqrt(scale)
     limits = np.full((len(se), 2), np.nan)
     if scale > 0:
         likelihood = PenalisedLikelihood(training, scale)
-        for j in map(int, np.flatnonzero(found.estimable)):
+        for j in map(int, np.flatnonzero(estimate.estimable)):
             step = _FIRST_STEP * critical * se[j]
-            limits[j] = [_penalised_limit(likelihood, j, found.params[j], critical, side * step) for side in (-1, 1)]
+            limits[j] = [_penalised_limit(likelihood, j, estimate.params[j], critical, side * step) for side in (-1, 1)]
     return limits
 
 
@@ -74,16 +80,16 @@ def _penalised_limit(likelihood: PenalisedLikelihood, j: int, centre: float, cri
     return np.nan
 
 
-def _rough_errors(training: Training) -> np.ndarray:
+def _rough_errors(training: Refitter) -> np.ndarray:
     """Unscaled standard errors, which set the first step of each search."""
-    found = training.found
-    if found.mean_on_edge:
+    estimate = training.estimate
+    if estimate.mean_on_edge:
         # It has none, so take them from responses that are moved off the edge.
         data = training.data
-        inside = replace(data, t=data.t + _SHRINKAGE * (data.mean - data.t), free=found.estimable)
-        found = training.refit(inside) or found
-    assert found.root is not None
-    return np.linalg.norm(found.root, axis=1)
+        inside = replace(data, t=data.t + _SHRINKAGE * (data.mean - data.t), free=estimate.estimable)
+        estimate = training.refit(inside) or estimate
+    assert estimate.root is not None
+    return np.linalg.norm(estimate.root, axis=1)
 
 
 def _only(data: Data, j: int) -> np.ndarray:
@@ -94,25 +100,27 @@ def _largest_entry(data: Data, j: int) -> float:
     return data.devices.each(abs(data.matrix.times(_only(data, j).astype(float))).max()).max()
 
 
-def _profile(training: Training, data: Data, j: int, critical: float, scale: float) -> Callable[[float], float]:
+def _profile(training: Refitter, data: Data, j: int, critical: float, scale: float) -> Callable[[float], float]:
     """The root of the scaled rise in deviance with coefficient j held at a value, less `critical`."""
-    found, chosen = training.found, _only(data, j)
-    column, centre = data.matrix.times(chosen.astype(float)), found.params.ravel()[j]
+    estimate = training.estimate
+    chosen = _only(data, j)
+    column = data.matrix.times(chosen.astype(float))
+    centre = estimate.params.ravel()[j]
 
     def start(value: float) -> np.ndarray | None:
         """To first order the other coefficients follow their regression on this one."""
-        assert found.root is not None
-        if found.separation is not None or found.mean_on_edge:
+        assert estimate.root is not None
+        if estimate.separation is not None or estimate.mean_on_edge:
             return None
-        covariances = found.root @ found.root[j]
-        return (found.params + (value - centre) * covariances.reshape(chosen.shape) / covariances[j]) * ~chosen
+        covariances = estimate.root @ estimate.root[j]
+        return (estimate.params + (value - centre) * covariances.reshape(chosen.shape) / covariances[j]) * ~chosen
 
     def excess(value: float) -> float:
-        held = replace(data, offset=data.offset + value * column, free=found.estimable & ~chosen)
+        held = replace(data, offset=data.offset + value * column, free=estimate.estimable & ~chosen)
         other = training.refit(held, start(value))
         if other is None:
             return critical  # no valid model has this value
-        rise = deviance_difference(data, found.likelihood, other.predictor, found.predictor)
+        rise = deviance_difference(data, estimate.likelihood, other.predictor, estimate.predictor)
         return float(np.sqrt(max(rise, 0) / scale) - critical)
 
     return excess
@@ -129,6 +137,6 @@ def _crossing(excess: Callable[[float], float], origin: float, at_origin: float,
     near = 0.0
     for far in 2.0 ** np.arange(_DOUBLINGS):
         if (along(far) > 0) != (at_origin > 0):
-            return float(origin + step * brentq(along, near, far, xtol=1e-9))
+            return float(origin + step * brentq(along, near, far, xtol=_LIMIT_TOL))
         near = far
     return float(np.copysign(np.inf, step))

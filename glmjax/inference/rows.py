@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from glmjax.designs.pieces import SMALL_ROWS
 from glmjax.exponential.conjugate import Saturated, loss_difference, saturate, unit_deviance
 from glmjax.exponential.density import row_log_likelihood
 from glmjax.exponential.likelihood import Likelihood
@@ -15,8 +14,10 @@ from glmjax.fitting.data import Data
 from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.row import row_terms
 
+_LEAST_VARIANCE = 1e-15  # of a row's largest: a direction with less has no residual
 
-def _deviance(likelihood: Likelihood, t: Array, predictor: Array) -> Array:
+
+def row_deviance(likelihood: Likelihood, predictor: Array, t: Array) -> Array:
     return unit_deviance(likelihood.family, t, likelihood.eta(predictor))
 
 
@@ -31,7 +32,7 @@ def _deviance_from(likelihood: Likelihood, t: Array, predictor: Array, eta: Arra
 def deviances(likelihood: Likelihood, t: np.ndarray, predictor: np.ndarray) -> np.ndarray:
     """Unit deviances."""
     if t.ndim == 1:
-        return rowwise(_deviance, likelihood, t, predictor)
+        return rowwise(row_deviance, likelihood, predictor, t)
     # A vector family's saturated fit is a long search, and class labels repeat.
     distinct, which = np.unique(t, axis=0, return_inverse=True)
     eta, conjugate = rowwise(_saturated, likelihood, distinct)
@@ -39,19 +40,16 @@ def deviances(likelihood: Likelihood, t: np.ndarray, predictor: np.ndarray) -> n
 
 
 def deviance(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> float:
-    terms = (
-        _few_rows(data, likelihood, predictor, 1.0)[0] if _are_few(data) else deviances(likelihood, data.t, predictor)
-    )
-    return data.sum(data.weights * terms)
+    return data.sum(data.weights * deviances(likelihood, data.t, predictor))
 
 
-def _loss_difference(likelihood: Likelihood, t: Array, predictor: Array, reference: Array) -> Array:
+def row_loss_difference(likelihood: Likelihood, predictor: Array, reference: Array, t: Array) -> Array:
     return loss_difference(likelihood.family, t, likelihood.eta(predictor), likelihood.eta(reference))
 
 
 def deviance_difference(data: Data, likelihood: Likelihood, predictor: np.ndarray, reference: np.ndarray) -> float:
     """Twice the loss at `predictor` less that at `reference`. It exists even where the deviance does not."""
-    terms = 2 * rowwise(_loss_difference, likelihood, data.t, predictor, reference)
+    terms = 2 * rowwise(row_loss_difference, likelihood, predictor, reference, data.t)
     if data.t.ndim == 1 and (far := np.isinf(predictor) | np.isinf(reference)).any():
         terms[far] = deviances(likelihood, data.t[far], predictor[far]) - deviances(
             likelihood, data.t[far], reference[far]
@@ -66,24 +64,7 @@ def _log_likelihood(
     return row_log_likelihood(likelihood.family, y, t, likelihood.eta(predictor), weight, trials, dispersion)
 
 
-def _both(shared: tuple[Likelihood, Array], y: Array, t: Array, predictor: Array, *sizes: Array) -> tuple[Array, Array]:
-    return _deviance(shared[0], t, predictor), _log_likelihood(shared, y, t, predictor, *sizes)
-
-
-def _are_few(data: Data) -> bool:
-    return data.t.ndim == 1 and len(data.t) <= SMALL_ROWS
-
-
-def _few_rows(
-    data: Data, likelihood: Likelihood, predictor: np.ndarray, dispersion: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Deviances and log-likelihoods from one program: on few rows, compiling a second is what would take time."""
-    return rowwise(_both, (likelihood, np.float64(dispersion)), data.y, data.t, predictor, data.prior, data.trials)
-
-
 def log_likelihood(data: Data, likelihood: Likelihood, predictor: np.ndarray, dispersion: float) -> float:
-    if _are_few(data):
-        return data.sum(data.frequency * _few_rows(data, likelihood, predictor, dispersion)[1])
     shared = (likelihood, np.float64(dispersion))
     terms = rowwise(_log_likelihood, shared, data.y, data.t, predictor, data.prior, data.trials)
     return data.sum(data.frequency * terms)
@@ -101,7 +82,9 @@ def _influence(likelihood: Likelihood, t: Array, predictor: Array) -> Influence:
     row = row_terms(likelihood, predictor, t)
     if predictor.ndim:
         values, vectors = jnp.linalg.eigh(row.expected)
-        pearson = -vectors @ jnp.where(values > 1e-15 * values[-1], vectors.T @ row.slope / jnp.sqrt(values), 0)
+        pearson = -vectors @ jnp.where(
+            values > _LEAST_VARIANCE * values[-1], vectors.T @ row.slope / jnp.sqrt(values), 0
+        )
     else:
         pearson = jnp.sign(t - likelihood.mean(predictor)) * jnp.sqrt(row.pearson)
     at_limit = jnp.isinf(predictor).any()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.pieces import Rows, explicit
+from glmjax.designs.row_blocks import Rows, explicit
 from glmjax.fitting.data import Data
 from glmjax.inference.rows import Influence
 
@@ -21,7 +21,7 @@ def whitened(matrix: Matrix, root: np.ndarray) -> Iterator[tuple[Rows, np.ndarra
     rank = root.shape[1]
     right = root.reshape(matrix.width, k * rank)
     step = max(_CELLS // max(k * rank, 1), 1)
-    for rows, design, _ in matrix.pieces():
+    for rows, design, _ in matrix.blocks():
         x = explicit(design)
         positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         for start in range(0, len(positions), step):

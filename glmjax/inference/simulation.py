@@ -20,7 +20,7 @@ def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[s
     """Each row's eta, and its dispersion or trials."""
     data = training.data
     family = training.likelihood.family
-    eta = rowwise(Likelihood.eta, training.likelihood, training.found.predictor)
+    eta = rowwise(Likelihood.eta, training.likelihood, training.estimate.predictor)
     eta = np.nan_to_num(eta, posinf=_FAR, neginf=-_FAR)
     sizes = {"trials": data.trials} if family.encoding.has_trials else {}
     if family.dispersion and not scale > 0:

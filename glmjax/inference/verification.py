@@ -20,25 +20,25 @@ if TYPE_CHECKING:
 _ROWS_CONVERTED = 256  # from a linear predictor to eta, which may take root finding
 
 
-def verify_family(found: Estimate, data: Data | None = None) -> None:
+def verify_family(estimate: Estimate, data: Data | None = None) -> None:
     """Refuse a fit if a user's A cannot be trusted at the fitted values.
 
     With the data, errors in its derivatives are accepted if they cannot move the estimates or standard errors.
     """
-    family = found.likelihood.family
+    family = estimate.likelihood.family
     if family.facts.stable:
         return
-    from glmjax.exponential.stabilise import refuse_rival_branches, verify
+    from glmjax.exponential.stabilise import refuse_ambiguous_branch, verify
 
-    refuse_rival_branches(family)
-    used = slice(None) if found.separation is None else ~found.separation.lost
-    predictor = found.predictor[used]
+    refuse_ambiguous_branch(family)
+    used = slice(None) if estimate.separation is None else ~estimate.separation.separated_rows
+    predictor = estimate.predictor[used]
     if predictor.ndim == 1 and len(predictor) > _ROWS_CONVERTED:
         stride = len(predictor) // (_ROWS_CONVERTED - 2) + 1
         predictor = np.r_[predictor.min(), predictor[::stride], predictor.max()]
     if len(predictor):
-        fitted_rows = None if data is None else partial(_fitted_rows, found, data, used)
-        verify(family, rowwise(Likelihood.eta, found.likelihood, predictor), fitted_rows)
+        fitted_rows = None if data is None else partial(_fitted_rows, estimate, data, used)
+        verify(family, rowwise(Likelihood.eta, estimate.likelihood, predictor), fitted_rows)
 
 
 def _eta_rate_and_mean(likelihood: Likelihood, predictor: Array) -> tuple[Array, Array, Array]:
@@ -46,18 +46,18 @@ def _eta_rate_and_mean(likelihood: Likelihood, predictor: Array) -> tuple[Array,
     return eta, rate, likelihood.mean(predictor)
 
 
-def _fitted_rows(found: Estimate, data: Data, used: np.ndarray | slice) -> "FittedRows":
+def _fitted_rows(estimate: Estimate, data: Data, used: np.ndarray | slice) -> "FittedRows":
     from glmjax.exponential.stabilise import FittedRows
 
-    likelihood = found.likelihood
-    predictor = found.predictor[used]
+    likelihood = estimate.likelihood
+    predictor = estimate.predictor[used]
     etas, rates, means = (
         part.reshape(len(predictor), -1) for part in rowwise(_eta_rate_and_mean, likelihood, predictor)
     )
     residuals = np.zeros_like(means) if likelihood.linear else data.t[used].reshape(means.shape) - means
     standard_errors = None
-    if (root := found.root) is not None and np.isfinite(root).all():
+    if (root := estimate.root) is not None and np.isfinite(root).all():
         variances = np.einsum("njj->nj", predictor_covariance(data.matrix, root)[used])
         standard_errors = abs(rates) * np.sqrt(variances)
-    dispersion = found.pearson / data.nobs if likelihood.family.dispersion else 1.0
+    dispersion = estimate.pearson / data.nobs if likelihood.family.dispersion else 1.0
     return FittedRows(etas, data.weights[used], residuals, standard_errors, dispersion)

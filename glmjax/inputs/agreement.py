@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import jax
@@ -13,7 +12,8 @@ from glmjax.fitting.data import Settings
 from glmjax.inputs.response import Response
 from glmjax.runtime.devices import Devices
 from glmjax.runtime.rowwise import rowwise
-from glmjax.solver.directions import Method, Optax
+from glmjax.solver.methods import Method
+from glmjax.solver.optax_method import Optax
 
 _PROBES = np.array([-2.1, -0.6, 0.2, 0.7, 1.9])  # at which functions are compared, since they cannot be sent
 _SAME = "Every process must pass the same."
@@ -69,7 +69,7 @@ def _values_at(likelihood: Likelihood, eta: jax.Array, number: jax.Array) -> tup
 def require_same_options(devices: Devices, settings: Settings, others: dict[str, Any]) -> None:
     if not devices.spans_processes:
         return
-    penalty = settings.penalty and (type(settings.penalty).__name__, list(asdict(settings.penalty).values()))
+    penalty = settings.penalty and (type(settings.penalty).__name__, list(vars(settings.penalty).values()))
     options = {
         "solver": (type(settings.method).__name__, settings.method.searches),
         "penalty": penalty,

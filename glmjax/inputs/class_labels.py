@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
+from glmjax.inputs.arrays import is_sparse
 from glmjax.inputs.response import encode_response
 from glmjax.inputs.sources import with_gaps
 from glmjax.tables.frames import Table, is_frame
 
 
-class Coded(NamedTuple):
+class CodedLabels(NamedTuple):
     """Labels as numbers."""
 
     values: np.ndarray  # (n, m): positions among the classes, with NaN for missing labels
@@ -27,7 +27,7 @@ def holds_text(Y: Any) -> bool:
     if is_frame(Y) and hasattr(Y, "columns"):
         table = Table(Y)
         return any(table.read(name).levels is not None for name in table.names)
-    return not hasattr(Y, "devices") and not sparse.issparse(Y) and np.asarray(Y).dtype.kind in "OU"
+    return not hasattr(Y, "devices") and not is_sparse(Y) and np.asarray(Y).dtype.kind in "OU"
 
 
 def as_frame(Y: Any) -> pd.DataFrame:
@@ -37,12 +37,12 @@ def as_frame(Y: Any) -> pd.DataFrame:
     if is_frame(Y):
         table = Table(Y if hasattr(Y, "columns") else Y.to_frame())
         return pd.DataFrame({name: with_gaps(table.read(name)) for name in table.names})
-    if sparse.issparse(Y):
+    if is_sparse(Y):
         return pd.DataFrame(Y.toarray())
     return pd.DataFrame(Y if isinstance(Y, list) else np.asanyarray(Y))
 
 
-def encode_labels(Y: pd.DataFrame, family: Family) -> Coded:
+def encode_labels(Y: pd.DataFrame, family: Family) -> CodedLabels:
     """Code the labels of all the columns together, so that a model that lacks a class still has its place."""
     dtypes = set(Y.dtypes)
     ordered = len(dtypes) == 1 and isinstance(Y.dtypes.iloc[0], pd.CategoricalDtype)
@@ -50,14 +50,14 @@ def encode_labels(Y: pd.DataFrame, family: Family) -> Coded:
     codes, labels = pd.factorize(cells, sort=True)
     if isinstance(family.encoding, Classes):
         classes = encode_response(family, pd.Series(labels), "Y").classes
-        return Coded(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
+        return CodedLabels(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
     if len(labels) == 2:
         numbers = encode_response(family, pd.Series(labels), "Y").y
         # The code of a missing label is -1, which picks the NaN.
-        return Coded(np.append(numbers, np.nan)[codes].reshape(Y.shape), None)
+        return CodedLabels(np.append(numbers, np.nan)[codes].reshape(Y.shape), None)
     values = np.full(Y.shape, np.nan)
     for j, (name, column) in enumerate(Y.items()):
         present = column.notna().to_numpy()
         if present.any():
             values[present, j] = encode_response(family, column[present], str(name)).y
-    return Coded(values, None)
+    return CodedLabels(values, None)

@@ -11,13 +11,12 @@ from glmjax import families
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
-from glmjax.fitting.separation import mean_limits
 from glmjax.inputs import agreement
-from glmjax.inputs.options import check_exposure, read_settings
+from glmjax.inputs.options import Options, check_exposure
 from glmjax.inputs.response import Response, check_support, encode_response
-from glmjax.inputs.sources import Source, from_formula, per_row_options
+from glmjax.inputs.sources import DesignLayout, Source, from_formula
 from glmjax.runtime.devices import Devices
-from glmjax.runtime.precision import on_host
+from glmjax.solver.observations import has_no_exposure
 from glmjax.tables.frames import Table
 from glmjax.tables.row_values import columns_named, row_values, which_column
 
@@ -27,25 +26,16 @@ class Labels:
     """What a fitted model needs, besides numbers, to read new rows and to name its results.
 
     Attributes:
-        layout: A `Layout`, or a formula's `Encoder`.
         components: The names of a vector family's components.
         classes: A categorical response's classes.
         shifts: For `offset` and `exposure`, if the model has them: their column, or None if they were arrays.
     """
 
-    layout: Any
+    layout: DesignLayout
     response_name: str
     components: tuple | None
     classes: tuple | None
     shifts: dict[str, str | list[str] | None]
-
-    def means(self, family: Family) -> tuple | None:
-        """The names of a vector family's predicted means: its classes, its response's columns, or T0, T1 and so on."""
-        if family.facts.categorical:
-            return self.classes
-        numbers = range(family.dim or 0)
-        is_unnamed = self.components == tuple(f"eta{j}" for j in numbers)
-        return tuple(f"T{j}" for j in numbers) if is_unnamed else self.components
 
 
 @dataclass(frozen=True)
@@ -87,20 +77,21 @@ def row_offsets(likelihood: Likelihood, shifts: Mapping[str, np.ndarray], n: int
 
 
 def _rows_that_count(
-    source: Source, response: Response, likelihood: Likelihood, offset: np.ndarray, options: Mapping[str, Any]
+    source: Source, response: Response, likelihood: Likelihood, offset: np.ndarray, options: Options
 ) -> np.ndarray:
     """Rows with no trials, or with no exposure and no events, say nothing. Other infinite offsets are errors."""
     keep = np.ones(len(offset), bool) if response.trials is None else response.trials > 0
     if not source.per_row.keys() & {"offset", "exposure"} or np.isfinite(offset).all():
         return keep
-    with on_host():
-        silent = (offset == -np.inf) & (response.t == float(mean_limits(likelihood)[0]) if offset.ndim == 1 else False)
+    silent = has_no_exposure(likelihood, offset, response.t) if offset.ndim == 1 else np.False_
     if (wrong := np.argwhere(~np.isfinite(offset) & ~silent)).size:
         row = wrong[0, 0]
         if "exposure" in source.per_row and source.per_row["exposure"][row] == 0:
-            fault, column = "exposure is 0", which_column(options.get("exposure"))
+            fault = "exposure is 0"
+            column = which_column(options.exposure)
         else:
-            fault, column = f"offset is {offset[tuple(wrong[0])]}", which_column(options.get("offset"), wrong[0])
+            fault = f"offset is {offset[tuple(wrong[0])]}"
+            column = which_column(options.offset, wrong[0])
         raise ValueError(
             f"{fault} in row {source.kept[row]}{column}, where the response {source.response_name!r} is "
             f"{response.y[row]}. Only a row with no events can have no exposure. Correct or drop such rows."
@@ -128,7 +119,7 @@ def read_start(start: Any, names: list[str], components: tuple | None) -> np.nda
     return np.where(np.isfinite(values), values, 0)
 
 
-def free_coefficients(layout: Any, dim: int | None) -> np.ndarray:
+def free_coefficients(layout: DesignLayout, dim: int | None) -> np.ndarray:
     if layout.free is None:
         return np.ones((len(layout.names), *([] if dim is None else [dim])), bool)
     if layout.free.shape[1] != (dim or 1):
@@ -139,15 +130,18 @@ def free_coefficients(layout: Any, dim: int | None) -> np.ndarray:
     return layout.free if dim else layout.free[:, 0]
 
 
-def make_problem(source: Source, family: Any, options: Mapping[str, Any]) -> Problem:
+def make_problem(source: Source, family: Any, options: Options) -> Problem:
     """Check the rows against the family, and settle every option."""
     if source.response is None:
         raise ValueError('The formula has no response. Write it as "y ~ x".')
-    family, per_row, n = families.resolve(family), source.per_row, source.matrix.n
+    family = families.resolve(family)
+    per_row = source.per_row
+    n = source.matrix.n
     if any(np.ndim(value) for value in family.params.values()):
         raise ValueError(f"One fit takes one value of each shape parameter of {family.name}. Use gj.fit_many.")
     response = encode_response(family, source.response, source.response_name, per_row.get("trials"))
-    devices, ones = Devices(options.get("mesh")), np.broadcast_to(1.0, n)
+    devices = Devices(options.mesh)
+    ones = np.broadcast_to(1.0, n)
     agreement.require_same(devices, "columns", source.layout.names)
     agreement.require_same_classes(devices, response)
     family, estimated = with_starting_shapes(response.family)
@@ -160,7 +154,7 @@ def make_problem(source: Source, family: Any, options: Mapping[str, Any]) -> Pro
         sums = devices.sum((t.sum(0), n))
     family = family.prepared(sums[0] / sums[1] if np.isfinite(sums[0]).all() else None)
     check_support(family, response, source.response_name)
-    likelihood = Likelihood.of(family, options.get("link"))
+    likelihood = Likelihood.of(family, options.link)
     offset = row_offsets(likelihood, per_row, n)
     keep = _rows_that_count(source, response, likelihood, offset, options)
     if not keep.any():
@@ -169,13 +163,14 @@ def make_problem(source: Source, family: Any, options: Mapping[str, Any]) -> Pro
     free = free_coefficients(source.layout, family.dim)
     data = Data(source.matrix, y, t, prior, trials, frequency, offset, free, source.layout.has_intercept, devices)
     if not keep.all():
-        data, source = data.subset(np.flatnonzero(keep)), source.take(keep)
-    settings = read_settings(options, likelihood, free.size, estimated)
-    cov_type = options.get("cov_type", "nonrobust")
+        data = data.subset(np.flatnonzero(keep))
+        source = source.take(keep)
+    settings = options.settings(likelihood, source.layout, free.size, estimated)
+    cov_type = options.cov_type
     _check_size(data, settings, cov_type)
-    shifts = {key: _column_name(options[key]) for key in ("offset", "exposure") if key in options}
+    shifts = {key: _column_name(value) for key, value in options.per_row.items() if key in ("offset", "exposure")}
     labels = Labels(source.layout, source.response_name, response.components, response.classes, shifts)
-    start = options.get("start_params")
+    start = options.start_params
     if start is not None:
         start = read_start(start, source.layout.names, response.components)
     agreement.require_same_model(devices, likelihood)
@@ -205,15 +200,15 @@ def formula_problem(
     formula: Any,
     data: Any,
     family: Any,
-    options: Mapping[str, Any],
+    options: Options,
     context: Mapping[str, Any],
     reserved: Collection[str] = (),
 ) -> Problem:
-    """The study of a formula on a data frame. "." leaves out the `reserved` columns."""
-    if Devices(options.get("mesh")).spans_processes:
+    """The problem of a formula on a data frame. "." leaves out the `reserved` columns."""
+    if Devices(options.mesh).spans_processes:
         raise ValueError("A formula learns its levels from one process's rows. Across processes, use gj.fit.")
     families.resolve(family)  # fail before a long read
-    per_row = per_row_options(options)
+    per_row = options.per_row
     reserved = [*reserved, *columns_named(per_row.values())]
     source = from_formula(formula, data, per_row, context, reserved)
     problem = make_problem(source, family, options)

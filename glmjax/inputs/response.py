@@ -41,11 +41,6 @@ class Response:
     classes: tuple | None = None
 
 
-def baseline_position(family: Family, classes: Sequence) -> int:
-    """Return where a categorical family's baseline is among its classes."""
-    return Classes(family.baseline).baseline_position(classes)
-
-
 def encode_response(family: Family, y: Any, name: str, trials: Any = None) -> Response:
     """Turn a response without missing values into numbers.
 

@@ -10,7 +10,6 @@ import pandas as pd
 from glmjax.designs.coded import CodedMatrix, StreamedMatrix
 from glmjax.designs.matrix import Matrix
 from glmjax.inputs.arrays import Layout, as_matrix, missing_rows, read_design
-from glmjax.inputs.options import PER_ROW
 from glmjax.tables.frames import Table, aligned, is_dataset, is_frame
 from glmjax.tables.row_values import idle_rows, one_per_row, row_values
 from glmjax.tables.variables import Variable, library_of, read_variable
@@ -55,10 +54,6 @@ class Source:
             kept=self.kept[keep],
             index=None if self.index is None else self.index[keep],
         )
-
-
-def per_row_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in PER_ROW if name in options}
 
 
 def from_formula(

@@ -73,11 +73,13 @@ def add_legend(ax: Axes, handles: Sequence[Any], labels: Sequence[Any], title: s
 def draw_points(ax: Axes, x: np.ndarray, y: np.ndarray, color: str = "C0", marker: str = "o") -> PathCollection:
     """Scatter the finite points. Of very many, draw one in each cell of a grid, which keeps the outliers."""
     finite = np.isfinite(x) & np.isfinite(y)
-    x, y = x[finite], y[finite]
+    x = x[finite]
+    y = y[finite]
     is_thinned = len(x) > MOST_POINTS
     if is_thinned:
         _, kept = np.unique(_THINNING_CELLS * _cell(x) + _cell(y), return_index=True)
-        x, y = x[kept], y[kept]
+        x = x[kept]
+        y = y[kept]
     size = 18 if len(x) < _FEW_POINTS else 9
     return ax.scatter(x, y, size, color, marker=marker, alpha=0.55, linewidths=0, rasterized=is_thinned)
 

@@ -13,7 +13,6 @@ from glmjax.exponential.family import Family
 from glmjax.fitting.result import Estimate
 from glmjax.inference import prediction, simulation
 from glmjax.inference.tails import critical_value
-from glmjax.inference.training import Training
 from glmjax.inputs.problem import Problem
 from glmjax.results import intervals, report, term_tests, wald
 from glmjax.results.model import FittedModel
@@ -53,14 +52,6 @@ class Fit:
             fit.summary()  # every process takes part in each sum, and later only one of them may ask
         return fit
 
-    @property
-    def _estimate(self) -> Estimate:
-        return self._model.estimate
-
-    @property
-    def _rows(self) -> Training:
-        return self._model.training
-
     def __repr__(self) -> str:
         model = self._model
         return f"<Fit of {model.labels.response_name!r}: {model.record.family}, {self.link} link, {self.status}>"
@@ -81,6 +72,12 @@ class Fit:
     def solver(self) -> str:
         """The back end chosen: "newton", "lbfgs" or "optax"."""
         return self._model.record.solver
+
+    @property
+    def route(self) -> str | None:
+        """How the passes over the rows ran: "host", "blocks", "streamed" or "compiled". None for a loaded model."""
+        route = self._model.estimate.route
+        return None if route is None else route.value
 
     @property
     def family_params(self) -> dict[str, float]:
@@ -137,7 +134,7 @@ class Fit:
     def bse(self) -> ByCoefficient:
         """Standard errors, from the expected information or the chosen `cov_type`.
 
-        They are NaN under an elastic net, and if a fitted mean is on the edge of its range.
+        They are NaN under a shrinking penalty, and if a fitted mean is on the edge of its range.
         """
         return self._by_coefficient(self._model.bse)
 

@@ -1,17 +1,23 @@
 """`Fits`: the results of a batch."""
 
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from glmjax.batch.engine import Engine
+from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.inference import Inference
 from glmjax.batch.moderation import benjamini_hochberg
 from glmjax.batch.outcome import Outcome
-from glmjax.results.wald import restrictions
+from glmjax.results.restrictions import Hypothesis, restrictions
 from glmjax.solver.status import Status
+
+ByModel: TypeAlias = pd.Series | np.ndarray
+ByCoefficient: TypeAlias = pd.DataFrame | np.ndarray
+Columns: TypeAlias = str | int | Sequence[str | int]
 
 _STATUSES = np.array(list(Status), object)
 
@@ -24,14 +30,19 @@ class Fits:
 
     With an estimated overdispersion, all inference is by moderated quasi-likelihood, and is computed on first
     use. That, `deviance`, `test` and profile intervals read the inputs again.
+
+    Example:
+        >>> from glmjax import fit_many
+        >>> fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson")
+        <Fits of 2 poisson models: 2 CONVERGED>
     """
 
-    def __init__(self, engine: Engine, outcome: Outcome, inference: Inference) -> None:
-        self._engine = engine
+    def __init__(self, executor: BatchExecutor, outcome: Outcome, inference: Inference) -> None:
+        self._executor = executor
         self._outcome = outcome
         self._inference = inference
-        self._stack = engine.stack
-        self._family = engine.likelihood.family
+        self._stack = executor.stack
+        self._family = executor.likelihood.family
 
     def __len__(self) -> int:
         return self._stack.m
@@ -49,52 +60,58 @@ class Fits:
     @property
     def components(self) -> list[Any] | None:
         """What the last axis of a vector family's coefficients stands for: for labels, the classes but the baseline."""
-        family, classes = self._family, self._stack.classes
-        if family.dim is None:
+        if self._family.dim is None:
             return None
-        if not family.facts.categorical:
-            return [f"eta{j}" for j in range(family.dim)]
-        return [label for j, label in enumerate(classes or range(family.dim + 1)) if j != (family.baseline or 0)]
+        names = self._family.encoding.component_names(self._family.dim, None)
+        classes = self._stack.classes
+        return list(names) if classes is None else [classes[position] for position in names]
+
+    @property
+    def route(self) -> str:
+        """How the models were fitted: "host", in NumPy around a compiled row function, or "compiled"."""
+        return self._executor.plan.route.value
 
     @property
     def _index(self) -> pd.Index:
         return pd.RangeIndex(len(self)) if self._stack.models is None else self._stack.models
 
-    def _by_model(self, values: np.ndarray) -> Any:
+    def _by_model(self, values: np.ndarray) -> ByModel:
         return pd.Series(values, self._index, dtype=values.dtype, copy=True) if self._stack.labelled else values.copy()
 
-    def _by_coefficient(self, flat: np.ndarray) -> Any:
+    def _by_coefficient(self, flat: np.ndarray) -> ByCoefficient:
         if self._stack.labelled and not self._family.is_vector:
             return pd.DataFrame(flat, self._index, self.names, copy=False)
-        return flat.reshape(len(self), *self._engine.free.shape)
+        return flat.reshape(len(self), *self._executor.free.shape)
 
     @property
-    def params(self) -> Any:
+    def params(self) -> ByCoefficient:
         """Estimates: NaN for an invalid model or an aliased column, and infinite or NaN where separated."""
         return self._by_coefficient(self._outcome.estimates.copy())
 
     @property
-    def bse(self) -> Any:
-        """Standard errors, from the expected information. There are none for an elastic net or a mean on its edge."""
+    def bse(self) -> ByCoefficient:
+        """Standard errors, from the expected information. NaN under a shrinking penalty, or with a mean on its edge."""
         return self._by_coefficient(self._inference.standard_errors())
 
     @property
-    def tvalues(self) -> Any:
+    def tvalues(self) -> ByCoefficient:
         """`params` over `bse`. With an estimated overdispersion, the signed root of the F statistic of `test`."""
         return self._by_coefficient(self._inference.t_values())
 
     @property
-    def pvalues(self) -> Any:
-        """Wald p-values. With an estimated overdispersion, those of `test`, which takes a refit for each column."""
+    def pvalues(self) -> ByCoefficient:
+        """Wald p-values, or with an estimated overdispersion or Firth's penalty those of `test`, column by column."""
         return self._by_coefficient(self._inference.p_values())
 
-    def conf_int(self, alpha: float = 0.05, method: str | None = None, *, columns: Any = None) -> pd.DataFrame:
+    def conf_int(
+        self, alpha: float = 0.05, method: Literal["wald", "profile"] | None = None, *, columns: Columns | None = None
+    ) -> pd.DataFrame:
         """Confidence intervals: `lower` and `upper`, in a row for each model and coefficient.
 
         Args:
             alpha: One less the coverage.
-            method: "wald", or "profile", which takes about ten refits for each coefficient. The default is "wald",
-                or with an estimated overdispersion "profile": the values that `test` does not reject.
+            method: "wald", or "profile", which takes about ten refits for each coefficient. The default is "wald".
+                With an estimated overdispersion or Firth's penalty it is "profile": what `test` does not reject.
             columns: The names or positions of the columns or terms wanted. The default is all.
 
         Example:
@@ -103,7 +120,7 @@ class Fits:
             >>> fits.conf_int(columns="x0").round(2).to_numpy().tolist()
             [[-0.32, 1.71], [-1.71, 0.32]]
         """
-        free = self._engine.free
+        free = self._executor.free
         wanted = np.ones(free.size, bool)
         if columns is not None:
             wanted[:] = restrictions(self._named(columns), 0, self._stack.layout, free)[0].any(0)
@@ -114,39 +131,46 @@ class Fits:
         return pd.DataFrame(limits.reshape(-1, 2), index, ["lower", "upper"])
 
     @property
-    def status(self) -> Any:
+    def status(self) -> ByModel:
+        """Each model's `Status`."""
         return self._by_model(_STATUSES[self._outcome.status])
 
     @property
-    def converged(self) -> Any:
+    def converged(self) -> ByModel:
+        """Whether each `status` is CONVERGED."""
         return self._by_model(self._outcome.status == Status.CONVERGED)
 
     @property
-    def n_iter(self) -> Any:
+    def n_iter(self) -> ByModel:
+        """The solver's iterations."""
         return self._by_model(self._outcome.n_iter)
 
     @property
-    def nobs(self) -> Any:
+    def nobs(self) -> ByModel:
+        """The rows that each model used, counted as often as their `freq_weights`."""
         return self._by_model(self._outcome.nobs)
 
     @property
-    def df_resid(self) -> Any:
+    def df_resid(self) -> ByModel:
+        """Observations less coefficients. NaN for an invalid model."""
         return self._by_model(self._inference.df_resid)
 
     @property
-    def scale(self) -> Any:
+    def scale(self) -> ByModel:
+        """The dispersion: Pearson's statistic over `df_resid` if the family has one, and otherwise 1."""
         return self._by_model(self._inference.scale)
 
     @property
-    def family_params(self) -> dict[str, Any]:
+    def family_params(self) -> dict[str, ByModel]:
         """Each shape parameter, bound or estimated, for each model. NaN where the data say nothing of it."""
         values = {name: np.full(len(self), value) for name, value in self._family.params.items()} | self._outcome.shape
-        for name in self._engine.settings.estimated:
+        for name in self._executor.settings.estimated:
             values[name] = np.where(self._outcome.informative, values[name], np.nan)
         return {name: self._by_model(shape) for name, shape in values.items()}
 
     @property
-    def deviance(self) -> Any:
+    def deviance(self) -> ByModel:
+        """Each model's deviance. NaN for an invalid one."""
         return self._by_model(self._inference.deviance)
 
     def _labels(self) -> pd.DataFrame:
@@ -162,11 +186,16 @@ class Fits:
         """`params`, `bse`, `tvalues` and `pvalues` in a tidy table, with a row for each model and coefficient."""
         figures = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "p_value": self.pvalues}
         frame = self._labels().assign(**{name: np.asarray(values).ravel() for name, values in figures.items()})
-        statuses = np.repeat(_STATUSES[self._outcome.status], self._engine.free.size)
+        statuses = np.repeat(_STATUSES[self._outcome.status], self._executor.free.size)
         return frame.assign(status=pd.Series(statuses, dtype=object))
 
     def test(
-        self, columns: Any = None, method: str | None = None, *, contrast: Any = None, value: Any = 0.0
+        self,
+        columns: Columns | None = None,
+        method: Literal["lrt", "F", "ql", "wald"] | None = None,
+        *,
+        contrast: Hypothesis | None = None,
+        value: ArrayLike = 0.0,
     ) -> pd.DataFrame:
         """Test in every model that some coefficients, or contrasts of them, are zero.
 
@@ -186,18 +215,24 @@ class Fits:
 
         Raises:
             ValueError: If the test needs an estimate of the variance, and the design has no replicates.
+
+        Example:
+            >>> from glmjax import fit_many
+            >>> fits = fit_many([[0.0], [0.0], [1.0], [1.0]], [[1, 5], [3, 5], [4, 5], [8, 5]], "poisson")
+            >>> fits.test("x0")["p_value"].round(3).tolist()
+            [0.041, 1.0]
         """
         if (columns is None) == (contrast is None):
             raise ValueError("Give either columns or contrast.")
         matrix, values = restrictions(
-            self._named(columns) if contrast is None else contrast, value, self._stack.layout, self._engine.free
+            self._named(columns) if contrast is None else contrast, value, self._stack.layout, self._executor.free
         )
         if not len(matrix) or np.linalg.matrix_rank(matrix) < len(matrix):
             raise ValueError("The hypothesis is empty, or repeats a restriction. Give each once.")
         if not np.isfinite(values).all():
             raise ValueError(f"value must be finite, not {value!r}.")
-        method = self._inference.choose_method(method, matrix, is_plain=contrast is None and not values.any())
-        result, table = self._inference.test(matrix, values, method)
+        chosen = self._inference.choose_method(method, matrix, is_plain=contrast is None and not values.any())
+        result, table = self._inference.test(matrix, values, chosen)
         p_values = result.p_values
         statistic = result.chi_square / np.where(np.isinf(result.df), 1, np.maximum(result.tested, 1))
         table |= {
@@ -211,12 +246,13 @@ class Fits:
         return frame.set_axis(self._index)
 
     def _named(self, columns: Any) -> list[str]:
-        names, found = self.names, []
+        names = self.names
+        chosen = []
         for column in [columns] if isinstance(columns, str | Integral) else list(columns):
             is_position = isinstance(column, Integral) and not isinstance(column, bool)
             if is_position and -len(names) <= int(column) < len(names):
                 column = names[int(column)]
             if column not in names and column not in self._stack.layout.terms:
                 raise ValueError(f"{column!r} is not the name or position of a column: {', '.join(names[:12])}.")
-            found.append(str(column))
-        return found
+            chosen.append(str(column))
+        return chosen

@@ -7,13 +7,14 @@ import numpy as np
 
 from glmjax.exponential.family import Family
 from glmjax.fitting.data import MAX_HESSIAN
+from glmjax.fitting.figures import Figures
 from glmjax.fitting.result import Estimate
 from glmjax.inference import firth, profile
 from glmjax.inference.tails import critical_value
 from glmjax.inference.training import Training
 from glmjax.inputs.problem import Labels, Problem
 from glmjax.inputs.sources import DesignLayout
-from glmjax.results import coefficients, variables
+from glmjax.results import variables
 from glmjax.results.record import Record
 from glmjax.solver.status import Status
 
@@ -112,14 +113,18 @@ class FittedModel:
         free = self.layout.free
         return np.ones(shape, bool) if free is None else free.reshape(shape)
 
+    @cached_property
+    def figures(self) -> Figures:
+        return self.estimate.figures(self.free, self.nobs, self.is_shrunk)
+
     @property
     def params(self) -> np.ndarray:
-        return coefficients.reported(self.estimate, self.free)
+        return self.estimate.reported(self.free)
 
     @cached_property
     def diverges(self) -> np.ndarray:
         """Which coefficients have no finite estimate, because the data are separated."""
-        return coefficients.limits(self.estimate) != 0
+        return self.estimate.limits != 0
 
     @cached_property
     def is_regular(self) -> np.ndarray:
@@ -128,7 +133,7 @@ class FittedModel:
 
     @property
     def aliased(self) -> list[str]:
-        return self._columns_where(coefficients.withheld(self.estimate, self.free))
+        return self._columns_where(self.estimate.withheld(self.free))
 
     @property
     def separated(self) -> list[str]:
@@ -148,14 +153,11 @@ class FittedModel:
 
     @property
     def rank(self) -> int:
-        counted = self.estimate.estimable
-        if self.is_shrunk:
-            counted = counted & (self.estimate.params != 0)
-        return int(counted.sum())
+        return int(self.figures.rank)
 
     @property
     def df_resid(self) -> float:
-        return _whole_if_close(self.nobs * (self.family.dim or 1) - self.rank)
+        return _whole_if_close(float(self.figures.df_resid(self.family)))
 
     @property
     def df_test(self) -> float:
@@ -176,9 +178,7 @@ class FittedModel:
 
     @property
     def scale(self) -> float:
-        if not self.family.dispersion:
-            return 1.0
-        return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
+        return float(self.figures.dispersion(self.family))
 
     # The covariance. A root of a matrix is an R for which R R' is that matrix.
 
@@ -190,8 +190,8 @@ class FittedModel:
         """A root of the inverse information, or an error that says why the model has none."""
         if self.is_shrunk:
             raise ValueError(
-                f"{self.record.penalty.subject} has no standard errors, tests or leverages: its estimates are shrunk. "
-                "Refit without the penalty."
+                f"A fit with a penalty ({self.record.penalty.description}) has no standard errors, tests or leverages: "
+                "its estimates are shrunk. Refit without it."
             )
         root = self.estimate.root
         if root is None:
@@ -222,7 +222,8 @@ class FittedModel:
 
     def standard_errors(self) -> np.ndarray:
         """Of the flat coefficients, or an error that says why the model has none."""
-        return np.where(self.is_regular, np.linalg.norm(self.joint_root, axis=1), np.nan)
+        variances = np.einsum("ij,ij->i", self.covariance_root, self.covariance_root)
+        return self.figures.standard_errors(variances, self.estimate.shape_root, self.free)
 
     @property
     def bse(self) -> np.ndarray:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import pandas as pd
 
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.inputs.options import solver_name
 from glmjax.inputs.problem import Problem
 from glmjax.results.penalty import PenaltyRecord
 
@@ -39,7 +38,7 @@ class Record:
         return Record(
             family=likelihood.family.name,
             link=likelihood.link_name,
-            solver=solver_name(problem.settings.method),
+            solver=problem.settings.method.name,
             cov_type=problem.cov_type,
             penalty=PenaltyRecord.of(problem.settings.penalty),
             estimated=problem.settings.estimated,

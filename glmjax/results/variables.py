@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.pieces import explicit
+from glmjax.designs.row_blocks import explicit
 from glmjax.inference.training import Training
 from glmjax.inputs.arrays import Layout
 from glmjax.inputs.sources import new_rows
@@ -27,6 +27,7 @@ def read_variables(encoder: "Encoder", table: Table, rows: np.ndarray) -> pd.Dat
 def training_variables(training: Training) -> pd.DataFrame:
     """The variables of a formula's training rows. A fit does not copy the caller's frame, so it may have changed."""
     encoder = training.problem.labels.layout
+    assert not isinstance(encoder, Layout)
     source = training.problem.source
     if source.frame is None:
         raise ValueError("The training rows are on disk. Pass a frame of rows to average over as `data`.")
@@ -41,7 +42,7 @@ def training_variables(training: Training) -> pd.DataFrame:
 
 
 def _same_predictor(training: Training, other: Matrix) -> bool:
-    params = training.found.params
+    params = training.estimate.params
     design = training.data.matrix
     fitted = design.times(params)
     size = design.by_rows(lambda _, x: abs(x) @ abs(params), fitted.shape[1:])
@@ -71,7 +72,7 @@ def zero_one_in_frame(frame: pd.DataFrame) -> list[str]:
 def zero_one_in_design(design: Matrix, names: list[str], wanted: list[str]) -> list[str]:
     """Those of the `wanted` names whose columns hold only 0 and 1. The first few rows rule out most others."""
     possible = pd.Index(names).isin(wanted)
-    for _, piece, _ in design.pieces():
+    for _, piece, _ in design.blocks():
         x = explicit(piece)
         possible &= (x != 0).sum(0) == (x == 1).sum(0)
         if not possible.any():

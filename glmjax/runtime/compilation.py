@@ -52,5 +52,6 @@ def _jit(function: Callable[..., Any], static: tuple, quick: bool) -> Callable[.
     def program(*args: Any) -> Any:
         return function(*static, *args)
 
-    program.__name__ = getattr(function, "__name__", type(function).__name__)
+    named = static[0] if static and callable(static[0]) else function  # a mapped function says more than its map
+    program.__name__ = getattr(named, "__name__", type(named).__name__)
     return jax.jit(program, compiler_options=QUICK if quick else None)

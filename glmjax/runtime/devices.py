@@ -18,7 +18,8 @@ CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") els
 
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], threads: int = CORES) -> Iterator[Any]:
     """`map` on threads, in order and with few results waiting. XLA alone leaves cores idle on small programs."""
-    precise, device = jax.enable_x64.value, jax.default_device.value
+    precise = jax.enable_x64.value
+    device = jax.default_device.value
 
     def run(item: Any) -> Any:
         # Both settings belong to the thread.

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from glmjax.designs.kernels import Dense
-from glmjax.solver.linalg import inverse_root, matmul
+from glmjax.runtime.arrays import matmul
+from glmjax.runtime.linalg import inverse_root
 
 _SWEEPS = 2  # the second removes what the first one's rounding left
 _ALIASED = 2  # what is left of an aliased column is under this many times eps times the terms that cancelled
@@ -16,7 +17,8 @@ def orthogonalise(X: Array) -> tuple[Array, Array]:
     This is modified Gram-Schmidt without normalising. Subtracting a multiple of an intercept is then exact, whereas
     a QR factorisation or the product X T would leave errors of the size of the uncentred columns' rounding.
     """
-    width, eps = X.shape[1], jnp.finfo(X.dtype).eps
+    width = X.shape[1]
+    eps = jnp.finfo(X.dtype).eps
     gram = Dense(X).gram(jnp.ones(len(X), X.dtype))
     root, definite = inverse_root((gram + gram.T) / 2)
     variance_inflation = ((root**2).sum(1) * jnp.diagonal(gram)).max()

@@ -4,7 +4,6 @@ The restarts are stages of one outer loop, so that the solver is compiled once. 
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,30 +11,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from glmjax.runtime.arrays import choose
+from glmjax.runtime.linalg import inflation
 from glmjax.solver import restarts
-from glmjax.solver.directions import Method
-from glmjax.solver.linalg import inflation
-from glmjax.solver.loop import minimise_on_device
-from glmjax.solver.objective import Block, Objective, total_of
-from glmjax.solver.state import Limits, choose
+from glmjax.solver.block import Block, total_of
+from glmjax.solver.loop import minimise
+from glmjax.solver.methods import Method
+from glmjax.solver.objective import Objective
+from glmjax.solver.state import Limits, Run
 from glmjax.solver.status import Status
 
 _RESOLVED = 0.01  # the information's condition number times eps, above which its inverse is noise
 
 
-class Found(NamedTuple):
-    """Where one run of the loop ended."""
+class _Result(NamedTuple):
+    """Where one stage ended."""
 
-    params: Array
-    loss: Array
-    dispersion: Array
-    status: Array
-    n_iter: Array
+    run: Run  # without its metric
     loose: Array  # for each row
 
 
-class _Run(NamedTuple):
-    """One stage's problem."""
+class _Stage(NamedTuple):
+    """One run of the loop."""
 
     wanted: Array | bool
     start: Array
@@ -45,95 +42,92 @@ class _Run(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    stage: Array
-    run: _Run
-    best: Found  # of the runs with all rows and coefficients
+    number: Array  # of the stage to run next
+    stage: _Stage
+    best: _Result  # of the stages with all rows and coefficients
     restored: Array  # loose rows that were left out, and then turned out to constrain the fit
     exists: Array  # whether some of the rows have an optimum, so that the data are not separated
 
 
-def search(block: Block, objective: Objective, method: Method, limits: Limits, start: Array, level: Array) -> Found:
+def search(block: Block, objective: Objective, method: Method, limits: Limits, start: Array, level: Array) -> Run:
     """Minimise from `start`, and from further starts where that may not give the optimum."""
+    likelihood = objective.likelihood
     no_rows = jnp.zeros(len(block.t), bool)
-    whole = _Run(jnp.bool(True), start, jnp.ones(len(start), bool), no_rows, jnp.bool(limits.watch_drift))
+    whole = _Stage(jnp.bool(True), start, jnp.ones(len(start), bool), no_rows, jnp.bool(limits.watch_drift))
+    from_responses = []
+    if not likelihood.linear and objective.form.is_matrix:
+        convex = restarts.is_convex(likelihood)
+        second = lax.cond(
+            convex, lambda: start, lambda: restarts.response_start(total_of(block), likelihood, level, None)
+        )
+        from_responses.append(whole._replace(wanted=~convex, start=second))
 
-    def stages(progress: _Progress, latest: Found) -> list[_Run]:
-        """Every stage's run, as it would be after `latest`."""
-        runs = [whole]
-        if block.t.ndim > 1:
-            runs += _by_component(whole, block.t.shape[1], progress, latest)
-        if second_start is not None:
-            runs.append(whole._replace(wanted=~convex, start=second_start))
-        return runs + _without_loose_rows(whole, progress, latest)
+    def all_stages(progress: _Progress, latest: _Result) -> list[_Stage]:
+        """Every stage, as it would be after `latest`."""
+        by_component = _by_component(whole, block.t.shape[1], progress, latest) if block.is_vector else []
+        return [whole, *by_component, *from_responses, *_without_loose_rows(whole, progress, latest)]
 
     def run_stage(progress: _Progress) -> _Progress:
-        run = progress.run
-        latest = _minimise(block, objective, method, limits, run)
-        latest = latest._replace(n_iter=latest.n_iter + jnp.where(progress.exists, progress.best.n_iter, 0))
-        is_whole = run.free.all() & ~run.dropped.any()
-        converged = latest.status == Status.CONVERGED
-        improved = (progress.stage == 0) | (is_whole & restarts.is_better(latest, progress.best))
-        at_limit = jax.vmap(partial(restarts.is_at_limit, objective.likelihood))(
-            block.predictor(latest.params), block.t
-        )
+        stage = progress.stage
+        run, loose = _minimise(block, objective, method, limits, stage)
+        run = run._replace(n_iter=run.n_iter + jnp.where(progress.exists, progress.best.run.n_iter, 0))
+        latest = _Result(run, loose)
+        is_whole = stage.free.all() & ~stage.dropped.any()
+        improved = (progress.number == 0) | (is_whole & restarts.is_better(run, progress.best.run))
         progress = progress._replace(
             best=choose(improved, latest, progress.best),
-            restored=progress.restored | (run.dropped & ~at_limit),
-            exists=progress.exists | (run.dropped.any() & converged),
+            restored=progress.restored | (stage.dropped & ~restarts.rows_at_limit(block, likelihood, run.params)),
+            exists=progress.exists | (stage.dropped.any() & (run.status == Status.CONVERGED)),
         )
-        runs = jax.tree.map(lambda *leaves: jnp.stack(leaves), *stages(progress, latest))
-        ahead = runs.wanted & (np.arange(len(runs.wanted)) > progress.stage)
-        stage = jnp.argmax(ahead).astype(jnp.int32)
-        return progress._replace(
-            stage=stage, run=jax.tree.map(lambda leaf: leaf[stage], runs)._replace(wanted=ahead.any())
-        )
+        stages = jax.tree.map(lambda *leaves: jnp.stack(leaves), *all_stages(progress, latest))
+        ahead = stages.wanted & (np.arange(len(stages.wanted)) > progress.number)
+        number = jnp.argmax(ahead).astype(jnp.int32)
+        following = jax.tree.map(lambda leaf: leaf[number], stages)
+        return progress._replace(number=number, stage=following._replace(wanted=ahead.any()))
 
-    convex, second_start = jnp.bool(True), None
-    if not (objective.likelihood.linear or objective.diagonal):
-        convex = restarts.is_convex(objective.likelihood)
-        second_start = lax.cond(
-            convex, lambda: start, lambda: restarts.response_start(total_of(block), objective.likelihood, level, None)
-        )
-    nothing = jnp.zeros((), start.dtype)
-    unfitted = Found(start, nothing, nothing, jnp.int32(Status.INVALID), jnp.int32(0), no_rows)
+    zero = jnp.zeros((), start.dtype)
+    unfitted = _Result(Run(start, None, jnp.int32(Status.INVALID), jnp.int32(0), zero, zero, zero), no_rows)
     first = _Progress(jnp.int32(0), whole, unfitted, no_rows, jnp.bool(False))
-    end = lax.while_loop(lambda progress: progress.run.wanted, run_stage, first)
-    if block.t.ndim == 1:
-        return end.best
+    end = lax.while_loop(lambda progress: progress.stage.wanted, run_stage, first)
+    best = end.best.run
+    if not block.is_vector:
+        return best
     # A row can constrain one component and be at its limit in another, which no restart sorts out.
     unsure = end.restored.any() & end.exists & end.best.loose.any()
-    return end.best._replace(status=jnp.where(unsure, Status.MAX_ITER, end.best.status))
+    return best._replace(status=jnp.where(unsure, Status.MAX_ITER, best.status))
 
 
-def _minimise(block: Block, objective: Objective, method: Method, limits: Limits, run: _Run) -> Found:
-    block = block._replace(weights=jnp.where(run.dropped, 0, block.weights))
-    objective = replace(objective, free=run.free) if block.t.ndim > 1 else objective
-    state = minimise_on_device(block, objective, method, limits._replace(watch_drift=run.watch_drift), run.start)
-    status, loose = state.status, jnp.zeros_like(run.dropped)
-    if objective.lasso is None and not objective.diagonal:  # the metric is an inverse root
-        unresolved = inflation(state.metric) * jnp.finfo(state.metric.dtype).eps > _RESOLVED
-        status = jnp.where(unresolved & (status == Status.CONVERGED), Status.BOUNDARY, status)
-    if objective.firth is None and not objective.diagonal:
-        moves = block.design.predict(restarts.directions(objective, state.metric).reshape(block.design.width, -1))
-        loose = restarts.is_loose(moves, state.dispersion) & (block.weights > 0)
-    return Found(state.solution(objective), state.loss, state.dispersion, status, state.n_iter, loose)
+def _minimise(block: Block, objective: Objective, method: Method, limits: Limits, stage: _Stage) -> _Result:
+    block = block._replace(weights=jnp.where(stage.dropped, 0, block.weights))
+    if block.is_vector:
+        objective = replace(objective, free=stage.free)
+    run = minimise(total_of(block), objective, method, limits._replace(watch_drift=stage.watch_drift), stage.start)
+    if objective.form.is_factorised:
+        unresolved = inflation(run.metric) * jnp.finfo(run.metric.dtype).eps > _RESOLVED
+        run = run._replace(status=jnp.where(unresolved & (run.status == Status.CONVERGED), Status.BOUNDARY, run.status))
+    loose = jnp.zeros_like(stage.dropped)
+    if objective.form.is_matrix and not objective.penalty.keeps_finite:
+        loose = restarts.loose_rows(block, objective.form, run, np.ones(len(run.params), bool))
+    return _Result(run._replace(metric=None), loose)
 
 
-def _by_component(whole: _Run, count: int, progress: _Progress, latest: Found) -> list[_Run]:
+def _by_component(whole: _Stage, count: int, progress: _Progress, latest: _Result) -> list[_Stage]:
     """After a vector family's steps jammed on the edge of its domain: each component alone, and then all."""
-    jammed = (progress.best.status == Status.BOUNDARY) & (progress.best.n_iter > 0)
-    onward = whole._replace(wanted=jammed, start=jnp.where(progress.stage == 0, whole.start, latest.params))
+    best = progress.best.run
+    jammed = (best.status == Status.BOUNDARY) & (best.n_iter > 0)
+    onward = whole._replace(wanted=jammed, start=jnp.where(progress.number == 0, whole.start, latest.run.params))
     components = jnp.arange(len(whole.start)) % count
     return [*(onward._replace(free=components == j) for j in range(count)), onward]
 
 
-def _without_loose_rows(whole: _Run, progress: _Progress, latest: Found) -> list[_Run]:
+def _without_loose_rows(whole: _Stage, progress: _Progress, latest: _Result) -> list[_Stage]:
     """Refits without the loose rows until those are settled, and then one with all rows from where they end."""
-    before = progress.run.dropped
+    before = progress.stage.dropped
     loose = jnp.where(before.any(), before | latest.loose, progress.best.loose)
     dropped = loose & ~progress.restored
-    solvable = ~before.any() | (latest.status == Status.CONVERGED) | (latest.status == Status.SEPARATED)
-    partial_run = whole._replace(wanted=solvable & dropped.any() & (dropped != before).any(), dropped=dropped)
-    start = jnp.where(dropped.any(), latest.params, progress.best.params)
+    status = latest.run.status
+    solvable = ~before.any() | (status == Status.CONVERGED) | (status == Status.SEPARATED)
+    partial = whole._replace(wanted=solvable & dropped.any() & (dropped != before).any(), dropped=dropped)
+    start = jnp.where(dropped.any(), latest.run.params, progress.best.run.params)
     last = whole._replace(wanted=progress.exists, start=start, watch_drift=jnp.bool(False))
-    return [partial_run] * restarts.LOOSE_ROUNDS + [last]
+    return [partial] * restarts.LOOSE_ROUNDS + [last]

@@ -1,65 +1,148 @@
 """Starting values, derived from the family and the link alone."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from glmjax.designs.kernels import Design
 from glmjax.exponential.calculus import along
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.solver.linalg import inverse_root, solve_damped
+from glmjax.runtime.arrays import Values, expand, namespace, repeat_while, stop_gradient
+from glmjax.runtime.compilation import quick_jit
+from glmjax.runtime.linalg import inverse_root, solve_damped
+from glmjax.runtime.precision import on_host
+from glmjax.solver.block import Block
+from glmjax.solver.row import over_rows, unit_rows
+
+_FALLBACK_PREDICTORS = (1, 0, -1)  # tried in turn, where the link reaches neither the mean nor an ordinary one
+_GRID_DISTANCES = 2.0 ** np.linspace(-4, 60, 31)  # from the anchor, of the etas among which a start is sought
+_GRID_ROUNDS = 3
+_MILD_STEP = 3  # a first step may change the log of a row's working weight by this much
+_REPAIRS = 200  # steps in the search for a valid start
 
 
-def constant_predictor(likelihood: Likelihood, mean: Array) -> tuple[Array, Array]:
+def constant_predictor(likelihood: Likelihood, mean: Values) -> tuple[Values, Values]:
     """The linear predictor whose mean is `mean`, or any valid one if there is none; and its mean."""
+    if namespace(mean) is jnp:
+        return _constant_predictor(likelihood, mean)
+    if np.ndim(mean) == likelihood.family.is_vector:
+        with on_host():
+            return jax.device_get(quick_jit(_constant_predictor)(likelihood, np.asarray(mean, np.float64)))
+    predictor, its_mean = over_rows(_constant_predictor, likelihood, mean[None])
+    return predictor[0], its_mean[0]
+
+
+def _constant_predictor(likelihood: Likelihood, mean: Array) -> tuple[Array, Array]:
+    log_partition = likelihood.family.log_partition
     domain = likelihood.family.domain_as(mean.dtype)
+
+    def is_inside(mean: Array) -> Array:
+        return (mean > domain.mean_lower) & (mean < domain.mean_upper)
+
     if likelihood.link is None and not mean.ndim:
-        inside = (mean > domain.mean_lower) & (mean < domain.mean_upper)
-        eta = jnp.where(inside, _near_natural(likelihood, mean), domain.anchor)
-        return eta, along(likelihood.family.log_partition)(eta)
-    ordinary = jax.grad(likelihood.family.log_partition)(domain.anchor)
+        eta = jnp.where(is_inside(mean), _near_natural(likelihood, mean), domain.anchor)
+        return eta, along(log_partition)(eta)
+    ordinary = jax.grad(log_partition)(domain.anchor)
     if mean.ndim:
         eta = likelihood.predictor(mean)
-        variance = jax.hessian(likelihood.family.log_partition)(eta)
+        variance = jax.hessian(log_partition)(eta)
         # A mean on the edge of its range, as when a class never occurs, leaves a direction with no variance.
-        spread = jnp.diagonal(variance).min() > jnp.finfo(mean.dtype).eps * jnp.diagonal(variance).max()
-        usable = inverse_root(variance)[1] & spread & (jnp.abs(eta - domain.anchor).max() < jnp.inf)
+        all_vary = jnp.diagonal(variance).min() > jnp.finfo(mean.dtype).eps * jnp.diagonal(variance).max()
+        usable = inverse_root(variance)[1] & all_vary & jnp.isfinite(eta).all()
         return jnp.where(usable, eta, domain.anchor), jnp.where(usable, mean, ordinary)
     wanted = jax.vmap(likelihood.predictor)(jnp.stack([mean, ordinary]))
-    candidates = jnp.concatenate([wanted, jnp.array([1, 0, -1], mean.dtype)])
+    candidates = jnp.concatenate([wanted, np.array(_FALLBACK_PREDICTORS, mean.dtype)])
     means = jax.vmap(likelihood.mean)(candidates)
-    usable = jnp.isfinite(candidates) & (means > domain.mean_lower) & (means < domain.mean_upper)
-    inside = (mean > domain.mean_lower) & (mean < domain.mean_upper)
-    best = jnp.argmax(usable & (inside | (jnp.arange(len(candidates)) > 0)))
-    return candidates[best], means[best]
+    usable = jnp.isfinite(candidates) & is_inside(means) & (is_inside(mean) | (np.arange(len(candidates)) > 0))
+    is_first = np.arange(len(candidates)) == jnp.argmax(usable)
+    return jnp.where(is_first, candidates, 0).sum(), jnp.where(is_first, means, 0).sum()
 
 
 def _near_natural(likelihood: Likelihood, mean: Array) -> Array:
     """The best of a grid of etas, refined twice: as good a start as the root, at a fraction of its compilation."""
     domain = likelihood.family.domain_as(mean.dtype)
-    reach = (2.0 ** np.linspace(-4, 60, 31)).astype(mean.dtype)
-    below, above = (
-        jnp.where(jnp.isinf(wall), domain.anchor + side * reach, wall + (domain.anchor - wall) / (1 + reach))
-        for side, wall in ((-1, domain.lower), (1, domain.upper))
-    )
+    distances = _GRID_DISTANCES.astype(mean.dtype)
+
+    def towards(bound: Array, side: int) -> Array:
+        approaching = bound + (domain.anchor - bound) / (1 + distances)
+        return jnp.where(jnp.isinf(bound), domain.anchor + side * distances, approaching)
 
     def refine(_: Array, grid: Array) -> Array:
         losses = jax.vmap(likelihood.family.log_partition)(grid) - grid * mean
         best = jnp.clip(jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf)), 1, len(grid) - 2)
         return grid[best - 1] + (grid[best + 1] - grid[best - 1]) * np.linspace(0, 1, len(grid), dtype=mean.dtype)
 
-    return lax.fori_loop(0, 3, refine, jnp.concatenate([below[::-1], domain.anchor[None], above]))[len(reach)]
+    grid = jnp.concatenate([towards(domain.lower, -1)[::-1], domain.anchor[None], towards(domain.upper, 1)])
+    return lax.fori_loop(0, _GRID_ROUNDS, refine, grid)[len(distances)]
 
 
-def project(design: Design, target: Array) -> Array:
-    """The flat coefficients whose linear predictor is nearest to `target`."""
-    gram = design.gram(jnp.ones(len(target), target.dtype))
-    return solve_damped(gram, design.rmatvec(target)).ravel()
+def constant_start(block: Block, level: Values) -> Values:
+    """The flat coefficients whose linear predictor is nearest to the constant `level`."""
+    block, level = stop_gradient((block, level))
+    return block.flat(block.design.project(level - block.offset))
 
 
-def edge_predictors(likelihood: Likelihood) -> Array:
-    """The linear predictors at which a scalar family's mean leaves its range; not finite if it never does."""
-    domain = likelihood.family.domain_as(float)
-    edges = jnp.stack([domain.mean_lower, domain.mean_upper])
-    return jnp.where(jnp.isfinite(edges), jax.vmap(likelihood.predictor)(edges), jnp.nan)
+def default_start(block: Block, likelihood: Likelihood, level: Values, mean: Values, has_offset: bool) -> Values:
+    """The start of a model whose projections are cheap."""
+    if has_offset or block.is_vector:
+        return constant_start(block, level)
+    return _scored_start(block, likelihood, level, mean)
+
+
+def _scored_start(block: Block, likelihood: Likelihood, level: Values, mean: Values) -> Values:
+    """For a scalar family without an offset: the constant start and, where it is mild, one step of Fisher scoring.
+
+    All rows have the same working weight there, so the step is a projection, and needs no pass of the solver.
+    """
+    likelihood, block, level, mean = stop_gradient((likelihood, block, level, mean))
+    xp = namespace(block.t)
+    # The slope of the loss is linear in the response, so two responses give it for all.
+    gap = 1 + abs(mean)
+    at_level = unit_rows(likelihood, xp.stack([level, level]), xp.stack([mean, mean + gap]))
+    slopes = at_level.slope[0] + (block.t - mean) * ((at_level.slope[1] - at_level.slope[0]) / gap)
+    weight = at_level.expected[0]
+    step = block.design.project(-block.weigh(slopes) / (weight * block.weights.mean(0)))
+    moves = block.design.predict(step)
+    ends = unit_rows(likelihood, level + xp.stack([moves.min(0), moves.max(0)]), mean)
+    is_mild = (abs(xp.log(ends.expected / weight)) < _MILD_STEP).all(0) & xp.isfinite(ends.loss).all(0)
+    is_mild &= xp.isfinite(step).all(0)
+    ones = block.design.project(xp.ones(len(block.t), level.dtype))
+    return level * expand(ones, step) + xp.where(is_mild, step, 0)
+
+
+class _Repair(NamedTuple):
+    params: Values
+    invalid: Values  # the rows that `params` give no valid mean
+    weights: Values
+    count: Values
+
+
+def repaired(block: Block, likelihood: Likelihood, level: Values, start: Values) -> Values:
+    """Move one model's `start` until it gives every row a valid mean, if the search finds such coefficients.
+
+    Without an intercept, or with an offset, the nearest to a constant mean may be out of bounds. Each step moves the
+    rows that are towards `level`, by weighted least squares, and a row that keeps coming back gains weight.
+    """
+    likelihood, block, level = stop_gradient((likelihood, block, level))
+    xp = namespace(start)
+    used = block.weights > 0
+    least_weight = np.finfo(start.dtype).eps ** 0.5
+
+    def invalid_rows(params: Values) -> Values:
+        return used & ~xp.isfinite(block.rows(likelihood, params).loss) & xp.isfinite(params).all()
+
+    def improve(repair: _Repair) -> _Repair:
+        weights = xp.where(repair.invalid, 2 * repair.weights, repair.weights)
+        weights = xp.where(used, xp.maximum(weights / weights.max(), least_weight), 0)
+        gaps = level - block.predictor(repair.params)
+        pulled = block.design.rmatvec(gaps * expand(weights * repair.invalid, gaps))
+        params = repair.params + block.flat(solve_damped(block.design.gram(weights), pulled))
+        return _Repair(params, invalid_rows(params), weights, repair.count + 1)
+
+    def goes_on(repair: _Repair) -> Values:
+        return repair.invalid.any() & (repair.count < _REPAIRS)
+
+    first = _Repair(start, invalid_rows(start), used.astype(start.dtype), np.int32(0))
+    return repeat_while(goes_on, improve, first, like=start).params

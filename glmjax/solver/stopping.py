@@ -5,11 +5,9 @@ The Newton decrement g' H^-1 g, over the dispersion, is the squared distance lef
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
-
-from glmjax.solver.directions import Method
-from glmjax.solver.objective import Sums
+from glmjax.runtime.arrays import Values, namespace
+from glmjax.solver.block import Sums
+from glmjax.solver.methods import Method
 from glmjax.solver.state import Limits, Progress, State
 
 _IDLE_RATIO = 0.9  # a step that leaves this share of the decrement has gained nothing
@@ -24,34 +22,36 @@ _PREDICTOR_TOL = 3e-6  # a change in the linear predictors that leaves standard 
 
 class Assessment(NamedTuple):
     progress: Progress
-    arrived: Array
-    drifting: Array  # the loss nears its infimum only linearly, as when coefficients run to infinity
+    arrived: Values
+    drifting: Values  # the loss nears its infimum only linearly, as when coefficients run to infinity
 
 
-def estimate_dispersion(has_dispersion: bool, limits: Limits, state: State, sums: Sums) -> Array:
+def estimate_dispersion(has_dispersion: bool, limits: Limits, state: State, sums: Sums) -> Values:
     """What turns a decrement into a squared distance in standard errors."""
+    xp = namespace(sums.loss)
     if has_dispersion:
         # Far from the optimum Pearson's statistic can dwarf the loss, and any distance would look small.
-        return jnp.minimum(sums.pearson, sums.loss_size) / limits.count
+        return xp.minimum(sums.pearson, sums.loss_size) / limits.count
     # Weights or responses in tiny units make standard errors huge, which is no reason to stop sooner.
-    at_start = jnp.where(sums.loss_size > 0, jnp.minimum(sums.loss_size, 1), 1)
-    return jnp.where(jnp.isinf(state.loss), at_start, state.dispersion)
+    at_start = xp.where(sums.loss_size > 0, xp.minimum(sums.loss_size, 1), 1)
+    return xp.where(xp.isinf(state.loss), at_start, state.dispersion)
 
 
 def assess(
-    method: Method, tol: Array, dispersion: Array, state: State, sums: Sums, decrement: Array, has_hessian: Array | bool
+    method: Method, tol: Values, dispersion: Values, state: State, sums: Sums, decrement: Values, has_hessian: Values
 ) -> Assessment:
     """Judge the accepted point `state.trial`, which has the objective `sums` and this `decrement`."""
+    xp = namespace(decrement)
     moved = state.step > 0
     error = sums.decrement_error
 
     # With a large response the error bound spans many standard errors, so it counts only once steps gain nothing.
     idle = moved & (decrement >= _IDLE_RATIO * state.decrement)
-    n_idle = jnp.where(decrement <= error, state.progress.n_idle + idle, 0)
+    n_idle = xp.where(decrement <= error, state.progress.n_idle + idle, 0)
 
-    near = decrement < jnp.maximum(_NEAR_DECREMENT, _NEAR_TARGETS * tol**2) * dispersion + _NEAR_ERRORS * error
-    slow = method.second_order & near & (decrement > jnp.maximum(_SLOW_RATIO * state.decrement, error))
-    n_slow = jnp.where(moved, jnp.where(slow, state.progress.n_slow + 1, 0), state.progress.n_slow)
+    near = decrement < xp.maximum(_NEAR_DECREMENT, _NEAR_TARGETS * tol**2) * dispersion + _NEAR_ERRORS * error
+    slow = method.second_order & near & (decrement > xp.maximum(_SLOW_RATIO * state.decrement, error))
+    n_slow = xp.where(moved, xp.where(slow, state.progress.n_slow + 1, 0), state.progress.n_slow)
     drifting = moved & has_hessian & (n_slow >= _SLOW_STEPS)
     stuck = drifting & (decrement >= state.decrement) & sums.equals_loss(state.loss)
 
@@ -59,12 +59,15 @@ def assess(
     return Assessment(Progress(n_slow, n_idle), arrived, drifting)
 
 
-def unchecked_target(params: Array, direction: Array, column_max_abs: Array, decrement: Array, target: Array) -> Array:
+def unchecked_target(
+    params: Values, direction: Values, column_max_abs: Values, decrement: Values, target: Values
+) -> Values:
     """The decrement up to which a Newton step may be the last, with no pass to confirm it.
 
     The step must move the linear predictors too little to change the information. Newton's method converges
     quadratically, so the decrement after it is then about `decrement * _PREDICTOR_TOL**2`, which must meet `target`.
     """
-    predictor_change = jnp.linalg.norm(column_max_abs * direction)
-    allowed_change = _PREDICTOR_TOL * jnp.minimum(jnp.linalg.norm(column_max_abs * params), 1)
-    return jnp.minimum(decrement * (allowed_change / predictor_change) ** 2, target / _PREDICTOR_TOL**2)
+    xp = namespace(params)
+    predictor_change = xp.linalg.norm(column_max_abs * direction)
+    allowed_change = _PREDICTOR_TOL * xp.minimum(xp.linalg.norm(column_max_abs * params), 1)
+    return xp.minimum(decrement * (allowed_change / predictor_change) ** 2, target / _PREDICTOR_TOL**2)

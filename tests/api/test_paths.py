@@ -161,7 +161,7 @@ def test_equal_scores_choose_the_larger_strength():
         ({"strengths": "auto"}, "list of finite numbers"),
         ({"strengths": 1}, "would be a count"),
         ({"factors": [0] * 5}, "No penalised column"),
-        ({"penalty": gj.Firth()}, "does not take the option penalty"),
+        ({"penalty": gj.Firth()}, "needs a penalty with a strength"),
         ({"folds": 1}, "between 2 and"),
         ({"folds": 2.5}, "whole number"),
         ({"folds": [0, 1]}, "folds has 2 rows"),

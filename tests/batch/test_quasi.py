@@ -66,7 +66,7 @@ def test_a_column_an_equation_a_matrix_and_the_tables_agree(fits):
 
 
 def test_a_contrast_is_the_coefficient_under_another_baseline(fits):
-    counts = fits._stack.own["y"]
+    counts = fits._stack.own.y
     relabelled = SAMPLES.assign(g=list("BBBAAACCC"))
     with pytest.warns(gj.FitWarning):
         other = gj.fit_many("~ g", counts, "negative_binomial", data=relabelled, offset="log_depth")

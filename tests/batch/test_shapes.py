@@ -74,7 +74,7 @@ def test_progress_is_shown_on_request(X, counts, overdispersed, capsys):
     gj.fit_many(X, counts, "poisson", progress=True)
     assert "100%" in capsys.readouterr().err
     gj.fit_many(X, overdispersed, "negative_binomial", progress=True)
-    assert "fits" in capsys.readouterr().err
+    assert "passes" in capsys.readouterr().err
 
 
 def test_cox_reid_is_refused_with_a_penalty(X, overdispersed):

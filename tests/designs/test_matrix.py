@@ -109,7 +109,7 @@ def test_coded_factors_equal_the_dense_design(policies, formula):
         warnings.simplefilter("ignore", gj.FitWarning)
         coded = gj.glm(formula, policies, "poisson", exposure="years")
         dense = gj.fit(pd.DataFrame(X).iloc[:, 1:], y.iloc[:, 0], "poisson", exposure=policies.years)
-    assert coded._rows.data.matrix.slots > 0 and list(coded.params.index) == list(X.columns)
+    assert coded._model.training.data.matrix.slots > 0 and list(coded.params.index) == list(X.columns)
     assert (coded.aliased, coded.separated) == (dense.aliased, dense.separated)
     assert bool(coded.aliased) == bool(coded.separated) == formula.startswith("none")
     assert_same(coded, dense, 1e-6)
@@ -140,10 +140,9 @@ def banded(rng, n, width, entries):
     return X, rng.poisson(np.exp(1 + X @ rng.normal(0, 0.1, width)))
 
 
-def test_a_dear_hessian_waits_for_the_standard_errors():
+def test_a_sparse_design_of_many_rows():
     X, y = banded(np.random.default_rng(3), 70_000, 512, 8)
     fit = gj.fit(X, y, "poisson")
-    assert callable(fit._estimate.known_root)
     whole = sparse.hstack([np.ones((len(y), 1)), X], format="csr")
     mean = np.exp(whole @ fit.params.to_numpy())
     covariance = np.linalg.inv((whole.T * mean @ whole).toarray())

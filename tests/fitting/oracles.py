@@ -31,7 +31,7 @@ def assert_optimal(fit, X, y, family, link, offset=0.0, tol=1e-7):
     np.testing.assert_allclose(fit.bse, errors * np.sqrt(fit.scale), rtol=1e-6)
 
 
-def runaway_signs(inequalities, equalities):
+def diverging_signs(inequalities, equalities):
     """For each coefficient, whether it can rise and whether it can fall along a direction that never hurts."""
     size = inequalities.shape[1]
     constraints = {"A_ub": -inequalities, "b_ub": np.zeros(len(inequalities)), "bounds": (-1, 1)}

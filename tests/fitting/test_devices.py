@@ -28,7 +28,7 @@ same(gj.fit(X, y, "poisson", mesh=mesh), gj.fit(X, y, "poisson"))
 same(gj.fit(X[:50], y[:50], "poisson", mesh=jax.make_mesh((3,), ("x",))), gj.fit(X[:50], y[:50], "poisson"))
 rows = pd.DataFrame({"y": y, "x": X[:, 0], "g": rng.integers(150, size=len(y))})
 sharded = gj.glm("y ~ x + C(g)", rows, "poisson", mesh=mesh)
-assert sharded._rows.data.matrix.slots
+assert sharded._model.training.data.matrix.slots
 same(sharded, gj.glm("y ~ x + C(g)", rows, "poisson"))
 """
 EXPLICIT_AXES = """

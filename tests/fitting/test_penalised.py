@@ -240,6 +240,8 @@ def test_ridge_with_optax(solver):
 def test_a_long_path_reads_every_column_only_a_few_times(monkeypatch):
     rng, X, signal = design(200, 300)
     widths, total = [], Executor.total
-    monkeypatch.setattr(Executor, "total", lambda self, *a, **k: widths.append(self.width) or total(self, *a, **k))
+    monkeypatch.setattr(
+        Executor, "total", lambda self, *a, **k: widths.append(self.matrix.width) or total(self, *a, **k)
+    )
     gj.path(X, signal + rng.normal(size=200), "gaussian", np.geomspace(0.6, 0.15, 32))
     assert 0 < sum(width > 300 for width in widths) <= 6

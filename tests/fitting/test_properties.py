@@ -9,7 +9,9 @@ import pytest
 import glmjax as gj
 from glmjax.designs.kernels import Dense
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.solver.objective import Block, Objective, block_sums
+from glmjax.solver.block import Block
+from glmjax.solver.information import Cholesky
+from glmjax.solver.objective import block_sums
 
 N = 120
 SHAPES = {"negative_binomial": {"alpha": 0.4}, "tweedie": {"power": 1.5}}
@@ -38,7 +40,7 @@ def test_both_back_ends_solve_the_score_equations_and_compile_once(name, compila
     family, y = example(name)
     newton, lbfgs = (gj.fit(X, y, family, link="canonical", solver=solver) for solver in ("newton", "lbfgs"))
     whole = np.c_[np.ones(N), X]
-    t = y[:, 1:] if family.facts.categorical else newton._rows.data.t
+    t = y[:, 1:] if family.facts.categorical else newton._model.training.data.t
     assert newton.converged and lbfgs.converged
     assert abs(whole.T @ (t - newton.family.mean(whole @ newton.params.to_numpy()))).max() < 1e-6
     assert np.all(abs(lbfgs.params - newton.params) < 1e-7 * newton.bse)
@@ -74,7 +76,7 @@ def test_the_observed_hessian_is_jax_hessian_of_the_whole_loss(name, link):
         return weights @ (jax.vmap(model.family.log_partition)(etas) - (etas * t).reshape(N, -1).sum(1))
 
     def both(params, whole, t, weights):
-        sums = block_sums(Block(Dense(whole), t, weights, 0 * t), Objective(model), params, False)
+        sums = block_sums(Block(Dense(whole), t, weights, 0 * t), model, Cholesky(), params, False)
         return sums[:3], tuple(f(params, whole, t, weights) for f in (loss, jax.grad(loss), jax.hessian(loss)))
 
     with jax.enable_x64(True):

@@ -9,8 +9,8 @@ from scipy import optimize, special, stats
 
 import glmjax as gj
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.fitting.restarts import is_convex
 from glmjax.runtime.compilation import quick_jit
+from glmjax.solver.restarts import is_convex
 
 ROUTES = ["fit", "fit_many", "solve"]
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import glmjax as gj
-from tests.fitting.oracles import assert_optimal, runaway_signs
+from tests.fitting.oracles import assert_optimal, diverging_signs
 
 DRAWS = 60
 
@@ -54,10 +54,10 @@ def test_the_verdict_equals_a_linear_programme(family, link):
         whole = np.c_[np.ones(len(X)), X]
         if family == "poisson":
             y = rng.poisson(np.exp(X[:, 0] - 0.5))
-            signs = runaway_signs(-whole[y == 0], whole[y > 0])
+            signs = diverging_signs(-whole[y == 0], whole[y > 0])
         else:
             y = rng.random(len(X)) < special.expit(X[:, 0])
-            signs = runaway_signs(whole * (2 * y - 1)[:, None], [])
+            signs = diverging_signs(whole * (2 * y - 1)[:, None], [])
         assert_verdict(quietly(X, y, family, link=link), signs)
         verdicts.add(bool(signs.any()))
     assert verdicts == {True, False}
@@ -70,7 +70,7 @@ def test_the_multinomial_verdict_equals_a_linear_programme():
         y = np.r_[0, 1, 2, rng.integers(3, size=len(X) - 3)]
         classes = np.eye(3)[:, 1:]
         rows = [np.kron(np.r_[1, x], classes[seen] - other) for x, seen in zip(X, y, strict=True) for other in classes]
-        signs = runaway_signs(np.array(rows), [])
+        signs = diverging_signs(np.array(rows), [])
         assert_verdict(quietly(X, y, "multinomial"), signs)
         verdicts.add(bool(signs.any()))
     assert verdicts == {True, False}

@@ -188,7 +188,7 @@ def test_a_lasso_offers_no_inference():
     assert fit.pvalues.isna().all()
     assert "p-value" not in str(fit.summary())
     for ask in (fit.conf_int, fit.drop1, fit.predict_ci, fit.marginal_effects, lambda: fit.cooks_distance):
-        with pytest.raises(ValueError, match="elastic-net"):
+        with pytest.raises(ValueError, match="elastic net"):
             ask()
 
 

@@ -2,9 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from glmjax.solver.directions import Newton
+from glmjax.solver.block import Sums
 from glmjax.solver.loop import begin
-from glmjax.solver.objective import Objective, Sums
+from glmjax.solver.methods import Newton
+from glmjax.solver.objective import Objective
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from glmjax.solver.directions import Newton, lbfgs
 from glmjax.solver.hessian_schedule import next_request
+from glmjax.solver.methods import Newton
+from glmjax.solver.optax_method import lbfgs
 from glmjax.solver.state import Curvature
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from glmjax.solver.directions import Newton, lbfgs
+from glmjax.solver.methods import Newton
+from glmjax.solver.optax_method import lbfgs
 from glmjax.solver.stopping import assess, unchecked_target
 
 

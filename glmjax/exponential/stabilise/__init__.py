@@ -3,8 +3,6 @@
 from glmjax.exponential.stabilise.branches import find_domain
 from glmjax.exponential.stabilise.effects import FittedRows
 from glmjax.exponential.stabilise.prepare import make_safe
-from glmjax.exponential.stabilise.verification import FamilyError, check, refuse_ambiguous_branch, verify
+from glmjax.exponential.stabilise.verification import check, refuse_ambiguous_branch, verify
 
-refuse_rival_branches = refuse_ambiguous_branch
-
-__all__ = ["FamilyError", "FittedRows", "check", "find_domain", "make_safe", "refuse_ambiguous_branch", "verify"]
+__all__ = ["FittedRows", "check", "find_domain", "make_safe", "refuse_ambiguous_branch", "verify"]

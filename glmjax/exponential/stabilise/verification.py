@@ -7,6 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from glmjax.exponential import batched
+from glmjax.exponential.errors import FamilyError
 from glmjax.exponential.row_family import RowFamily
 from glmjax.exponential.stabilise.differences import POINTS, Derivatives, compare
 from glmjax.exponential.stabilise.effects import NEGLIGIBLE, FittedRows, largest_effect
@@ -40,10 +41,6 @@ _UNCENTRED = 1e3
 _DISTANCES = np.array([0, 1e-6, 1e-3, 0.1, 0.5, 1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 400, 700])
 _SHARES = np.array([1, 0.999, 0.9, 0.7, 0.5, 0.3, 0.1, 1e-2, 1e-3, 1e-4, 1e-5])
 _HUGE_VARIANCE = 1e50  # after which an overflow is no surprise
-
-
-class FamilyError(ValueError):
-    """A family's log-partition is not convex, or its derivatives cannot be trusted."""
 
 
 class Report(str):

@@ -15,7 +15,7 @@ from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import Link, resolve_link
 from glmjax.fitting.dual_cone import DualCone
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.runaway import Runaway
+from glmjax.fitting.separating_directions import SeparatingDirections
 from glmjax.fitting.separation import Separation
 from glmjax.formula import encoder_json, function_probes
 from glmjax.inputs.arrays import Layout
@@ -128,7 +128,7 @@ def _read_model(
     estimate = Estimate(
         likelihood=likelihood,
         params=arrays["params"],
-        known_root=covariance_root,
+        stored_root=covariance_root,
         estimable=arrays["estimable"],
         aliasing=arrays["aliasing"],
         predictor=arrays["probes"],
@@ -211,10 +211,10 @@ def _accepts_saved_shape(family: Family, saved: dict[str, Any]) -> bool:
 def _read_separation(arrays: Arrays) -> Separation | None:
     if "limits" not in arrays:
         return None
-    runaway = None
+    directions = None
     if "cone_basis" in arrays:
         basis, rows, interior = (arrays[name] for name in CONE)
-        runaway = Runaway(basis, DualCone(rows, interior), arrays.get("cone_lone"))
+        directions = SeparatingDirections(basis, DualCone(rows, interior), arrays.get("cone_lone"))
     direction, unsettled, limits = (arrays[name] for name in SEPARATION)
     no_rows = np.zeros(0, bool)
-    return Separation(direction, unsettled, limits, pivots=limits != 0, lost=no_rows, runaway=runaway)
+    return Separation(direction, unsettled, limits, pivots=limits != 0, separated_rows=no_rows, directions=directions)

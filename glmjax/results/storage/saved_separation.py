@@ -14,7 +14,7 @@ from scipy import sparse
 from glmjax.fitting.dual_cone import DualCone
 from glmjax.fitting.outer_bound import outer_bound
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.runaway import Runaway
+from glmjax.fitting.separating_directions import SeparatingDirections
 from glmjax.inputs.arrays import Layout
 from glmjax.inputs.sources import DesignLayout
 
@@ -63,11 +63,11 @@ def _pins_a_row(reads: list[set[_Reads]]) -> bool:
 def without_rows(estimate: Estimate, layout: DesignLayout, zero_one: list[str] | None) -> Estimate:
     """The estimate with a cone from which no row can be read. It gives a limit only where the exact cone does."""
     separation = estimate.separation
-    if separation is None or separation.runaway is None or not separation.runaway.cone.rows.size:
+    if separation is None or separation.directions is None or not separation.directions.cone.rows.size:
         return estimate
-    basis = separation.runaway.basis
-    cone = separation.runaway.cone
-    lone = separation.runaway.lone
+    basis = separation.directions.basis
+    cone = separation.directions.cone
+    lone = separation.directions.lone
     by_column = _reads_by_column(layout, set(zero_one or ()))
     components = len(basis) // len(by_column)
     terms = set(by_column)
@@ -99,11 +99,13 @@ def without_rows(estimate: Estimate, layout: DesignLayout, zero_one: list[str] |
         lone = np.where(forgotten, np.nan, 0 if lone is None else lone)
     forgotten = forgotten.reshape(estimate.params.shape)
     generic = np.random.default_rng(0).uniform(1, 2, forgotten.shape)
-    runaway = Runaway(basis[:, kept], DualCone(np.vstack(constraints)[:, kept], cone.interior[kept]), lone)
+    directions = SeparatingDirections(
+        basis[:, kept], DualCone(np.vstack(constraints)[:, kept], cone.interior[kept]), lone
+    )
     separation = replace(
         separation,
         direction=np.where(forgotten, 0, separation.direction),
         unsettled=np.where(forgotten, generic, separation.unsettled),
-        runaway=runaway,
+        directions=directions,
     )
     return replace(estimate, params=np.where(forgotten, 0, estimate.params), separation=separation)

@@ -109,9 +109,9 @@ def _arrays(model: FittedModel, estimate: Estimate, function_outputs: function_p
 
 def _separation_arrays(separation: Separation) -> Arrays:
     arrays = {name: getattr(separation, name) for name in SEPARATION}
-    runaway = separation.runaway
-    if runaway is not None:
-        arrays |= zip(CONE, (runaway.basis, runaway.cone.rows, runaway.cone.interior), strict=True)
-        if runaway.lone is not None:
-            arrays["cone_lone"] = runaway.lone
+    directions = separation.directions
+    if directions is not None:
+        arrays |= zip(CONE, (directions.basis, directions.cone.rows, directions.cone.interior), strict=True)
+        if directions.lone is not None:
+            arrays["cone_lone"] = directions.lone
     return arrays

@@ -5,8 +5,9 @@ import pytest
 from jax.scipy.special import gammaln, logsumexp
 
 from glmjax.exponential import stable
+from glmjax.exponential.errors import FamilyError
 from glmjax.exponential.family import family
-from glmjax.exponential.stabilise import FamilyError, check, verify
+from glmjax.exponential.stabilise import check, verify
 
 RNG = np.random.default_rng(3)
 

@@ -49,7 +49,7 @@ def test_a_gap_in_several_columns_is_kept_as_a_bound_that_touches_no_row(formula
     data = DATA.assign(event=DATA.x > DATA.z - 2, x=DATA.x * 1e4 + origin)
     fit = gj.glm(formula, data, "bernoulli")
     arrays = saved(fit, path)
-    exact = model_of(fit).estimate.separation.runaway.cone
+    exact = model_of(fit).estimate.separation.directions.cone
     # Each stored constraint is strictly inside the rows' cone, so it is none of the rows that bound it.
     stored = arrays["cone_rows"]
     for row in exact.extreme_rows():

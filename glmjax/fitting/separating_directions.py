@@ -9,7 +9,7 @@ import numpy as np
 
 from glmjax.designs.kernels import Dense
 from glmjax.designs.matrix import Mapped, Matrix
-from glmjax.designs.pieces import Rows, dense
+from glmjax.designs.row_blocks import Rows, dense
 from glmjax.fitting.dual_cone import DualCone
 
 _ENTRIES_AT_ONCE = 2**22
@@ -26,7 +26,7 @@ def flat_rows(matrix: Matrix, vectors: np.ndarray) -> Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class Runaway:
+class SeparatingDirections:
     """Every separating direction: `basis @ u` with `cone.rows @ u >= 0`, plus any move of the lone coefficients.
 
     Attributes:
@@ -50,7 +50,8 @@ class Runaway:
                 signs[rows] = self.cone.signs(matrix.subset(rows).departure(self.basis))
         if self.lone is None:
             return signs
-        may_rise, may_fall = ~(self.lone <= 0), ~(self.lone >= 0)
+        may_rise = ~(self.lone <= 0)
+        may_fall = ~(self.lone >= 0)
         rises = ~(signs <= 0) | (matrix.by_rows(lambda _, x: (x > 0) @ may_rise + (x < 0) @ may_fall) > 0)
         falls = ~(signs >= 0) | (matrix.by_rows(lambda _, x: (x > 0) @ may_fall + (x < 0) @ may_rise) > 0)
         return np.where(rises & falls, np.nan, 1.0 * rises - falls)

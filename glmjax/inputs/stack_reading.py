@@ -5,33 +5,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy  # Loads each submodule on first use.
 
-from glmjax.batch.stack import Stack, columns, indicators
-from glmjax.designs.pieces import dense
+from glmjax.designs.row_blocks import dense
+from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
-from glmjax.inputs.arrays import missing_rows, numbers, read_design
+from glmjax.inputs.arrays import is_sparse, missing_rows, numbers, read_design
 from glmjax.inputs.class_labels import as_frame, encode_labels, holds_text
-from glmjax.inputs.sources import from_formula, per_row_options, with_gaps
+from glmjax.inputs.sources import from_formula, with_gaps
+from glmjax.inputs.stack import Stack, columns, indicators
+from glmjax.runtime.sizes import MAX_BATCH_COEFFICIENTS
+from glmjax.solver.observations import RowArrays
 from glmjax.tables.frames import Table, aligned, is_frame, numeric_frame
 from glmjax.tables.row_values import columns_named, row_values
 from glmjax.tables.variables import library_of
 
-MAX_COEFFICIENTS = 1024
-
 
 def check_size(size: int) -> None:
-    if not 0 < size <= MAX_COEFFICIENTS:
+    if not 0 < size <= MAX_BATCH_COEFFICIENTS:
         raise ValueError(
-            f"fit_many takes 1 to {MAX_COEFFICIENTS:,} coefficients a model, not {size:,}. Use gj.fit for each model."
+            f"fit_many takes 1 to {MAX_BATCH_COEFFICIENTS:,} coefficients a model, not {size:,}. "
+            "Use gj.fit for each model."
         )
 
 
 def read_stack(
-    X: Any, Y: Any, family: Family, intercept: bool, data: Any, options: Mapping[str, Any], context: Mapping[str, Any]
+    X: Any, Y: Any, family: Family, intercept: bool, data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any]
 ) -> Stack:
     """Read the designs, the responses and the per-row options, and pair their rows and their models."""
-    given = {"y": Y} | per_row_options(options)
+    given = {"y": Y} | dict(per_row)
     if _is_names(X):
         designs, layout, index = _read_formula(X, intercept, data, given, context)
     else:
@@ -56,7 +58,8 @@ def read_stack(
         frame = as_frame(_paired("Y", Y, n, index))
         labels = frame.columns if hasattr(Y, "columns") else None
         values, classes = encode_labels(frame, family)
-        read, has_own_axis["y"] = {"y": (values, labels)} | read, False
+        read = {"y": (values, labels)} | read
+        has_own_axis["y"] = False
     else:
         read = {"y": _read_values("Y", Y, n, index)} | read
     if read["y"][0].ndim > 1 + has_own_axis["y"]:
@@ -66,10 +69,12 @@ def read_stack(
         listed = ", ".join(f"{count:,} in {'Y' if name == 'y' else name}" for name, count in counts.items())
         raise ValueError(f"The inputs must agree on one or more models, but there are {listed}.")
 
-    shared, own, models = {}, {}, None
+    shared = {}
+    own = {}
+    models = None
     for name, (values, labels) in read.items():
         if name not in counts:
-            shared[name] = np.array(values.toarray() if sparse.issparse(values) else values, np.float64)
+            shared[name] = np.array(values.toarray() if is_sparse(values) else values, np.float64)
         elif counts[name] < m:
             shared[name] = np.array(columns(values, np.arange(1), values.dtype)[0], np.float64)
         else:
@@ -78,7 +83,7 @@ def read_stack(
     if classes is not None and "y" in shared:
         shared["y"] = indicators(shared["y"], len(classes))
     labelled = models is not None or layout.formula is not None or any(layout.by_name)
-    stack = Stack(designs, layout, shared, own, m, models, labelled, classes)
+    stack = Stack(designs, layout, RowArrays(**shared), RowArrays(**own), m, models, labelled, classes)
     if stack.shares_design and not stack.used_rows().any():
         raise ValueError(f"No rows are left to fit: all {n:,} have a missing value, or no weight or exposure.")
     return stack
@@ -101,7 +106,7 @@ def _holds_labels(Y: Any, family: Family, m: int) -> bool:
     """Whether `Y` has a column of labels for each model. The other inputs have `m` models, or else one."""
     if isinstance(Y, str) or len(shape := np.shape(Y)) not in (1, 2):
         return False
-    if not family.facts.categorical:
+    if not isinstance(family.encoding, Classes):
         return holds_text(Y)
     # Columns that cannot be one for each model are the class counts of a response that all models share.
     return len(shape) == 1 or m == 1 or shape[1] in (1, m) or holds_text(Y)
@@ -116,7 +121,7 @@ def _read_designs(X: Any, intercept: bool) -> tuple[Any, Any, pd.Index | None]:
     values, layout, index = read_design(X, intercept)
     check_size(len(layout.names))
     missing_rows(values, layout.droppable)  # for its refusal of infinities
-    values = values.toarray() if sparse.issparse(values) else np.asarray(values)
+    values = values.toarray() if is_sparse(values) else np.asarray(values)
     return np.column_stack([np.ones((len(values), int(intercept))), values]), layout, index
 
 
@@ -127,7 +132,8 @@ def _read_formula(
         raise ValueError("A formula needs its data frame. Pass data=...")
     if intercept is not True:
         raise ValueError('A formula says whether there is an intercept. Write "~ 0 + x", and leave intercept out.')
-    table, Y = Table(data), given["y"]
+    table = Table(data)
+    Y = given["y"]
     responses = getattr(Y, "column_names" if library_of(Y) == "pyarrow" else "columns", [getattr(Y, "name", None)])
     reserved = [*columns_named(given.values()), *(name for name in table.names if name in responses)]
     source = from_formula(formula, data, {}, context, reserved)
@@ -138,7 +144,7 @@ def _read_formula(
     _refuse_terms_that_read_responses(source.layout, table, Y)
     check_size(source.matrix.width)
     values = np.full((table.n, source.matrix.width), np.nan)
-    values[source.kept] = np.vstack([dense(piece.design) for piece in source.matrix.pieces()])
+    values[source.kept] = np.vstack([dense(block.design) for block in source.matrix.blocks()])
     return values, source.layout, table.index
 
 
@@ -166,10 +172,10 @@ def _paired(name: str, value: Any, n: int, index: pd.Index | None) -> Any:
 def _read_values(name: str, value: Any, n: int, index: pd.Index | None) -> tuple[Any, pd.Index | None]:
     """An array with a row for each observation, and its columns' labels if it had them."""
     if isinstance(value, str) or len(np.shape(value)) < 2:
-        return row_values(name, value.toarray() if sparse.issparse(value) else value, n, index), None
+        return row_values(name, value.toarray() if is_sparse(value) else value, n, index), None
     value = _paired(name, value, n, index)
-    if sparse.issparse(value):
-        return sparse.csc_array(numbers(value, name)), None
+    if is_sparse(value):
+        return scipy.sparse.csc_array(numbers(value, name)), None
     if isinstance(value, pd.DataFrame):
         # Not copied to float64, and the labels need not be unique: gene symbols are not.
         plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(value.dtypes))

@@ -2,7 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from glmjax.designs.kernels import Dense, Indexed, Shared, information, information_diagonal
+from glmjax.designs.kernels import Dense, Indexed, Shared, block_gram
+from glmjax.solver.block import Block
+from glmjax.solver.information import Cholesky, Diagonal
 
 
 def dense(rng, n):
@@ -37,8 +39,9 @@ def indexed(slots):
 
 @jax.jit
 def operations(design, coefficients, slopes, curvature):
-    hessian = information(design, curvature)
-    diagonal = information_diagonal(design, curvature)
+    block = Block(design, slopes, np.ones(len(slopes)), 0)
+    hessian = Cholesky().sum(block, curvature)
+    diagonal = Diagonal().sum(block, curvature)
     return design.predict(coefficients), design.rmatvec(slopes), (hessian + hessian.T) / 2, diagonal
 
 
@@ -71,5 +74,5 @@ def test_operations_equal_those_of_the_explicit_matrix(make, n, k):
 def test_a_vector_hessian_holds_no_array_of_rows_by_components_squared_by_columns():
     n, p, k = 8192, 50, 9
     shapes = Dense(jax.ShapeDtypeStruct((n, p), "float32")), jax.ShapeDtypeStruct((n, k, k), "float32")
-    memory = jax.jit(information).lower(*shapes).compile().memory_analysis()
+    memory = jax.jit(block_gram).lower(*shapes).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 4 * n * k * k * p / 8

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from glmjax.inputs.arrays import on_accelerator
+from glmjax.inputs.arrays import is_sparse, on_accelerator
+from glmjax.runtime.arrays import Values
+from glmjax.solver.observations import RowArrays
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Stack:
 
     Attributes:
         X: The (n, p) design that all share, intercept included; or (m, n, p) designs without it.
-        shared: `y` and per-row options that are the same for every model.
+        shared: The response and per-row options that are the same for every model.
         own: Those with a column for each model: (n, m, ...) arrays, on the host or a device, or sparse.
         models: The models' labels, or None.
         labelled: Whether results are to be pandas objects.
@@ -27,8 +28,8 @@ class Stack:
 
     X: Any
     layout: Any
-    shared: dict[str, np.ndarray]
-    own: dict[str, Any]
+    shared: RowArrays
+    own: RowArrays
     m: int
     models: pd.Index | None
     labelled: bool
@@ -45,26 +46,25 @@ class Stack:
     def used_rows(self) -> np.ndarray:
         """The rows of a shared design that the shared inputs do not drop."""
         used = ~np.isnan(self.X).any(1)
-        for name, values in self.shared.items():
+        for name, values in self.shared.given().items():
             floor = -np.inf if name in ("y", "offset") else 0
             used &= (values > floor).reshape(self.n, -1).all(1)
         return used
 
-    def take_rows(self, models: np.ndarray, dtype: Any) -> dict[str, Any]:
+    def rows(self, models: np.ndarray, dtype: Any) -> RowArrays:
         """These models' own responses and per-row options, with the models along the first axis."""
-        taken = {name: columns(values, models, dtype) for name, values in self.own.items()}
-        if self.classes is not None and "y" in taken:
-            taken["y"] = indicators(taken["y"], len(self.classes))
+        taken = jax.tree.map(lambda values: columns(values, models, dtype), self.own)
+        if self.classes is not None and taken.y is not None:
+            return taken._replace(y=indicators(taken.y, len(self.classes)))
         return taken
 
-    def take(self, models: np.ndarray, dtype: Any) -> dict[str, Any]:
-        """The same, and the designs if those are their own too."""
-        taken = self.take_rows(models, dtype)
-        if not self.shares_design:
-            pad = jnp.pad if on_accelerator(self.X) else np.pad
-            ones = ((0, 0), (0, 0), (int(self.layout.has_intercept), 0))
-            taken["X"] = pad(self.X[models].astype(dtype), ones, constant_values=1)
-        return taken
+    def designs(self, models: np.ndarray, dtype: Any) -> Values | None:
+        """These models' own designs, with the intercept. None if they share one."""
+        if self.shares_design:
+            return None
+        pad = jnp.pad if on_accelerator(self.X) else np.pad
+        ones = ((0, 0), (0, 0), (int(self.layout.has_intercept), 0))
+        return pad(self.X[models].astype(dtype), ones, constant_values=1)
 
 
 def indicators(codes: np.ndarray, count: int) -> np.ndarray:
@@ -72,12 +72,15 @@ def indicators(codes: np.ndarray, count: int) -> np.ndarray:
     return (codes[..., None] == np.arange(count)) + 0 * codes[..., None]
 
 
-def columns(values: Any, models: np.ndarray, dtype: Any) -> Any:
-    """Some columns of an (n, m, ...) array as dense rows. Those on a device stay there."""
-    if sparse.issparse(values):
-        return values[:, models].T.toarray().astype(dtype, copy=False)
+def columns(values: Any, models: np.ndarray, dtype: Any) -> Values:
+    """Some columns of an (n, m, ...) array, dense and along the first axis. Those on a device stay there.
+
+    The result may be a view: it is for whoever needs a layout to make the one copy.
+    """
+    if is_sparse(values):
+        return values[:, models].toarray(order="C").astype(dtype, copy=False).T
     if isinstance(values, jax.Array):
         return jnp.moveaxis(jnp.take(values, models, axis=1), 1, 0).astype(dtype)
-    if (np.diff(models) == 1).all():
-        return np.array(values[:, models[0] : models[-1] + 1].swapaxes(0, 1), dtype, order="C")
-    return np.ascontiguousarray(values.swapaxes(0, 1)[models], dtype)
+    is_run = (np.diff(models) == 1).all()
+    chosen = values[:, models[0] : models[-1] + 1] if is_run else values[:, models]
+    return np.asarray(chosen, dtype).swapaxes(0, 1)

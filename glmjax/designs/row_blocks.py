@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
+import scipy  # Loads each submodule on first use.
 
-from glmjax.designs.kernels import Dense, Design
+from glmjax.designs.kernels import Dense, Stored
 
-SMALL_ROWS = 1024  # up to this many rows are one piece
 Rows = slice | np.ndarray
 
 
-class Piece(NamedTuple):
+class DesignBlock(NamedTuple):
     rows: Rows
     design: Any  # a `Design` that still holds host arrays
     capacity: int  # the row count to pad it to
@@ -35,18 +34,18 @@ def is_aligned(array: np.ndarray) -> bool:
     return array.dtype == np.float64 and array.flags.c_contiguous and array.ctypes.data % 64 == 0
 
 
-def explicit(design: Design) -> Any:
-    """A piece as a NumPy array or a SciPy sparse array."""
+def explicit(design: Stored) -> Any:
+    """A block as a NumPy array or a SciPy sparse array."""
     if isinstance(design, Dense):
         return np.asarray(design.values)
     n = len(design.dense)
     columns = np.hstack([np.broadcast_to(np.array(design.dense_at, np.int32), design.dense.shape), design.columns])
     values = np.hstack([design.dense, design.values])
     starts = np.arange(n + 1) * values.shape[1]
-    return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(n, design.width))
+    return scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(n, design.width))
 
 
-def dense(design: Design) -> np.ndarray:
+def dense(design: Stored) -> np.ndarray:
     return explicit(design) if isinstance(design, Dense) else explicit(design).toarray()
 
 
@@ -57,13 +56,13 @@ def pad_rows(array: Any, capacity: int) -> Any:
     return xp.concatenate([array, xp.zeros((capacity - len(array), *array.shape[1:]), array.dtype)])
 
 
-def join(designs: list[Design]) -> Design:
+def join(designs: list[Stored]) -> Stored:
     return designs[0] if len(designs) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *designs)
 
 
-def length_of(design: Design) -> int:
+def length_of(design: Stored) -> int:
     return len(design.values)
 
 
-def rows_of(design: Design, rows: Rows) -> Design:
+def rows_of(design: Stored, rows: Rows) -> Stored:
     return jax.tree.map(lambda array: array[rows], design)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from glmjax.solver.lasso import lasso_step
+from glmjax.penalties.lasso import lasso_step
 
 step = jax.jit(lasso_step)
 

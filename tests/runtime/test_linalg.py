@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from glmjax.solver.linalg import inverse_root, solve_definite
+from glmjax.runtime.linalg import inverse_root, solve_definite
 
 
 @pytest.mark.parametrize("size", [7, 70])

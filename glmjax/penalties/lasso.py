@@ -5,11 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from glmjax.solver.linalg import inverse_root, matmul
+from glmjax.runtime.arrays import matmul
+from glmjax.runtime.linalg import inverse_root
 
 _SWEEPS = 25  # about the cost of one exact solve
 _ROUNDS = 100
 _SETTLED = 1e-5  # the last sweep's squared move, over that of the whole step
+_ROUNDING_ULPS = 8
+_DAMPING_POWER = 0.65  # of eps
 
 
 class _Quadratic(NamedTuple):
@@ -43,8 +46,9 @@ def lasso_step(hessian: Array, gradient: Array, params: Array, lasso: Array) -> 
 
 def _sweep(problem: _Quadratic, step: Array) -> tuple[Array, Array]:
     """Some sweeps of coordinate descent. Returns the step, and whether it is still moving."""
-    (hessian, gradient, params, lasso), curvature = problem, problem.curvature
-    rounding = (8 * jnp.finfo(gradient.dtype).eps) ** 2 * (gradient**2 / curvature).sum()
+    (hessian, gradient, params, lasso) = problem
+    curvature = problem.curvature
+    rounding = (_ROUNDING_ULPS * jnp.finfo(gradient.dtype).eps) ** 2 * (gradient**2 / curvature).sum()
 
     def move(j: Array, step: Array, slope: Array) -> tuple[Array, Array]:
         # Work on the step, not on the coefficient, whose rounding would swamp the last steps.
@@ -69,18 +73,21 @@ def _sweep(problem: _Quadratic, step: Array) -> tuple[Array, Array]:
 def _solve_on_support(problem: _Quadratic, step: Array) -> Array:
     """Go to the exact minimum for the present signs, dropping each coefficient that reaches zero on the way."""
     hessian, _, params, lasso = problem
-    signs, active = jnp.sign(params + step), (params + step != 0) | (lasso == 0)
+    signs = jnp.sign(params + step)
+    active = (params + step != 0) | (lasso == 0)
     both = active[:, None] & active
     # With more columns than rows the system is singular. Damped, it sends the jump far along a flat direction.
-    damping = problem.curvature * jnp.where(active, float(jnp.finfo(step.dtype).eps) ** 0.65, 1)
+    damping = problem.curvature * jnp.where(active, float(jnp.finfo(step.dtype).eps) ** _DAMPING_POWER, 1)
     root, _ = inverse_root(jnp.where(both, hessian, 0) + jnp.diag(damping))
-    inverse, pull = jnp.where(both, matmul(root, root.T), 0), problem.slope(step) + lasso * signs
+    inverse = jnp.where(both, matmul(root, root.T), 0)
+    signed_slope = problem.slope(step) + lasso * signs
 
     def walk(carry: tuple[Array, Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array, Array]:
         step, jump, inverse, active, _ = carry
         room = jnp.where(active & (lasso > 0) & (signs * jump < 0), abs((params + step) / jump), jnp.inf)
         j = jnp.argmin(room)
-        share, blocked = jnp.minimum(room[j], 1), room[j] <= 1
+        share = jnp.minimum(room[j], 1)
+        blocked = room[j] <= 1
         active &= ~blocked | (jnp.arange(len(step)) != j)
         # Holding one more coefficient at zero is a rank-one change of the inverse, and of the rest of the jump.
         response = inverse[j] / inverse[j, j]
@@ -92,7 +99,7 @@ def _solve_on_support(problem: _Quadratic, step: Array) -> Array:
             blocked,
         )
 
-    start = (step, -matmul(inverse, pull), inverse, active, jnp.bool(True))
-    found = lax.while_loop(lambda carry: carry[4], walk, start)[0]
-    change = found - step
-    return jnp.where(matmul(change, pull + matmul(hessian, change) / 2) <= 0, found, step)
+    start = (step, -matmul(inverse, signed_slope), inverse, active, jnp.bool(True))
+    reached = lax.while_loop(lambda carry: carry[4], walk, start)[0]
+    change = reached - step
+    return jnp.where(matmul(change, signed_slope + matmul(hessian, change) / 2) <= 0, reached, step)

@@ -9,7 +9,7 @@ from scipy import optimize, special
 
 import glmjax as gj
 
-R = json.loads((Path(__file__).parent / "penalised_reference" / "figures.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "penalised_reference" / "figures.json").read_text())
 medpar = gj.datasets.medpar().head(600)
 X = medpar[["hmo", "white", "age80", "type2", "type3"]]
 row = np.arange(600)

@@ -1,0 +1,55 @@
+"""One model of a batch as a single fit's problem, taken from the same arrays by the same checks."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from glmjax.batch.executor import BatchExecutor, take
+from glmjax.designs.arrays import ArrayMatrix
+from glmjax.fitting.data import Data
+from glmjax.fitting.penalised import fit_model
+from glmjax.fitting.shape_search import Shapes, rebind
+from glmjax.inference.training import Refitter
+from glmjax.inference.verification import verify_family
+from glmjax.runtime.precision import on_host
+from glmjax.solver.observations import observe, without_gaps
+
+
+def design_of(executor: BatchExecutor, model: int) -> np.ndarray:
+    """A model's design, with the intercept."""
+    stack = executor.stack
+    with on_host():
+        own = stack.designs(np.array([model]), np.float64)
+        return stack.X if own is None else np.asarray(own[0])
+
+
+def fit_member(executor: BatchExecutor, model: int, shapes: Shapes, start: np.ndarray | None = None) -> Refitter:
+    """Fit a valid model alone, at its values of `shapes`.
+
+    Raises:
+        Unfittable: If it has no fit.
+        FamilyError: If a user's A cannot be trusted at its fitted values.
+    """
+    stack = executor.stack
+    settings = replace(executor.settings, estimated=(), progress=False)
+    with on_host(), np.errstate(all="ignore"):
+        likelihood = rebind(executor.likelihood, jax.tree.map(float, shapes), executor.branch)
+        rows = stack.shared.updated(take(jax.device_get(stack.rows(np.array([model]), np.float64)), 0))
+        design, gaps = without_gaps(design_of(executor, model))
+        checked = observe(likelihood, design, rows, gaps)
+    intercept = stack.layout.has_intercept
+    data = Data(
+        matrix=ArrayMatrix(design.values[:, int(intercept) :], intercept),
+        y=checked.y,
+        t=checked.block.t,
+        prior=checked.prior,
+        trials=checked.trials,
+        frequency=checked.frequency,
+        offset=checked.block.offset,
+        free=executor.free,
+        intercept=intercept,
+    ).subset(np.flatnonzero(checked.block.weights > 0))
+    estimate = fit_model(data, likelihood, settings, start)
+    verify_family(estimate, data)
+    return Refitter(data, settings, estimate)

@@ -1,0 +1,93 @@
+"""Finishes a fit that is not separated: one on the edge of the valid means, or one that has lost digits."""
+
+import numpy as np
+
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.descent import descend_locally, shrink_responses
+from glmjax.fitting.executor import Executor
+from glmjax.fitting.restarts import reweighted
+from glmjax.fitting.separation import corners
+from glmjax.runtime.linalg import inflation
+from glmjax.solver.objective import Objective
+from glmjax.solver.row import unit_rows
+from glmjax.solver.state import Run
+from glmjax.solver.status import Status
+from glmjax.solver.symptoms import EdgeGaps, edge_gaps, is_well_conditioned
+
+_FIRST_FRACTION = 0.1
+_LAST_FRACTION_POWER = 0.75  # of eps
+_NEEDED_POWER = 0.6  # of the last fraction: the path must be followed at least this far
+_BARRIER_STEPS = 12
+_SHRINKING_GAP = 0.7  # the most that is left of a gap after one such step, if the optimum is on the edge
+_DRIFTING_VARIANCE = 100  # the factor by which the variances grow if a resumed fit has gone on running off
+
+
+def settle(executor: Executor, objective: Objective, run: Run) -> tuple[Executor, Run, np.ndarray]:
+    """Finish a fit that is known not to be separated. Returns the linear predictor too."""
+    likelihood = objective.likelihood
+    if run.status == Status.SEPARATED:
+        run = _resumed(executor, objective, run)
+    predictor = executor.predictor(run.params)
+    before = run
+    is_on_edge = bool(_gaps(executor, likelihood, predictor).are_closed)
+    can_reweigh = not (likelihood.family.is_vector or objective.penalty.ties_columns) and executor.form.is_factorised
+    if can_reweigh and not is_on_edge and _has_lost_digits(executor, run):
+        executor, run = _reweigh(executor, objective, run, predictor)
+    if is_on_edge or run.status == Status.BOUNDARY:
+        run = _follow_barrier(executor, objective, run)
+    return executor, run, predictor if run is before else executor.predictor(run.params)
+
+
+def _gaps(executor: Executor, likelihood: Likelihood, predictor: np.ndarray) -> EdgeGaps:
+    with np.errstate(all="ignore"):
+        return edge_gaps(executor.block, likelihood, predictor)
+
+
+def _has_lost_digits(executor: Executor, run: Run) -> bool:
+    return run.status == Status.BOUNDARY or not is_well_conditioned(inflation(run.metric), executor.settings.dtype)
+
+
+def _resumed(executor: Executor, objective: Objective, run: Run) -> Run:
+    """Go on from where slow progress was taken for drift."""
+    likelihood = objective.likelihood
+    resumed = executor.minimise(objective, run.params, watch_drift=False)
+    # A vector family whose means fill no polytope has no structural test, so its drift is all there is to go by.
+    has_drifted = (resumed.metric**2).sum() > _DRIFTING_VARIANCE * (run.metric**2).sum()
+    if likelihood.family.is_vector and has_drifted and corners(likelihood) is None:
+        resumed = resumed._replace(status=Status.MAX_ITER)
+    return resumed._replace(n_iter=run.n_iter + resumed.n_iter)
+
+
+def _reweigh(executor: Executor, objective: Objective, run: Run, predictor: np.ndarray) -> tuple[Executor, Run]:
+    """Orthonormalise under the working weights, where those differ so much that Cholesky loses digits."""
+    data = executor.data
+    weights = data.weights * unit_rows(objective.likelihood, predictor, data.t).expected
+    if data.devices.any(~np.isfinite(weights)) or (better := reweighted(executor, weights)) is None:
+        return executor, run
+    start = better.basis.inner(executor.basis.outer(run.params))
+    again = better.minimise(objective, start, watch_drift=False)
+    return better, again._replace(n_iter=run.n_iter + again.n_iter)
+
+
+def _follow_barrier(executor: Executor, objective: Objective, stuck: Run) -> Run:
+    """Follow the optima of ever less shrunken responses, as an interior-point method follows its central path."""
+    likelihood = objective.likelihood
+    last_fraction = np.finfo(executor.settings.dtype).eps ** _LAST_FRACTION_POWER
+    path: list[Run] = []
+    for fraction in np.geomspace(_FIRST_FRACTION, last_fraction, _BARRIER_STEPS):
+        start = path[-1].params if path else None
+        run = descend_locally(shrink_responses(executor, likelihood, fraction), objective, start)
+        if run.status != Status.CONVERGED:
+            if fraction > last_fraction**_NEEDED_POWER:
+                return stuck._replace(status=Status.MAX_ITER)
+            break
+        path.append(run)
+    n_iter = stuck.n_iter + sum(run.n_iter for run in path)
+
+    # On the boundary the gap shrinks with the fraction. Inside it settles, however small it is.
+    before, after = (_gaps(executor, likelihood, executor.predictor(run.params)).least for run in path[-2:])
+    if (after < _SHRINKING_GAP * before).any():
+        return path[-1]._replace(status=Status.BOUNDARY, n_iter=n_iter)
+    exact = executor.minimise(objective, path[-1].params, watch_drift=False)
+    status = Status.CONVERGED if exact.status == Status.CONVERGED else Status.MAX_ITER
+    return exact._replace(status=status, n_iter=n_iter + exact.n_iter)

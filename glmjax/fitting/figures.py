@@ -1,0 +1,44 @@
+"""What every fit reports, for one model or for many."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmjax.exponential.family import Family
+from glmjax.runtime.arrays import Values
+from glmjax.solver.status import Status
+
+
+@dataclass
+class Figures:
+    """The results of one model, or with a first axis, of many. Coefficients are flat, and in the user's coordinates."""
+
+    estimates: np.ndarray  # inf, -inf or NaN for those that have no estimate
+    variances: np.ndarray  # unscaled, and given the shape parameters; NaN where they do not hold
+    status: Values
+    n_iter: Values
+    pearson: Values
+    nobs: Values
+    rank: Values  # the coefficients estimated; under a shrinking penalty, those that are not zero
+
+    def df_resid(self, family: Family) -> Values:
+        """Observations less coefficients. A vector family has one observation for each component of a row."""
+        return np.where(self.status == Status.INVALID, np.nan, self.nobs * (family.dim or 1) - self.rank)[()]
+
+    def dispersion(self, family: Family) -> Values:
+        """Pearson's statistic over `df_resid` if the family has a dispersion, and otherwise 1."""
+        df_resid = self.df_resid(family)
+        if not family.dispersion:
+            return np.where(np.isnan(df_resid), np.nan, 1)[()]
+        return self.pearson / np.where(df_resid > 0, df_resid, np.nan)
+
+    def standard_errors(self, variances: np.ndarray, shape_root: np.ndarray | None, free: np.ndarray) -> np.ndarray:
+        """From scaled `variances`, and what estimated shapes add to them. NaN without an ordinary estimate."""
+        if shape_root is not None:
+            variances = variances + (shape_root**2).sum(-1)
+        return np.sqrt(np.where(np.isfinite(self.estimates) & free.ravel(), variances, np.nan))
+
+
+def count_estimated(estimable: np.ndarray, params: np.ndarray, is_shrunk: bool) -> Values:
+    """The `rank` of models with these flat coefficients."""
+    return (estimable & (params != 0) if is_shrunk else estimable).sum(-1)

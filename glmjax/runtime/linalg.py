@@ -1,0 +1,121 @@
+"""The solver's factorisations, in NumPy or JAX. In NumPy a matrix may have a third axis of models."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from glmjax.runtime.arrays import Values, diagonal, expand, matmul, namespace
+from glmjax.runtime.sizes import PLAIN_ELIMINATION
+
+_LARGEST_INFLATION = 0.25  # over eps. A pivot at the rounding level of its diagonal entry is noise, whatever its sign
+_DAMPING = 1e3  # times eps, relative to the diagonal
+
+
+def inverse_root(matrix: Values) -> tuple[Values, Values]:
+    """Return the upper triangular R with R R' the inverse of `matrix`, and whether `matrix` is positive definite."""
+    if namespace(matrix) is np:
+        root = _inverse_root_by_lapack(matrix) if matrix.ndim == 2 else _eliminate(matrix)
+    elif len(matrix) <= PLAIN_ELIMINATION:
+        # No slower than LAPACK, whose threads go on spinning after a call, and whose batched form can deadlock.
+        root = _eliminate(matrix)
+    else:
+        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        root = lax.linalg.triangular_solve(factor, identity_like(matrix), left_side=True, lower=True).T
+    pivot_inflation = diagonal(root) ** 2 * diagonal(matrix)
+    is_resolved = pivot_inflation < _LARGEST_INFLATION / np.finfo(matrix.dtype).eps
+    return root, ((pivot_inflation > 0) & is_resolved).all(0)
+
+
+def _inverse_root_by_lapack(matrix: np.ndarray) -> np.ndarray:
+    try:
+        factor = np.linalg.cholesky(matrix, upper=True)
+        return invert_triangular(factor)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+def invert_triangular(factor: np.ndarray) -> np.ndarray:
+    """The inverse of an upper triangular matrix."""
+    if len(factor) <= PLAIN_ELIMINATION:
+        return np.linalg.inv(factor)  # nothing is pivoted, so this is back substitution, and SciPy need not load
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs("trtri", [factor])(factor)[0]
+
+
+def _eliminate(matrix: Values) -> Values:
+    """Gaussian elimination that builds the inverse factor in the triangle that it has just cleared.
+
+    It finds the unit lower triangular E with E M E' = D, which is diagonal. Then R = E' D^(-1/2).
+    """
+    xp = namespace(matrix)
+    index = expand(np.arange(len(matrix)), matrix[0]) if len(matrix) else np.arange(0)
+
+    def clear_column(j: Values, work: Values) -> Values:
+        row = work[j] if xp is np else lax.dynamic_index_in_dim(work, j, keepdims=False)
+        pivot = row[j] if xp is np else lax.dynamic_index_in_dim(row, j, keepdims=False)
+        multipliers = xp.where(index > j, row / pivot, 0)
+        below = (index[:, None] > j) & (index == j)
+        return xp.where(below, 0, work) - multipliers[:, None] * xp.where(index == j, 1, row)
+
+    if not len(matrix):
+        return matrix
+    if xp is np:
+        work = matrix
+        for j in range(len(matrix)):
+            work = clear_column(j, work)
+    else:
+        work = lax.fori_loop(0, len(matrix), clear_column, matrix)
+    unit_lower = xp.where(index[:, None] > index, work, index[:, None] == index)
+    return unit_lower.swapaxes(0, 1) * inverse_sqrt(diagonal(work))
+
+
+def inverse_sqrt(values: Values) -> Values:
+    return 1 / np.sqrt(values) if namespace(values) is np else lax.rsqrt(values)
+
+
+def identity_like(matrix: Values) -> Values:
+    return expand(namespace(matrix).eye(len(matrix), dtype=matrix.dtype), matrix)
+
+
+def add_diagonal(matrix: Values, entries: Values) -> Values:
+    return matrix + namespace(matrix, entries).where(identity_like(matrix) > 0, entries, 0)
+
+
+def times(matrix: Values, vector: Values) -> Values:
+    """M v. On the host this avoids BLAS, whose threads would go on spinning on the cores that the next pass needs."""
+    if namespace(matrix, vector) is np:
+        return np.einsum("ij...,j...->i...", matrix, vector)
+    return matmul(matrix, vector)
+
+
+def transposed_times(matrix: Values, vector: Values) -> Values:
+    """M' v."""
+    if namespace(matrix, vector) is np:
+        return np.einsum("ij...,i...->j...", matrix, vector)
+    return matmul(vector, matrix)
+
+
+def inflation(root: Values) -> Values:
+    """A cheap stand-in for a matrix's condition number, from its inverse root."""
+    return ((root**2).sum(1) / diagonal(root) ** 2).max(0, initial=1)
+
+
+def solve_definite(matrix: Values, right: Values) -> Values:
+    """Solve one positive definite system, for a vector or for several columns. NaN if it is not definite."""
+    if namespace(matrix, right) is jnp and len(matrix) > PLAIN_ELIMINATION:
+        return jax.scipy.linalg.cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)
+    root, _ = inverse_root(matrix)
+    return matmul(root, matmul(root.T, right))
+
+
+def with_damping(gram: Values) -> Values:
+    """A Gram matrix made definite, for a start. Collinear columns get one too, as a penalty may tell them apart."""
+    lengths = diagonal(gram)
+    return add_diagonal(gram, namespace(gram).where(lengths > 0, _DAMPING * np.finfo(gram.dtype).eps * lengths, 1))
+
+
+def solve_damped(gram: Values, right: Values) -> Values:
+    """Solve one set of normal equations for a start."""
+    return solve_definite(with_damping(gram), right)
