@@ -10,6 +10,7 @@ from glmjax.exponential.errors import FamilyError
 from glmjax.exponential.family import Family, family
 from glmjax.exponential.link import Link
 from glmjax.penalties import ElasticNet, Firth
+from glmjax.penalties.group_lasso import GroupLasso
 from glmjax.results.anova import anova
 from glmjax.results.fit import Fit
 from glmjax.runtime.messages import FitWarning
@@ -34,6 +35,7 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Fits",
+    "GroupLasso",
     "Link",
     "Path",
     "Status",
