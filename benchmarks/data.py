@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import io, sparse, special
 
 from benchmarks.spec import Data
 
@@ -109,3 +109,54 @@ def on_disk(scale: float, folder: Path) -> Data:
         frame.to_parquet(folder / "parquet" / f"{start:010}.parquet", use_dictionary=False)
     X.flush()
     return {"npy": folder / "X.npy", "y": y, "parquet": folder / "parquet", "names": names}
+
+
+def stays(scale: float, folder: Path) -> Data:
+    """A CSV file of 1,500 rows at any scale, with overdispersed counts that are all positive."""
+    rng = np.random.default_rng(9)
+    frame = pd.DataFrame({"g": rng.choice(list("abc"), 1500), "x": rng.normal(size=1500), "z": rng.random(1500)})
+    mean = np.exp(1.5 + 0.3 * frame.x - 0.5 * frame.z + 0.4 * (frame.g == "b"))
+    frame["y"] = 1 + rng.poisson(mean * rng.gamma(2, 0.5, 1500))
+    frame.to_csv(folder / "stays.csv", index=False)
+    return {"folder": folder}
+
+
+def tall_files(scale: float, folder: Path) -> Data:
+    """`tall`, as NumPy files."""
+    arrays = tall(scale, folder)
+    for name in ("X", "y"):
+        np.save(folder / f"{name}.npy", arrays[name])
+    return {"folder": folder}
+
+
+def _experiment(
+    rng: np.random.Generator, rows: int, levels: np.ndarray, alphas: np.ndarray, folder: Path
+) -> np.ndarray:
+    """Writes the samples of a design with two batches and a treatment, and returns counts with a row for each gene."""
+    samples = pd.DataFrame({"batch": np.tile(["a", "b"], rows // 2), "treated": np.repeat([0, 1], rows // 2)})
+    samples["depth"] = rng.lognormal(0, 0.3, rows)
+    samples.to_csv(folder / "samples.csv", index=False)
+    batch_effects = rng.normal(0, 0.2, len(levels))
+    effects = rng.normal(0, 1, len(levels)) * (rng.random(len(levels)) < 0.1)
+    logs = np.outer(batch_effects, samples.batch == "b") + np.outer(effects, samples.treated)
+    means = np.outer(levels, samples.depth) * np.exp(logs)
+    return rng.poisson(means * rng.gamma(1 / alphas, alphas, means.T.shape).T)
+
+
+def genes(scale: float, folder: Path) -> Data:
+    """A CSV file of 20,000 genes by 12 samples, with means from 1 to 50,000 and alphas that fall with them."""
+    rng = np.random.default_rng(10)
+    levels = np.exp(rng.uniform(0, np.log(50_000), round(20_000 * scale)))
+    alphas = (0.05 + 0.5 / np.sqrt(levels)) * rng.lognormal(0, 0.4, len(levels))
+    counts = _experiment(rng, 12, levels, alphas, folder)
+    pd.DataFrame(counts).add_prefix("sample").add_prefix("gene", axis=0).to_csv(folder / "counts.csv")
+    return {"folder": folder}
+
+
+def cells(scale: float, folder: Path) -> Data:
+    """A Matrix Market file of 2,000 genes by 2,000 cells, with a mean count of about 0.5."""
+    rng = np.random.default_rng(11)
+    levels = rng.lognormal(np.log(0.3), 1, round(2_000 * scale))
+    counts = _experiment(rng, 2_000, levels, rng.lognormal(np.log(0.5), 0.5, len(levels)), folder)
+    io.mmwrite(folder / "counts.mtx", sparse.coo_array(counts))
+    return {"folder": folder}

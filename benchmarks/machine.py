@@ -16,7 +16,7 @@ from benchmarks.spec import Engine
 
 def version(engine: Engine) -> str | None:
     """The version of the package that the engine needs, or None if it is not installed."""
-    if isinstance(engine.setup, str):
+    if engine.in_r:
         return _output("Rscript", "-e", f'cat(format(packageVersion("{engine.package}")))')
     try:
         return importlib.metadata.version(engine.package)
@@ -28,7 +28,7 @@ def versions(engines: list[Engine]) -> dict[str, str | None]:
     """The versions of glmjax (its commit), of what it runs on and of the engines' packages."""
     found = {"glmjax": _output("git", "describe", "--always", "--dirty"), "Python": platform.python_version()}
     found |= {name: importlib.metadata.version(name) for name in ("jax", "numpy", "scipy", "pandas")}
-    if any(isinstance(engine.setup, str) for engine in engines):
+    if any(engine.in_r for engine in engines):
         found["R"] = _output("Rscript", "-e", "cat(format(getRversion()))")
     return found | {engine.package: version(engine) for engine in engines}
 

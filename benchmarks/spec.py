@@ -29,6 +29,11 @@ class Engine:
     role: Literal["ours", "peer", "aside"] = "ours"
     tolerances: tuple[float | None, ...] = (None,)
 
+    @property
+    def in_r(self) -> bool:
+        """Whether its package is R's."""
+        return isinstance(self.setup, str) or self.package in ("edgeR", "glmGamPoi")
+
 
 @dataclass
 class Row:

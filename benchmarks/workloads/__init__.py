@@ -1,10 +1,12 @@
 """Every workload by name. Engines import their library in `setup`, so a process holds only its own."""
 
 from benchmarks.spec import Workload
-from benchmarks.workloads import batches, gpu, large, latency, scaling
+from benchmarks.workloads import batches, gpu, large, latency, scaling, scripts
 
-WORKLOADS = {each.name: each for module in (large, batches, latency, scaling, gpu) for each in module.WORKLOADS}
-GROUPS = {group: [name for name in WORKLOADS if name.startswith(group)] for group in ("naive", "growth")}
+WORKLOADS = {
+    each.name: each for module in (scripts, large, batches, latency, scaling, gpu) for each in module.WORKLOADS
+}
+GROUPS = {group: [name for name in WORKLOADS if name.startswith(group)] for group in ("script", "naive", "growth")}
 
 
 def select(names: list[str], only: str | None = None) -> list[Workload]:

@@ -10,17 +10,17 @@ from benchmarks import data
 from benchmarks.spec import Answer, Call, Data, Engine, Workload, memory, options, speedup
 
 
-def estimates(fit: Any, bse: bool = True) -> Answer:
+def estimates(fit: Any) -> Answer:
     """The coefficients and standard errors of a glmjax fit, which must have converged."""
     if not np.all(np.asarray(fit.converged)):
         raise RuntimeError(f"The fit did not converge: {fit.status}")
-    return {"params": np.asarray(fit.params)} | ({"bse": np.asarray(fit.bse)} if bse else {})
+    return {"params": np.asarray(fit.params), "bse": np.asarray(fit.bse)}
 
 
-def glmjax_fit(d: Data, family: Any = "poisson", response: str = "y", bse: bool = True) -> Call:
+def glmjax_fit(d: Data, family: Any = "poisson", response: str = "y") -> Call:
     import glmjax as gj
 
-    return lambda tol: estimates(gj.fit(d["X"], d[response], family, **options(tol)), bse)
+    return lambda tol: estimates(gj.fit(d["X"], d[response], family, **options(tol)))
 
 
 def glmjax_factors(d: Data) -> Call:
@@ -174,12 +174,10 @@ WORKLOADS = (
     ),
     Workload(
         "sparse",
-        "Poisson, 1,000,000 x 2,000 with 20 entries a row, coefficients only",
+        "Poisson, 1,000,000 x 2,000 with 20 entries a row",
         data.sparse_counts,
         (
-            # The default tol is far tighter than what either peer reaches at 1e-8; this one matches them.
-            Engine("glmjax", partial(glmjax_fit, bse=False), tolerances=(1e-4,)),
-            Engine("glmjax at its default tol", partial(glmjax_fit, bse=False), role="aside"),
+            Engine("glmjax", glmjax_fit),
             *peers("glum lbfgs", glum_fit, solver="lbfgs", bse=False),
             *peers("scikit-learn lbfgs", sklearn_poisson),
         ),
@@ -190,12 +188,12 @@ WORKLOADS = (
         "Logistic lasso, 10,000 x 500, 50 strengths down to 1%, not standardised",
         data.lasso,
         (
-            Engine("glmjax", glmjax_path, tolerances=ladder(1, 7)),
+            Engine("glmjax", glmjax_path),
             Engine("glmnet", "lasso_path", "glmnet", "peer", ladder(7, 16)),
             Engine("glmnet at its default thresh", "lasso_path", "glmnet", "aside", (1e-7,)),
         ),
         (speedup(1),),
         accuracy=1e-5,
-        reference_tolerance=1e-8,
+        reference_tolerance=1e-9,
     ),
 )

@@ -114,7 +114,7 @@ def test_ratios_are_to_the_fastest_peer_that_agrees():
 
 def test_selection():
     assert [each.name for each in select(["growth", "growth_tall"])] == ["growth_tall", "growth_batch"]
-    assert [each.name for each in select([], only="edgeR")] == ["batch", "batch_nb"]
+    assert [each.name for each in select([], only="edgeR")] == ["script_genes", "batch", "batch_nb"]
     with pytest.raises(ValueError, match="unknown workload 'tal'"):
         select(["tal"])
     with pytest.raises(ValueError, match="choose from glmjax, edgeR"):
