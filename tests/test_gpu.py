@@ -41,12 +41,12 @@ def test_batch_programs_lower(monkeypatch, arguments):
     checked = set()
     compiled = executor.compiled
 
-    def lowering_first(function, quick, static):
+    def lowering_first(function, effort, static):
         def call(*inputs):
             if function not in checked:
                 checked.add(function)
                 check_lowers(partial(function, *inputs[:static]), *inputs[static:])
-            return compiled(function, quick=quick, static=static)(*inputs)
+            return compiled(function, effort=effort, static=static)(*inputs)
 
         return call
 

@@ -30,7 +30,7 @@ from glmjax.solver.methods import Method
 from glmjax.solver.objective import Objective, Term
 from glmjax.solver.observations import Observations, RowArrays, observe, penalise, without_gaps
 from glmjax.solver.search import search
-from glmjax.solver.start import default_start, repaired
+from glmjax.solver.start import constant_predictor, default_start, repaired
 from glmjax.solver.state import Limits
 from glmjax.solver.status import Status
 
@@ -176,13 +176,15 @@ def _set_up(inputs: _Inputs, method: Method) -> tuple[Observations, Objective]:
     return observations, Objective(inputs.likelihood, None, penalty, form)
 
 
-def _start(inputs: _Inputs, observations: Observations, objective: Objective, given: Array | None) -> Array:
+def _start(
+    inputs: _Inputs, observations: Observations, objective: Objective, level: Array, given: Array | None
+) -> Array:
     block = observations.block
     if not objective.form.is_matrix:
         return jnp.zeros(block.design.width * observations.mean.size, inputs.X.dtype) if given is None else given
     if given is None:
-        given = default_start(block, inputs.likelihood, observations.level, observations.mean, inputs.rows.has_offset)
-    return repaired(block, inputs.likelihood, observations.level, jnp.where(observations.valid, given, jnp.nan))
+        given = default_start(block, inputs.likelihood, level, observations.mean, inputs.rows.has_offset)
+    return repaired(block, inputs.likelihood, level, jnp.where(observations.valid, given, jnp.nan))
 
 
 def _with_design(observations: Observations, values: Array) -> Observations:
@@ -201,8 +203,9 @@ def _solve(method: Method, tol: Array, max_iter: Array, inputs: _Inputs, start: 
         observations = _with_design(observations, columns)
         if start is not None:
             start = solve_triangular(transform, start.reshape(len(transform), -1), unit_diagonal=True).ravel()
-    start = jnp.where(observations.valid, _start(fixed, observations, objective, start), jnp.nan)
-    run = search(observations.block, objective, method, limits, start, observations.level)
+    level, _ = constant_predictor(fixed.likelihood, observations.mean)
+    start = jnp.where(observations.valid, _start(fixed, observations, objective, level, start), jnp.nan)
+    run = search(observations.block, objective, method, limits, start, level)
     status = jnp.where(observations.valid, run.status, Status.INVALID)
     usable = (status == Status.CONVERGED) | (status == Status.MAX_ITER)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from glmjax.batch.loops import Fitted, fit_compiled, fit_on_host
 from glmjax.batch.plan import plan_batch
-from glmjax.batch.setup import Common, Own, Recipe, set_up
+from glmjax.batch.setup import Common, Own, Recipe, Setup, set_up
 from glmjax.designs.arrays import ArrayMatrix
 from glmjax.designs.basis import Basis, choose_basis
 from glmjax.designs.kernels import Dense, Shared
@@ -157,7 +157,7 @@ class BatchExecutor:
         """
         if self.plan.route == Route.HOST:
             return self._on_host(lambda setup, *arrays: function(setup, *arrays, *common), models, values, own)
-        program = compiled(_each, quick=self.plan.quick, static=2)
+        program = compiled(_each, effort=self.plan.effort, static=2)
         return self._compiled(lambda *arrays: program(function, self.recipe, *arrays), models, values, own, common)
 
     def map(self, function: Callable[..., Any], models: np.ndarray, values: ModelValues, *own: np.ndarray) -> Any:
@@ -174,25 +174,29 @@ class BatchExecutor:
                 tick(np.count_nonzero(part.run.status == Status.CONVERGED))
                 yield here, part
 
-        if self.plan.route == Route.HOST:
-            chunks = self._on_host(lambda setup, start: fit_on_host(self.recipe, setup, start), models, values, ())
-            return _joined(ticked(chunks), len(models))
-
         # An optimizer's memory would be lost between the rounds.
         has_rounds = self.settings.method.second_order and len(models) > self.plan.chunk
         leave = self.plan.chunk // sizes.STRAGGLERS if has_rounds else 0
-        fitted = _joined(ticked(self._fit_compiled(models, values, leave, self.settings.max_iter)), len(models))
+        fitted = _joined(ticked(self._fit_round(models, values, leave, self.settings.max_iter)), len(models))
         if len(slow := np.flatnonzero(fitted.run.status == RUNNING)):
             done = fitted.run.n_iter[slow]
             resumed = take(values, slow)._replace(params=fitted.run.params[slow])
             left = max(self.settings.max_iter - done.max(), 1)
-            later = _joined(ticked(self._fit_compiled(models[slow], resumed, 0, left)), len(slow))
+            later = _joined(ticked(self._fit_round(models[slow], resumed, 0, left)), len(slow))
             later.run.n_iter[:] += done
             put(fitted, slow, later)
         return fitted
 
-    def _fit_compiled(self, models: np.ndarray, values: ModelValues, leave: int, max_iter: int) -> Chunks:
-        program = compiled(fit_compiled, quick=self.plan.quick, static=1)
+    def _fit_round(self, models: np.ndarray, values: ModelValues, leave: int, max_iter: int) -> Chunks:
+        """Fit each chunk until no more than `leave` of its models are still running."""
+        if self.plan.route == Route.HOST:
+
+            def fit_chunk(setup: Setup, start: np.ndarray) -> Fitted:
+                limits = setup.limits._replace(max_iter=max_iter)
+                return fit_on_host(self.recipe, setup._replace(limits=limits), start, leave)
+
+            return self._on_host(fit_chunk, models, values, ())
+        program = compiled(fit_compiled, effort=self.plan.effort, static=1)
 
         def run(common: Common, own: Own, arrays: tuple, _: tuple) -> Fitted:
             return program(self.recipe, common._replace(max_iter=np.int32(max_iter)), own, *arrays, np.int32(leave))

@@ -16,7 +16,7 @@ from glmjax.solver.loop import begin, end, turn
 from glmjax.solver.objective import Objective
 from glmjax.solver.observations import Observations
 from glmjax.solver.row import with_shapes
-from glmjax.solver.start import default_start
+from glmjax.solver.start import constant_predictor, default_start
 from glmjax.solver.state import Limits, Run, State
 from glmjax.solver.status import RUNNING, Status
 from glmjax.solver.symptoms import edge_gaps, predictor_variance
@@ -78,8 +78,8 @@ def fit_compiled(recipe: Recipe, common: Common, own: Own, given: Array, leave: 
     return jax.vmap(lambda own, state: _finish(set_up(recipe, common, own), end(recipe.method, state)))(own, states)
 
 
-def fit_on_host(recipe: Recipe, setup: Setup, start: np.ndarray) -> Fitted:
-    """Fit the models of a chunk in NumPy. Those that have ended drop out of the arrays."""
+def fit_on_host(recipe: Recipe, setup: Setup, start: np.ndarray, leave: int) -> Fitted:
+    """The same in NumPy, with the models along the last axis. Those that have ended drop out of the arrays."""
     observations, objective, limits, _, own = setup
     block = observations.block
     if np.isnan(start).any():
@@ -89,6 +89,8 @@ def fit_on_host(recipe: Recipe, setup: Setup, start: np.ndarray) -> Fitted:
     running = np.arange(start.shape[1])
     while True:
         has_ended = state.status != RUNNING
+        if np.count_nonzero(~has_ended) <= leave:
+            has_ended[:] = True
         if has_ended.any():
             for whole, part in zip(runs, end(recipe.method, state), strict=True):
                 whole[..., running[has_ended]] = part[..., has_ended]
@@ -105,7 +107,8 @@ def fit_on_host(recipe: Recipe, setup: Setup, start: np.ndarray) -> Fitted:
 
 def _start(observations: Observations, objective: Objective, has_offset: bool, given: Values) -> Values:
     xp = namespace(given)
-    default = default_start(observations.block, objective.likelihood, observations.level, observations.mean, has_offset)
+    level, _ = constant_predictor(objective.likelihood, observations.mean)
+    default = default_start(observations.block, objective.likelihood, level, observations.mean, has_offset)
     return xp.where(xp.isnan(given).any(0), default, given) * expand(objective.free, given)
 
 

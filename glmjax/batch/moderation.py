@@ -47,11 +47,10 @@ def _inverse_trigamma(value: float) -> float:
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
-    """Adjusted p-values. Models without a p-value do not count as tests."""
-    from scipy.stats import false_discovery_control
-
+    """For each p-value, the least p m / rank among those at least as large. NaN does not count as a test."""
+    tested = np.flatnonzero(~np.isnan(p_values))
+    descending = tested[np.argsort(-p_values[tested])]
+    ranks = np.arange(len(tested), 0, -1)
     adjusted = np.full(len(p_values), np.nan)
-    tested = ~np.isnan(p_values)
-    if tested.any():
-        adjusted[tested] = false_discovery_control(p_values[tested])
+    adjusted[descending] = np.minimum.accumulate(p_values[descending] * len(tested) / ranks)
     return adjusted

@@ -11,6 +11,7 @@ from glmjax.fitting.plan import Route
 from glmjax.fitting.shape_search import Range, Shapes
 from glmjax.inputs.stack import Stack
 from glmjax.runtime import sizes
+from glmjax.runtime.compilation import Effort
 from glmjax.runtime.devices import CORES, Devices
 from glmjax.solver.methods import Newton
 
@@ -29,7 +30,7 @@ class BatchPlan:
         rows: The number of rows that a chunk is padded to.
         threads: How many chunks are under way at once.
         by_products: Whether the Hessians come from the products of a shared design's pairs of columns.
-        quick: Whether the programs are compiled without optimisation.
+        effort: The compiler's, on the compiled route.
     """
 
     route: Route
@@ -38,7 +39,7 @@ class BatchPlan:
     rows: int
     threads: int
     by_products: bool
-    quick: bool = False
+    effort: Effort = Effort.MODERATE
 
 
 def plan_batch(stack: Stack, free: np.ndarray, settings: Settings, devices: Devices, keeps_domain: bool) -> BatchPlan:
@@ -59,8 +60,10 @@ def plan_batch(stack: Stack, free: np.ndarray, settings: Settings, devices: Devi
     components = free[0].size
     cells = rows * components * (components if by_products else max(components, len(free))) + free.size**2
     chunk = _chunk_size(cells, stack.m, devices)
-    quick = stack.m <= chunk and chunk * cells <= sizes.QUICK_BATCH_CELLS
-    return BatchPlan(Route.COMPILED, devices, chunk, rows, threads, by_products, quick)
+    is_tiny = stack.m <= chunk and chunk * cells <= sizes.QUICK_BATCH_CELLS
+    return BatchPlan(
+        Route.COMPILED, devices, chunk, rows, threads, by_products, Effort.LEAST if is_tiny else Effort.MODERATE
+    )
 
 
 def _suits_host(stack: Stack, free: np.ndarray, settings: Settings, devices: Devices) -> bool:

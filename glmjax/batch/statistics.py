@@ -15,6 +15,7 @@ from glmjax.runtime.arrays import Values, matmul, namespace
 from glmjax.solver.block import total_of
 from glmjax.solver.restarts import response_start
 from glmjax.solver.row import over_rows, unit_rows
+from glmjax.solver.start import constant_predictor
 
 
 def checksum(setup: Setup, params: Values) -> Values:
@@ -23,7 +24,8 @@ def checksum(setup: Setup, params: Values) -> Values:
 
 def start_from_responses(setup: Setup, params: Values) -> Values:
     """A second start, for a loss that is not convex."""
-    return response_start(total_of(setup.block), setup.likelihood, setup.observations.level, setup.objective.free)
+    level, _ = constant_predictor(setup.likelihood, setup.observations.mean)
+    return response_start(total_of(setup.block), setup.likelihood, level, setup.objective.free)
 
 
 class ResidualSums(NamedTuple):

@@ -12,7 +12,7 @@ from jax import Array
 
 from glmjax.exponential import calculus, conjugate, inverse_mean
 from glmjax.exponential.row_family import RowFamily
-from glmjax.runtime.compilation import compiled
+from glmjax.runtime.compilation import Effort, compiled
 from glmjax.runtime.precision import as_caller_wants
 
 _FEW_VALUES = 4096  # On no more than this, XLA's optimiser takes longer than it saves.
@@ -43,7 +43,7 @@ def run(function: Callable[..., Any], family: RowFamily, *arrays: Any, static: t
 
     def call(family: RowFamily, *arrays: Any) -> Any:
         are_few = all(isinstance(array, np.ndarray) and array.size <= _FEW_VALUES for array in arrays)
-        return compiled(function, quick=are_few, static=len(static))(*static, family, *arrays)
+        return compiled(function, effort=Effort.LEAST if are_few else Effort.FULL, static=len(static))(*static, family, *arrays)
 
     return as_caller_wants(call, family, *arrays)
 

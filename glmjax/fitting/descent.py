@@ -122,7 +122,8 @@ def prepare(data: Data, objective: Objective, settings: Settings, wants_pilot: b
     if data.wide:
         return Executor(data, _without_empty_columns(data), settings), None
     limit = _condition_limit(data, settings)
-    can_sample = settings.method.second_order and not objective.penalty.reads_information
+    has_slopes = len(data.free) > data.intercept  # without any, the default start is as good as a pilot
+    can_sample = has_slopes and settings.method.second_order and not objective.penalty.reads_information
     sample = data.sample() if can_sample else None
     basis = None if sample is None else choose_basis(sample.matrix, sample.weights, data.free, data.devices, limit)
     # A sample can miss a rare level. It is only ever a start, so then go without it.

@@ -59,7 +59,7 @@ class Executor:
     @property
     def observations(self) -> Observations:
         data = self.data
-        return Observations(self.block, data.y, data.prior, data.trials, data.frequency, data.mean, None, True)
+        return Observations(self.block, data.y, data.prior, data.trials, data.frequency, data.mean, True)
 
     def with_rows(self, **changes: np.ndarray) -> "Executor":
         """The same design, already where it is needed, with another `t`, `offset` or `prior`."""

@@ -78,7 +78,7 @@ def columns(values: Any, models: np.ndarray, dtype: Any) -> Values:
     The result may be a view: it is for whoever needs a layout to make the one copy.
     """
     if is_sparse(values):
-        return values[:, models].toarray(order="C").astype(dtype, copy=False).T
+        return values[:, models].toarray(order="F").astype(dtype, copy=False).T
     if isinstance(values, jax.Array):
         return jnp.moveaxis(jnp.take(values, models, axis=1), 1, 0).astype(dtype)
     is_run = (np.diff(models) == 1).all()

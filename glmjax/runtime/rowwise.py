@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from glmjax.runtime import sizes
-from glmjax.runtime.compilation import compiled
+from glmjax.runtime.compilation import Effort, compiled
 from glmjax.runtime.precision import on_host
 
 
@@ -16,8 +16,8 @@ def _mapped(function: Callable[..., Any], shared: Any, *rows: Any) -> Any:
     return jax.vmap(partial(function, shared))(*rows)
 
 
-_on_few = compiled(_mapped, quick=True, static=1)
-_on_many = compiled(_mapped, static=1)
+_on_few = compiled(_mapped, effort=Effort.LEAST, static=1)
+_on_many = compiled(_mapped, effort=Effort.MODERATE, static=1)
 
 
 def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray, many: bool = False) -> Any:

@@ -39,7 +39,7 @@ QUICK_BATCH_CELLS = 2**14  # up to here a compiled batch runs in less time than 
 ARRAYS_IN_FLIGHT = 64  # a generous count of the arrays of a chunk's size that an accelerator holds
 PILOT_MODELS = 512  # or one chunk, if that is fewer, find a start for the shapes ...
 PILOT_CHUNKS = 8  # ... in a batch of this many times as many
-STRAGGLERS = 16  # a compiled chunk stops when one model in this many is left, and those go on together later
+STRAGGLERS = 16  # a chunk stops when one model in this many is left, and those go on together later
 
 # A sparse penalty's working set
 WORKING_SETS = (64, 256, 512, 1024, 2048, MAX_HESSIAN)  # few, because each compiles programs of its own

@@ -13,7 +13,6 @@ from glmjax.runtime.arrays import Values, expand, namespace, stop_gradient
 from glmjax.solver.block import Block
 from glmjax.solver.objective import Term
 from glmjax.solver.row import for_all_rows
-from glmjax.solver.start import constant_predictor
 
 
 class RowArrays(NamedTuple):
@@ -47,7 +46,6 @@ class Observations(NamedTuple):
     trials: Values
     frequency: Values  # zero in the rows that do not count
     mean: Values  # of T(y)
-    level: Values  # the linear predictor of that mean, or of an ordinary one
     valid: Values
 
 
@@ -102,10 +100,9 @@ def observe(
     valid = ~(negative | (~possible & (weights > 0))).any(0) & (total > 0) & xp.isfinite(total)
 
     mean = stop_gradient(xp.where(expand(possible, t), t * expand(weights, t), 0).sum(0) / total)
-    level, ordinary = stop_gradient(constant_predictor(likelihood, mean))
-    block = Block(design, xp.where(expand(possible, t), t, ordinary), weights, xp.where(xp.isfinite(offset), offset, 0))
+    block = Block(design, xp.where(expand(possible, t), t, 0), weights, xp.where(xp.isfinite(offset), offset, 0))
     prior = xp.broadcast_to(prior, weights.shape)
-    return Observations(block, y, prior, trials, xp.where(weights > 0, frequency, 0), mean, level, valid)
+    return Observations(block, y, prior, trials, xp.where(weights > 0, frequency, 0), mean, valid)
 
 
 def penalise(observations: Observations, penalty: Term) -> tuple[Observations, Term]:

@@ -26,7 +26,7 @@ _REPAIRS = 200  # steps in the search for a valid start
 def constant_predictor(likelihood: Likelihood, mean: Values) -> tuple[Values, Values]:
     """The linear predictor whose mean is `mean`, or any valid one if there is none; and its mean."""
     if namespace(mean) is jnp:
-        return _constant_predictor(likelihood, mean)
+        return _constant_predictor(*stop_gradient((likelihood, mean)))
     if np.ndim(mean) == likelihood.family.is_vector:
         with on_host():
             return jax.device_get(quick_jit(_constant_predictor)(likelihood, np.asarray(mean, np.float64)))
@@ -85,7 +85,7 @@ def constant_start(block: Block, level: Values) -> Values:
 
 
 def default_start(block: Block, likelihood: Likelihood, level: Values, mean: Values, has_offset: bool) -> Values:
-    """The start of a model whose projections are cheap."""
+    """The start of a model whose projections are cheap. `level` is the `constant_predictor` of its `mean`."""
     if has_offset or block.is_vector:
         return constant_start(block, level)
     return _scored_start(block, likelihood, level, mean)

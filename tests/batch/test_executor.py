@@ -55,8 +55,8 @@ def test_slow_models_finish_together_and_another_count_compiles_nothing(quietly,
     Y = 1.0 * np.random.default_rng(0).poisson(20, (12, 5000))
     Y[:6, ::100] = 0
     quietly(gj.fit_many, GROUP, Y[:, :1100], "poisson")
-    rounds, fit = [], BatchExecutor._fit_compiled
-    monkeypatch.setattr(BatchExecutor, "_fit_compiled", lambda self, *a: rounds.append(len(a[0])) or fit(self, *a))
+    rounds, fit = [], BatchExecutor._fit_round
+    monkeypatch.setattr(BatchExecutor, "_fit_round", lambda self, *a: rounds.append(len(a[0])) or fit(self, *a))
     with compilations() as compiled:
         fits = quietly(gj.fit_many, GROUP, Y, "poisson")
     assert not compiled
