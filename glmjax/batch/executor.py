@@ -157,7 +157,7 @@ class BatchExecutor:
         """
         if self.plan.route == Route.HOST:
             return self._on_host(lambda setup, *arrays: function(setup, *arrays, *common), models, values, own)
-        program = compiled(_each, effort=self.plan.effort, static=2)
+        program = compiled(_each, effort=self.plan.effort(for_loop=False), static=2)
         return self._compiled(lambda *arrays: program(function, self.recipe, *arrays), models, values, own, common)
 
     def map(self, function: Callable[..., Any], models: np.ndarray, values: ModelValues, *own: np.ndarray) -> Any:
@@ -196,7 +196,7 @@ class BatchExecutor:
                 return fit_on_host(self.recipe, setup._replace(limits=limits), start, leave)
 
             return self._on_host(fit_chunk, models, values, ())
-        program = compiled(fit_compiled, effort=self.plan.effort, static=1)
+        program = compiled(fit_compiled, effort=self.plan.effort(for_loop=True), static=1)
 
         def run(common: Common, own: Own, arrays: tuple, _: tuple) -> Fitted:
             return program(self.recipe, common._replace(max_iter=np.int32(max_iter)), own, *arrays, np.int32(leave))

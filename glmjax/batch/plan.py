@@ -30,7 +30,7 @@ class BatchPlan:
         rows: The number of rows that a chunk is padded to.
         threads: How many chunks are under way at once.
         by_products: Whether the Hessians come from the products of a shared design's pairs of columns.
-        effort: The compiler's, on the compiled route.
+        is_tiny: Whether the compiled route would run in less time than optimising its programs would take.
     """
 
     route: Route
@@ -39,7 +39,13 @@ class BatchPlan:
     rows: int
     threads: int
     by_products: bool
-    effort: Effort = Effort.MODERATE
+    is_tiny: bool = False
+
+    def effort(self, for_loop: bool) -> Effort:
+        """The compiler's. The solver's loop repays more than a program that passes over the rows once."""
+        if self.is_tiny:
+            return Effort.LEAST
+        return Effort.FULL if for_loop else Effort.MODERATE
 
 
 def plan_batch(stack: Stack, free: np.ndarray, settings: Settings, devices: Devices, keeps_domain: bool) -> BatchPlan:
@@ -61,9 +67,7 @@ def plan_batch(stack: Stack, free: np.ndarray, settings: Settings, devices: Devi
     cells = rows * components * (components if by_products else max(components, len(free))) + free.size**2
     chunk = _chunk_size(cells, stack.m, devices)
     is_tiny = stack.m <= chunk and chunk * cells <= sizes.QUICK_BATCH_CELLS
-    return BatchPlan(
-        Route.COMPILED, devices, chunk, rows, threads, by_products, Effort.LEAST if is_tiny else Effort.MODERATE
-    )
+    return BatchPlan(Route.COMPILED, devices, chunk, rows, threads, by_products, is_tiny)
 
 
 def _suits_host(stack: Stack, free: np.ndarray, settings: Settings, devices: Devices) -> bool:

@@ -128,7 +128,7 @@ class Dense(Design):
         if self.ones:
             return coefficients[0], matmul(self.values, coefficients[1:])
         first = expand(self.values[:, 0], coefficients) * coefficients[0]
-        return first, matmul(self.values, _without_first(coefficients))
+        return first, self.predict(_without_first(coefficients))
 
     def rmatvec(self, values: Values) -> Values:
         product = matmul(values.T, self.values).T
@@ -185,6 +185,10 @@ class Shared(Dense):
     def of(values: Values) -> "Shared":
         first, second, _ = _triangle(values.shape[1])
         return Shared(values, values[:, first] * values[:, second])
+
+    def predict(self, coefficients: Values) -> Values:
+        # In this order `vmap` puts the models first, as they are in every other array, so none is transposed.
+        return matmul(coefficients, self.values.T) if coefficients.ndim == 1 else super().predict(coefficients)
 
     def gram(self, weights: Values) -> Values:
         return matmul(weights.T, self.products).T[_triangle(self.width)[2]]

@@ -119,9 +119,9 @@ def _bregman(family: RowFamily, eta: Array, start: Array) -> Array:
     With d = eta - start, Taylor's remainder is the integral over [0, 1] of (1 - u) d' A''(start + u d) d.
     """
     move = eta - start
-    curvature = along(family.log_partition, move, order=2)
-    nodes, weights = np.array([_NODES, _WEIGHTS], eta.dtype)
-    return (weights * jax.vmap(lambda node: curvature(start + node * move))(nodes)).sum()
+    curvature = jax.jit(along(family.log_partition, move, order=2))  # Traced once for all the nodes.
+    first, *rest = (weight * curvature(start + node * move) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
+    return sum(rest, first)
 
 
 def _more_accurate(direct: Array, refined: Array, size: Array) -> Array:
