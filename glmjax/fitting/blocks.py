@@ -15,6 +15,7 @@ from glmjax.runtime.arrays import Values
 from glmjax.runtime.compilation import compiled
 from glmjax.runtime.devices import CORES, Devices, side_by_side
 from glmjax.runtime.progress import Tick, unwatched
+from glmjax.runtime.sizes import BLOCKS_PER_THREAD
 from glmjax.solver.block import Block
 
 
@@ -61,7 +62,7 @@ class DeviceBlocks(Design):
     def total(self, kernel: Callable[..., Any], blocks: Iterable[Any], *args: Any, tick: Tick = unwatched) -> Any:
         """The sum of `kernel(block, *args)` over blocks from `with_rows`, in NumPy."""
         program = compiled(kernel)
-        args = jax.device_put(args) if self._devices.mesh is None else self._devices.put(args, axis=None)
+        args = self._devices.put(args, axis=None)
 
         def add_up(blocks: Iterable[Any]) -> Any:
             total = None
@@ -79,8 +80,8 @@ class DeviceBlocks(Design):
         """Apply `function` to each core's share of the items."""
         if not (isinstance(items, list) and self._devices.on_cpu and self._devices.mesh is None):
             return [function(items)]
-        count = min(CORES, len(items))
-        return [function(items)] if count == 1 else side_by_side(function, [items[i::count] for i in range(count)])
+        count = min(CORES, len(items) // BLOCKS_PER_THREAD)
+        return [function(items)] if count <= 1 else side_by_side(function, [items[i::count] for i in range(count)])
 
     def predict(self, coefficients: np.ndarray) -> np.ndarray:
         if not self._resident or self._dtype != np.float64:

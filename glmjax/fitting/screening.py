@@ -22,7 +22,7 @@ from glmjax.solver.block import Block, block_slopes
 _CHECKED_TOGETHER = 8  # reading a dense matrix costs more than multiplying it by this many vectors
 _ON_THE_VERGE = 0.99  # of the strength: such columns stay, or copies of one column could take turns for ever
 _HEADROOM = 1.5  # of a working set, over the columns that it must hold
-_FEW_LEFT_OUT = 256  # leaving out fewer columns saves less than checking them costs
+_FEW_LEFT_OUT = 128  # leaving out fewer columns saves less than checking them costs
 
 
 def by_column(values: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ HOST_BATCH_COEFFICIENTS = 16  # NumPy factorises many matrices a column at a tim
 SMALL_ROWS = 1024  # up to this many rows are one block, and are orthonormalised by QR
 QUICK_ROWS = 4096  # up to here a row function is compiled without optimisation
 ROWWISE_BLOCK = 2**13
+BLOCKS_PER_THREAD = 3  # fewer take less time than handing them over
 ACCELERATOR_ROWS = 2**18  # from here an accelerator gets blocks that are larger ...
 ACCELERATOR_SCALE = 32  # ... by this factor
 SLAB_ROWS = {"cpu": 512, "default": 2**16}  # multiplied at once: in a CPU's cache, or in few large products

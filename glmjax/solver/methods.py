@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.tree_util import register_static
 
 from glmjax.runtime import sizes
@@ -130,35 +132,28 @@ class ProximalNewton(Method):
         return start, namespace(start).zeros_like(start)  # the last point, and its gradient
 
     def propose(self, objective: Objective, point: Point, metric: Values, has_hessian: Any, memory: Any) -> Proposal:
-        last_params, last_gradient = memory
-
-        def updated() -> Values:
-            return _bfgs(metric, point.params - last_params, point.gradient - last_gradient)
-
-        hessian = when(has_hessian, lambda: metric, updated)
-        direction = _proximal_step(objective.penalty, hessian, point.gradient, point.params)
-        if namespace(hessian) is np:
-            direction = jax.device_get(direction)
-        decrement = dot(direction, times(hessian, direction))
-        return Proposal(direction, decrement, hessian, (point.params, point.gradient))
+        here = (point.params, point.gradient)
+        # Coordinate descent is too slow in NumPy, so it is compiled even for a loop on the host.
+        proposal = _proximal_proposal(objective.penalty, metric, namespace(metric).bool(has_hessian), here, memory)
+        return jax.tree.map(np.asarray, proposal) if namespace(metric) is np else proposal
 
     def estimates(self, params: Values, direction: Values, converged: Values) -> Values:
         return choose(converged, params + direction, params)  # the last step is what sets exact zeros
 
 
 @compiled
-def _proximal_step(penalty: Term, hessian: Values, gradient: Values, params: Values) -> Values:
-    return penalty.proximal_step(hessian, gradient, params)
+def _proximal_proposal(penalty: Term, hessian: Array, is_new: Array, here: tuple, last: tuple) -> Proposal:
+    params, gradient = here
+    last_params, last_gradient = last
+    hessian = choose(is_new, hessian, _bfgs(hessian, params - last_params, gradient - last_gradient))
+    direction = penalty.proximal_step(hessian, gradient, params)
+    return Proposal(direction, dot(direction, times(hessian, direction)), hessian, here)
 
 
-def _bfgs(hessian: Values, step: Values, change: Values) -> Values:
+def _bfgs(hessian: Array, step: Array, change: Array) -> Array:
     """H + y y' / y's - H s s' H / s'H s, for the step s and the change of gradient y."""
-    xp = namespace(hessian)
     predicted = times(hessian, step)
     measured = dot(change, step)
     modelled = dot(predicted, step)
-
-    def updated() -> Values:
-        return hessian + xp.outer(change, change / measured) - xp.outer(predicted, predicted / modelled)
-
-    return when(_is_plausible(measured, modelled), updated, lambda: hessian)
+    updated = hessian + jnp.outer(change, change / measured) - jnp.outer(predicted, predicted / modelled)
+    return choose(_is_plausible(measured, modelled), updated, hessian)
