@@ -9,7 +9,7 @@ import numpy as np
 
 from glmjax.designs.kernels import Dense, Stored
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.row_blocks import DesignBlock, Rows, aligned_empty, is_aligned
+from glmjax.designs.row_blocks import DesignBlock, Rows, aligned_empty, as_aligned, is_aligned
 from glmjax.runtime.sizes import SMALL_ROWS
 
 
@@ -50,11 +50,7 @@ class ArrayMatrix(Matrix):
                 slice(start, stop) if stop <= self.n else np.arange(start, min(stop, self.n + skipped)) % self.n
             )
             part = values[rows if self.rows is None else self.rows[rows]]
-            if on_host and not is_aligned(part):
-                aligned = aligned_empty(part.shape)
-                aligned[:] = part
-                part = aligned
-            part = np.asarray(part) if on_host else part  # a plain view of a memory map
+            part = as_aligned(part) if on_host else part
             yield DesignBlock(rows, Dense(cast(jax.Array, part), ones=self.intercept), capacity)
 
     def select(self, columns: np.ndarray) -> Matrix:

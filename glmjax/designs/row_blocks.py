@@ -30,8 +30,17 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-def is_aligned(array: np.ndarray) -> bool:
-    return array.dtype == np.float64 and array.flags.c_contiguous and array.ctypes.data % 64 == 0
+def is_aligned(array: np.ndarray, dtype: Any = np.float64) -> bool:
+    return array.dtype == dtype and array.flags.c_contiguous and array.ctypes.data % 64 == 0
+
+
+def as_aligned(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+    """The array, or a copy of it that JAX's CPU device would otherwise make on every pass."""
+    if is_aligned(array, dtype):
+        return np.asarray(array)  # a plain view of a memory map
+    copy = aligned_empty(array.shape, dtype)
+    copy[:] = array
+    return copy
 
 
 def explicit(design: Stored) -> Any:

@@ -1,7 +1,8 @@
 """A design's rows as padded blocks on the devices, and compiled sums over them."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import groupby
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from glmjax.designs.kernels import Design, Stored
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.row_blocks import DesignBlock, pad_rows
+from glmjax.designs.row_blocks import DesignBlock, as_aligned, pad_rows
 from glmjax.runtime.arrays import Values
-from glmjax.runtime.compilation import compiled
+from glmjax.runtime.compilation import Effort, compiled
 from glmjax.runtime.devices import CORES, Devices, side_by_side
 from glmjax.runtime.progress import Tick, unwatched
 from glmjax.runtime.sizes import BLOCKS_PER_THREAD
@@ -32,11 +33,10 @@ class DeviceBlocks(Design):
 
     def _put(self, tree: Any, capacity: int) -> Any:
         def padded(array: Values) -> Values:
+            array = pad_rows(array, self._devices.round_up(capacity))
             if isinstance(array, jax.Array):
-                array = array.astype(self._dtype)
-            else:
-                array = np.ascontiguousarray(array, self._dtype if array.dtype.kind == "f" else None)
-            return pad_rows(array, self._devices.round_up(capacity))
+                return array.astype(self._dtype)
+            return as_aligned(array, self._dtype if array.dtype.kind == "f" else array.dtype)
 
         return self._devices.put(jax.tree.map(padded, tree))
 
@@ -66,15 +66,15 @@ class DeviceBlocks(Design):
 
         def add_up(blocks: Iterable[Any]) -> Any:
             total = None
-            running = None  # one block is computed while the next is read
             for block in blocks:
-                started = program(block, *args)
-                total = _add(total, running)
-                running = started
-                tick(min(len(jax.tree.leaves(block)[-1]) / max(self._matrix.n, 1), 1))
-            return _add(total, running)
+                if not self._resident or self._devices.mesh is not None:
+                    jax.block_until_ready(total)  # or blocks would pile up behind a slow device
+                part = program(block, *args)
+                total = part if total is None else _add(total, part)
+                tick(min(len(block[-1]) / max(self._matrix.n, 1), 1))
+            return total
 
-        return reduce(_add, self._in_shares(add_up, blocks))
+        return jax.tree.map(np.array, reduce(_add, self._in_shares(add_up, blocks)))
 
     def _in_shares(self, function: Callable[[Iterable], Any], items: Iterable) -> Iterable[Any]:
         """Apply `function` to each core's share of the items."""
@@ -115,11 +115,9 @@ def stacked(blocks: Iterable[Block]) -> Block | tuple[Block, ...]:
     return tuple(jax.tree.map(lambda *leaves: np.stack(leaves), *run) for _, run in runs)
 
 
+@partial(compiled, effort=Effort.MODERATE)
 def _add(total: Any, part: Any) -> Any:
-    """Add a tree of arrays to one on the host, in place. Either may be None."""
-    if total is None or part is None:
-        return jax.tree.map(np.array, part) if total is None else total
-    return jax.tree.map(lambda a, b: np.add(a, b, out=a), total, part)
+    return jax.tree.map(operator.add, total, part)
 
 
 def _pair(design: Stored, values: jax.Array) -> tuple[Stored, jax.Array]:
