@@ -43,7 +43,8 @@ def run(function: Callable[..., Any], family: RowFamily, *arrays: Any, static: t
 
     def call(family: RowFamily, *arrays: Any) -> Any:
         are_few = all(isinstance(array, np.ndarray) and array.size <= _FEW_VALUES for array in arrays)
-        return compiled(function, effort=Effort.LEAST if are_few else Effort.FULL, static=len(static))(*static, family, *arrays)
+        effort = Effort.LEAST if are_few else Effort.FULL
+        return compiled(function, effort=effort, static=len(static))(*static, family, *arrays)
 
     return as_caller_wants(call, family, *arrays)
 
