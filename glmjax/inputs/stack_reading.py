@@ -95,6 +95,10 @@ def _is_names(value: Any) -> bool:
     )
 
 
+def _is_one_column(value: Any) -> bool:
+    return isinstance(value, str) or (not _is_names(value) and np.ndim(value) == 1)
+
+
 def _looked_up(names: str | list[str], data: Any) -> pd.Series | pd.DataFrame:
     table = Table(data)
     if isinstance(names, str):
@@ -136,7 +140,9 @@ def _read_formula(
     Y = given["y"]
     responses = getattr(Y, "column_names" if library_of(Y) == "pyarrow" else "columns", [getattr(Y, "name", None)])
     reserved = [*columns_named(given.values()), *(name for name in table.names if name in responses)]
-    source = from_formula(formula, data, {}, context, reserved)
+    # As in a single fit, levels and knots are learnt without the rows that these options drop.
+    shared = {name: value for name, value in given.items() if name != "y" and _is_one_column(value)}
+    source = from_formula(formula, data, shared, context, reserved)
     if source.response is not None:
         raise ValueError(
             f'The responses are the columns of Y, so the formula is one-sided, like "~ x", not {formula!r}.'

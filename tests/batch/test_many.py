@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 import glmjax as gj
 from glmjax import Status
@@ -205,3 +207,13 @@ def test_max_iter_and_starts(X, counts):
 def test_refusals(X, counts, options, message):
     with pytest.raises(ValueError, match=message):
         gj.fit_many(X, counts, "poisson", **options)
+
+
+def test_a_formula_learns_nothing_from_rows_that_every_model_drops():
+    rng = np.random.default_rng(5)
+    frame = pd.DataFrame({"x": rng.random(30), "g": list("abc") * 10, "w": 1.0, "y": rng.poisson(5, 30)})
+    frame.loc[0, ["x", "g", "w"]] = 9.0, "d", 0.0
+    fits = gj.fit_many("~ scale(x) + g", ["y"], "poisson", data=frame, weights="w")
+    expected = gj.glm("y ~ scale(x) + g", frame[1:], "poisson").params
+    assert fits.params.columns.tolist() == expected.index.tolist()
+    assert_allclose(fits.params.loc["y"], expected, atol=1e-8)
