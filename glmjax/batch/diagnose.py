@@ -1,7 +1,7 @@
 """Each model's final estimates and status, at given shape values.
 
-Most come straight from the loop. Separation is decided within the batch. A model with any other symptom is given the
-single fit's remedies, so that a batch has the single fit's answers.
+Most come straight from the loop. Separation, and a mean on its edge, are decided within the batch. A model with any
+other symptom is given the single fit's remedies, so that a batch has the single fit's answers.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ from glmjax.batch import statistics
 from glmjax.batch.executor import BatchExecutor, ModelValues, put, take
 from glmjax.batch.loops import Fitted
 from glmjax.batch.member import fit_member
+from glmjax.batch.on_edge import settle_on_edge
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.separated import mark_separated
 from glmjax.exponential.errors import FamilyError
@@ -39,11 +40,18 @@ def fit_models(
     unticked = fitted.run.status != Status.CONVERGED
     if not are_convex(executor, shapes):
         _refit_from_responses(executor, models, values, fitted)
+    has_no_dispersion = False
     if needs_dispersion:
+        # A fit without the penalty that did not converge gives no dispersion, so that model is fitted alone.
+        has_no_dispersion = fitted.valid & (fitted.run.status != Status.CONVERGED)
         _match_dispersions(executor, models, values, fitted)
 
+    on_edge = settle_on_edge(executor, models, values, fitted)
     may_be_separated, needs_remedy = _symptoms(executor, fitted)
+    needs_remedy |= has_no_dispersion
+    needs_remedy[on_edge] = False
     outcome = Outcome.of(fitted, executor, shapes)
+    outcome.withhold_variances(on_edge)
     suspects = np.flatnonzero(may_be_separated & ~needs_remedy)
     if len(suspects) and settings.penalty is None and settings.tol <= INFIMUM_TOL:
         may_be_separated[mark_separated(executor, models, outcome, suspects)] = False
@@ -80,19 +88,19 @@ def _symptoms(executor: BatchExecutor, fitted: Fitted) -> tuple[np.ndarray, np.n
     run = fitted.run
     converged = run.status == Status.CONVERGED
     is_determined = is_well_determined(fitted.predictor_variance, run.pearson, fitted.nobs, settings.tol)
-    loose = converged & ~is_determined & (settings.penalty is None)
-    inexact = converged & ~loose & ~is_well_conditioned(fitted.inflation, settings.dtype) & (not settings.shrinks)
-    on_edge = (run.status == Status.BOUNDARY) | (fitted.is_on_edge & (run.status != Status.INVALID))
-    bad_start = (run.status == Status.INVALID) & fitted.valid
-    stuck = (run.status == Status.MAX_ITER) & (run.n_iter >= _STUCK) & settings.method.second_order
-    return (run.status == Status.SEPARATED) | loose, inexact | on_edge | bad_start | stuck
+    has_huge_variance = converged & ~is_determined & (settings.penalty is None)
+    keeps_digits = settings.shrinks | is_well_conditioned(fitted.inflation, settings.dtype)
+    has_lost_digits = converged & ~has_huge_variance & ~keeps_digits
+    has_invalid_start = (run.status == Status.INVALID) & fitted.valid
+    is_stuck = (run.status == Status.MAX_ITER) & (run.n_iter >= _STUCK) & settings.method.second_order
+    may_be_separated = (run.status == Status.SEPARATED) | has_huge_variance
+    needs_remedy = has_lost_digits | fitted.may_be_on_edge | has_invalid_start | is_stuck
+    return may_be_separated, needs_remedy
 
 
 def _match_dispersions(executor: BatchExecutor, models: np.ndarray, values: ModelValues, fitted: Fitted) -> None:
     """Bring each model's penalty to its dispersion, from a first fit that had none."""
     status = fitted.run.status
-    # A first fit that did not converge says nothing of this problem, so the model is fitted alone.
-    status[fitted.valid & (status != Status.CONVERGED)] = Status.BOUNDARY
     converged = np.flatnonzero(status == Status.CONVERGED)
 
     def refit(which: np.ndarray, dispersions: np.ndarray) -> Run:

@@ -35,6 +35,7 @@ class ModelValues(NamedTuple):
     params: np.ndarray  # flat, in the solver's coordinates. As a start, NaN asks for the default
     shapes: Shapes
     penalty_scale: np.ndarray | None = None
+    towards_mean: np.ndarray | None = None  # the fraction of the way that the responses are moved: see `barrier`
 
 
 class BatchExecutor:
@@ -211,7 +212,7 @@ class BatchExecutor:
         rows = self.stack.rows(models[here], self.settings.dtype)
         X = self.stack.designs(models[here], self.settings.dtype)
         rows, X = self._padded((rows, X), axis=1)
-        return Own(rows, X, values.shapes, values.penalty_scale), (values.params, *arrays)
+        return Own(rows, X, values.shapes, values.penalty_scale, values.towards_mean), (values.params, *arrays)
 
     def _in_chunks(self, run: Callable[[slice], Any], count: int) -> Chunks:
         runs = [slice(start, min(start + self.plan.chunk, count)) for start in range(0, count, self.plan.chunk)]

@@ -37,6 +37,11 @@ class Fitted(NamedTuple):
     is_on_edge: Values
     valid: Values  # whether the inputs were, whatever became of the start
 
+    @property
+    def may_be_on_edge(self) -> np.ndarray:
+        """Whether the line search was stuck, or a mean is all but on an edge."""
+        return (self.run.status == Status.BOUNDARY) | (self.is_on_edge & (self.run.status != Status.INVALID))
+
     def estimable(self, in_all: np.ndarray) -> np.ndarray:
         """For models along the first axis, which of the flat coefficients `in_all` have a column that is not zero."""
         return np.broadcast_to(in_all, self.estimates.shape) if self.empty is None else in_all & ~self.empty

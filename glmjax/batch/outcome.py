@@ -23,7 +23,7 @@ class Outcome(Figures):
     all_separated: np.ndarray  # every row is at a limit, as in an all-zero response, and says nothing of its spread
     mean: np.ndarray  # of T(y)
     checksum: np.ndarray  # of the inputs
-    roots: np.ndarray  # objects: the root of the covariance of a model that was fitted alone, and otherwise None
+    roots: np.ndarray  # objects: the root of a model's covariance; None where its information gives that
     refusals: np.ndarray  # objects: the error with which a single fit refuses the model, where that is known
     shape: Shapes
     shape_root: np.ndarray | None = None  # as in a single fit's `Estimate`
@@ -78,6 +78,12 @@ class Outcome(Figures):
         self.separated_df[positions] = lost - separation.pivots.sum()
         self.all_separated[positions] = separation.separated_rows.all()
         self.status[positions] = Status.SEPARATED
+
+    def withhold_variances(self, positions: np.ndarray) -> None:
+        """For models with a mean on its edge: see `Estimate.root`."""
+        self.variances[positions] = np.nan
+        for position in positions:
+            self.roots[position] = np.full((self.variances.shape[1], 1), np.nan)
 
     def set_figures(self, position: int, figures: Figures) -> None:
         for field in fields(Figures):

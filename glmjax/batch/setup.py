@@ -16,6 +16,7 @@ from glmjax.solver.methods import Method
 from glmjax.solver.objective import Objective, Term
 from glmjax.solver.observations import Observations, RowArrays, observe, penalise, without_gaps
 from glmjax.solver.row import with_shapes
+from glmjax.solver.start import towards_mean
 from glmjax.solver.state import Limits
 
 
@@ -49,6 +50,7 @@ class Own(NamedTuple):
     X: Values | None
     shapes: Shapes
     penalty_scale: Values | None
+    towards_mean: Values | None
 
 
 class Setup(NamedTuple):
@@ -98,6 +100,9 @@ def set_up(recipe: Recipe, common: Common, own: Own, models: int = 0) -> Setup:
     if design is None:
         design, gaps = without_gaps(own.X)
     observations = observe(likelihood, design, shared_rows.updated(own.rows), gaps, models)
+    if own.towards_mean is not None:
+        t = towards_mean(likelihood, observations.block.t, observations.mean, own.towards_mean)
+        observations = observations._replace(block=observations.block._replace(t=t))
     penalty = common.penalty if own.penalty_scale is None else common.penalty.scaled(own.penalty_scale)
     observations, penalty = penalise(observations, penalty)
 
@@ -107,7 +112,8 @@ def set_up(recipe: Recipe, common: Common, own: Own, models: int = 0) -> Setup:
         is_used = design.diagonal(observations.block.weights) > 0
         free = free & is_used.repeat(len(free) // len(is_used))
     objective = Objective(likelihood, free, penalty, recipe.method.form(len(free)))
-    limits = Limits(common.tol, common.max_iter, observations.frequency.sum(0), not penalty.keeps_finite)
+    can_separate = not penalty.keeps_finite and own.towards_mean is None
+    limits = Limits(common.tol, common.max_iter, observations.frequency.sum(0), watch_drift=can_separate)
     return Setup(observations, objective, limits, common.transform, own)
 
 

@@ -16,6 +16,7 @@ from glmjax.solver.block import total_of
 from glmjax.solver.restarts import response_start
 from glmjax.solver.row import over_rows, unit_rows
 from glmjax.solver.start import constant_predictor
+from glmjax.solver.symptoms import edge_gaps
 
 
 def checksum(setup: Setup, params: Values) -> Values:
@@ -26,6 +27,10 @@ def start_from_responses(setup: Setup, params: Values) -> Values:
     """A second start, for a loss that is not convex."""
     level, _ = constant_predictor(setup.likelihood, setup.observations.mean)
     return response_start(total_of(setup.block), setup.likelihood, level, setup.objective.free)
+
+
+def least_gaps(setup: Setup, params: Values) -> Values:
+    return edge_gaps(setup.block, setup.likelihood, setup.block.predictor(params)).least
 
 
 class ResidualSums(NamedTuple):

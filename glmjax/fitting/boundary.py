@@ -3,6 +3,7 @@
 import numpy as np
 
 from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.barrier import follow_barrier
 from glmjax.fitting.descent import descend_locally, shrink_responses
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.restarts import reweighted
@@ -14,11 +15,6 @@ from glmjax.solver.state import Run
 from glmjax.solver.status import Status
 from glmjax.solver.symptoms import EdgeGaps, edge_gaps, is_well_conditioned
 
-_FIRST_FRACTION = 0.1
-_LAST_FRACTION_POWER = 0.75  # of eps
-_NEEDED_POWER = 0.6  # of the last fraction: the path must be followed at least this far
-_BARRIER_STEPS = 12
-_SHRINKING_GAP = 0.7  # the most that is left of a gap after one such step, if the optimum is on the edge
 _DRIFTING_VARIANCE = 100  # the factor by which the variances grow if a resumed fit has gone on running off
 
 
@@ -70,23 +66,25 @@ def _reweigh(executor: Executor, objective: Objective, run: Run, predictor: np.n
 
 
 def _follow_barrier(executor: Executor, objective: Objective, stuck: Run) -> Run:
-    """Follow the optima of ever less shrunken responses, as an interior-point method follows its central path."""
+    """The optimum on the edge, or else the one inside that the loop could not reach."""
     likelihood = objective.likelihood
-    last_fraction = np.finfo(executor.settings.dtype).eps ** _LAST_FRACTION_POWER
     path: list[Run] = []
-    for fraction in np.geomspace(_FIRST_FRACTION, last_fraction, _BARRIER_STEPS):
+
+    def refit(_: np.ndarray, fraction: float) -> np.ndarray:
         start = path[-1].params if path else None
         run = descend_locally(shrink_responses(executor, likelihood, fraction), objective, start)
-        if run.status != Status.CONVERGED:
-            if fraction > last_fraction**_NEEDED_POWER:
-                return stuck._replace(status=Status.MAX_ITER)
-            break
-        path.append(run)
-    n_iter = stuck.n_iter + sum(run.n_iter for run in path)
+        if run.status == Status.CONVERGED:
+            path.append(run)
+        return np.array([run.status == Status.CONVERGED])
 
-    # On the boundary the gap shrinks with the fraction. Inside it settles, however small it is.
-    before, after = (_gaps(executor, likelihood, executor.predictor(run.params)).least for run in path[-2:])
-    if (after < _SHRINKING_GAP * before).any():
+    def least_gaps(_: np.ndarray) -> np.ndarray:
+        return _gaps(executor, likelihood, executor.predictor(path[-1].params)).least[None]
+
+    (ending,) = follow_barrier(refit, least_gaps, 1, executor.settings.dtype)
+    if ending == Status.MAX_ITER:
+        return stuck._replace(status=Status.MAX_ITER)
+    n_iter = stuck.n_iter + sum(run.n_iter for run in path)
+    if ending == Status.BOUNDARY:
         return path[-1]._replace(status=Status.BOUNDARY, n_iter=n_iter)
     exact = executor.minimise(objective, path[-1].params, watch_drift=False)
     status = Status.CONVERGED if exact.status == Status.CONVERGED else Status.MAX_ITER

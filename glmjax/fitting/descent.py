@@ -16,7 +16,7 @@ from glmjax.runtime import sizes
 from glmjax.runtime.arrays import Values
 from glmjax.solver.objective import Objective
 from glmjax.solver.restarts import is_better, is_convex, response_start
-from glmjax.solver.start import constant_predictor, constant_start
+from glmjax.solver.start import constant_predictor, constant_start, towards_mean
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
 
@@ -37,14 +37,8 @@ def _condition_limit(data: Data, settings: Settings) -> float:
 
 
 def shrink_responses(executor: Executor, likelihood: Likelihood, fraction: float) -> Executor:
-    """Move each T(y) this fraction of the way to the mean.
-
-    No response then lies on an edge of the mean's range, as a zero count does, so the estimate exists and is interior.
-    `fraction` acts as the barrier parameter of an interior-point method.
-    """
-    data = executor.data
-    _, ordinary_mean = constant_predictor(likelihood, data.mean)
-    return executor.with_rows(t=data.t + fraction * (ordinary_mean - data.t))
+    """The same design, with its responses moved `towards_mean`."""
+    return executor.with_rows(t=towards_mean(likelihood, executor.data.t, executor.data.mean, fraction))
 
 
 def default_start(executor: Executor, likelihood: Likelihood) -> np.ndarray:

@@ -78,6 +78,15 @@ def _near_natural(likelihood: Likelihood, mean: Array) -> Array:
     return lax.fori_loop(0, _GRID_ROUNDS, refine, grid)[len(distances)]
 
 
+def towards_mean(likelihood: Likelihood, t: Values, mean: Values, fraction: Values) -> Values:
+    """Move each T(y) this fraction of the way to `mean`, or to an ordinary mean if that one is on an edge.
+
+    No response then lies on an edge of the mean's range, as a zero count does, so the estimate exists and is interior.
+    """
+    _, ordinary_mean = constant_predictor(likelihood, mean)
+    return t + fraction * (ordinary_mean - t)
+
+
 def constant_start(block: Block, level: Values) -> Values:
     """The flat coefficients whose linear predictor is nearest to the constant `level`."""
     block, level = stop_gradient((block, level))

@@ -42,6 +42,11 @@ def _edges(likelihood: Likelihood) -> tuple[Array, Array]:
     return edges, jnp.where(jnp.isfinite(edges), jax.vmap(likelihood.predictor)(edges), jnp.nan)
 
 
+def can_reach_edge(likelihood: Likelihood) -> bool:
+    """Whether a finite linear predictor can put the mean on an edge of its range, as under the identity link."""
+    return not likelihood.linear and bool(np.isfinite(for_all_rows(_edges, likelihood)[1]).any())
+
+
 def edge_gaps(block: Block, likelihood: Likelihood, predictor: Values) -> EdgeGaps:
     xp = namespace(predictor)
     out_of_reach = xp.full((2, *block.weights.shape[1:]), np.inf, predictor.dtype)
