@@ -30,9 +30,10 @@ from glmjax.solver.methods import Method
 from glmjax.solver.objective import Objective, Term
 from glmjax.solver.observations import Observations, RowArrays, observe, penalise, without_gaps
 from glmjax.solver.search import search
-from glmjax.solver.start import constant_predictor, default_start, repaired
+from glmjax.solver.start import constant_predictor, default_start
 from glmjax.solver.state import Limits
 from glmjax.solver.status import Status
+from glmjax.solver.valid_start import valid_start
 
 
 class Solution(NamedTuple):
@@ -184,7 +185,7 @@ def _start(
         return jnp.zeros(block.design.width * observations.mean.size, inputs.X.dtype) if given is None else given
     if given is None:
         given = default_start(block, inputs.likelihood, level, observations.mean, inputs.rows.has_offset)
-    return repaired(block, inputs.likelihood, level, jnp.where(observations.valid, given, jnp.nan))
+    return valid_start(block, objective, observations.mean, given)[0]
 
 
 def _with_design(observations: Observations, values: Array) -> Observations:

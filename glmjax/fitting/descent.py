@@ -19,15 +19,13 @@ from glmjax.solver.restarts import is_better, is_convex, response_start
 from glmjax.solver.start import constant_predictor, constant_start, towards_mean
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
+from glmjax.solver.valid_start import valid_start
 
 # Powers of eps: the condition numbers of the Gram matrix above which the columns are orthonormalised.
 # That makes coded factors dense, so they are allowed to cost more digits.
 _DENSE_CONDITION = -0.4
 _CODED_CONDITION = -0.6
 _PILOT_MAX_ITER = 30
-_HOMOTOPY_SHRINKAGE = 0.1
-_HOMOTOPY_STEPS = 200
-_SHORTEST_STRIDE = 1e-9  # as a share of the offset that is left to take away
 
 
 def _condition_limit(data: Data, settings: Settings) -> float:
@@ -41,33 +39,18 @@ def shrink_responses(executor: Executor, likelihood: Likelihood, fraction: float
     return executor.with_rows(t=towards_mean(likelihood, executor.data.t, executor.data.mean, fraction))
 
 
-def default_start(executor: Executor, likelihood: Likelihood) -> np.ndarray:
+def constant_coefficients(executor: Executor, likelihood: Likelihood) -> np.ndarray:
     """The coefficients nearest to a constant mean."""
     level, _ = constant_predictor(likelihood, executor.data.mean)
     return executor.shaped(constant_start(executor.block, level))
 
 
-def _valid_start(executor: Executor, objective: Objective, start: np.ndarray) -> np.ndarray:
-    """Begin with an extra offset that makes the mean constant, and take it away as the fit allows."""
-    data = executor.data
-    likelihood = objective.likelihood
-    extra_offset = constant_predictor(likelihood, data.mean)[0] - executor.predictor(start)
-    interior = shrink_responses(executor, likelihood, _HOMOTOPY_SHRINKAGE)
-    left = 1.0
-    stride = 0.0
-    for _ in range(_HOMOTOPY_STEPS):
-        share = max(left - stride, 0)
-        run = interior.with_rows(offset=data.offset + share * extra_offset).minimise(objective, start)
-        if run.status == Status.INVALID:
-            stride /= 4
-            if stride < _SHORTEST_STRIDE * left:
-                break
-            continue
-        start = run.params
-        left = share
-        stride = min(2 * stride or left, left)
-        if left == 0:
-            return start
+def _valid_start(executor: Executor, likelihood: Likelihood, start: np.ndarray) -> np.ndarray:
+    objective = Objective(likelihood, executor.basis.free.ravel(), form=executor.form)
+    with np.errstate(all="ignore"):
+        params, is_valid = valid_start(executor.block, objective, executor.data.mean, start.ravel())
+    if is_valid:
+        return executor.shaped(params)
     hint = f" {likelihood.family.validity_hint}" if likelihood.family.validity_hint else ""
     raise NoValidStart(
         f"No coefficients give every row a valid mean under family {likelihood.family.name} and the "
@@ -99,10 +82,10 @@ def descend_locally(
         from_given = executor.minimise(objective, start, metric)
         if from_given.status == Status.CONVERGED:
             return from_given
-    start = default_start(executor, objective.likelihood)
+    start = constant_coefficients(executor, objective.likelihood)
     run = executor.minimise(objective, start)
     if run.status == Status.INVALID:
-        run = executor.minimise(objective, _valid_start(executor, objective, start))
+        run = executor.minimise(objective, _valid_start(executor, objective.likelihood, start))
     if run.status == Status.BOUNDARY and run.n_iter and start.ndim > 1:
         again = by_component(executor, objective, start)
         run = again if is_better(again, run) else run
@@ -135,7 +118,7 @@ def prepare(data: Data, objective: Objective, settings: Settings, wants_pilot: b
     if not wants_pilot:
         return executor, None
     on_sample = shrink_responses(on_sample, objective.likelihood, sample.n_rows**-0.5)
-    pilot = on_sample.minimise(objective, default_start(on_sample, objective.likelihood), watch_drift=False)
+    pilot = on_sample.minimise(objective, constant_coefficients(on_sample, objective.likelihood), watch_drift=False)
     return executor, pilot._replace(metric=pilot.metric * share**0.5) if pilot.status == Status.CONVERGED else None
 
 

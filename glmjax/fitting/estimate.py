@@ -7,7 +7,7 @@ import numpy as np
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.boundary import settle
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.descent import default_start, descend, prepare
+from glmjax.fitting.descent import constant_coefficients, descend, prepare
 from glmjax.fitting.dispersion import match_dispersions
 from glmjax.fitting.errors import Unfittable
 from glmjax.fitting.executor import Executor
@@ -101,7 +101,7 @@ def _optimum_or_separation(
     separation = _look_for_separation(executor, likelihood, run)
     if separation is not None or executor.data.wide:
         return executor, run, separation
-    executor, better = without_loose_rows(executor, objective, run, default_start(executor, likelihood))
+    executor, better = without_loose_rows(executor, objective, run, constant_coefficients(executor, likelihood))
     return executor, better, None if better is run else _look_for_separation(executor, likelihood, better)
 
 

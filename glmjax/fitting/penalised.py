@@ -12,7 +12,7 @@ from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.boundary import settle
 from glmjax.fitting.centring import centred, rough_centre
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.descent import default_start, descend
+from glmjax.fitting.descent import constant_coefficients, descend
 from glmjax.fitting.errors import UnpenalisedSeparation
 from glmjax.fitting.estimate import fit_unshrunk
 from glmjax.fitting.executor import Executor
@@ -215,7 +215,7 @@ class PenalisedPath:
             executor = Executor(executor.data, executor.basis, replace(self.settings, method=ProximalNewton()))
             run = descend(executor, objective, run.params)
         if run.status == Status.SEPARATED and executor.form.is_matrix:
-            _, run = without_loose_rows(executor, objective, run, default_start(executor, likelihood))
+            _, run = without_loose_rows(executor, objective, run, constant_coefficients(executor, likelihood))
         predictor = np.empty(0)
         if with_rows or run.status != Status.CONVERGED or not likelihood.linear:
             _, run, predictor = settle(executor, objective, run)

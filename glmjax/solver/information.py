@@ -10,6 +10,9 @@ from glmjax.runtime import linalg
 from glmjax.runtime.arrays import Values, diagonal, expand, matmul, namespace
 from glmjax.solver.block import Block
 
+_GRADIENTS_TOL = 1e-10
+_GRADIENTS_STEPS = 500
+
 
 class Form:
     """A form of the information. Its `metric` is what `factor` makes of it: for most, a root R of its inverse.
@@ -60,6 +63,10 @@ class Form:
     def deviations(self, metric: Values, free: Values, draws: Values) -> Values:
         """R Z for the columns Z of `draws`: changes in the free coefficients of about one standard error."""
         return free[:, None] * self.root_diagonal(metric)[:, None] * draws
+
+    def solve(self, block: Block, curvature: Values, free: Values | None, right: Values) -> Values:
+        """Solve X' W X b = `right` for the free coefficients, well enough for a start."""
+        return linalg.solve_damped(self.restrict(block.gram(curvature), free), right)
 
 
 @register_static
@@ -120,3 +127,18 @@ class Diagonal(Form):
 
     def root_diagonal(self, metric: Values) -> Values:
         return metric
+
+    def solve(self, block: Block, curvature: Values, free: Values | None, right: Values) -> Values:
+        """By preconditioned conjugate gradients, on the host only."""
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        def times_information(params: np.ndarray) -> np.ndarray:
+            moves = block.design.predict(block.by_column(params))
+            weighted = np.einsum("nij,nj->ni", curvature, moves) if block.is_vector else curvature * moves
+            return block.gradient(weighted) * (True if free is None else free)
+
+        variances = linalg.inverse_sqrt(self.restrict(self.sum(block, curvature), free)) ** 2
+        shape = (len(right), len(right))
+        information = LinearOperator(shape, times_information, dtype=float)
+        preconditioner = LinearOperator(shape, lambda residual: variances * residual, dtype=float)
+        return cg(information, right, M=preconditioner, rtol=_GRADIENTS_TOL, maxiter=_GRADIENTS_STEPS)[0]

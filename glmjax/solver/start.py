@@ -1,7 +1,5 @@
 """Starting values, derived from the family and the link alone."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +7,9 @@ from jax import Array, lax
 
 from glmjax.exponential.calculus import along
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.runtime.arrays import Values, expand, namespace, repeat_while, stop_gradient
+from glmjax.runtime.arrays import Values, expand, namespace, stop_gradient
 from glmjax.runtime.compilation import quick_jit
-from glmjax.runtime.linalg import inverse_root, solve_damped
+from glmjax.runtime.linalg import inverse_root
 from glmjax.runtime.precision import on_host
 from glmjax.solver.block import Block
 from glmjax.solver.row import over_rows, unit_rows
@@ -20,7 +18,6 @@ _FALLBACK_PREDICTORS = (1, 0, -1)  # tried in turn, where the link reaches neith
 _GRID_DISTANCES = 2.0 ** np.linspace(-4, 60, 31)  # from the anchor, of the etas among which a start is sought
 _GRID_ROUNDS = 3
 _MILD_STEP = 3  # a first step may change the log of a row's working weight by this much
-_REPAIRS = 200  # steps in the search for a valid start
 
 
 def constant_predictor(likelihood: Likelihood, mean: Values) -> tuple[Values, Values]:
@@ -119,39 +116,3 @@ def _scored_start(block: Block, likelihood: Likelihood, level: Values, mean: Val
     is_mild &= xp.isfinite(step).all(0)
     ones = block.design.project(xp.ones(len(block.t), level.dtype))
     return level * expand(ones, step) + xp.where(is_mild, step, 0)
-
-
-class _Repair(NamedTuple):
-    params: Values
-    invalid: Values  # the rows that `params` give no valid mean
-    weights: Values
-    count: Values
-
-
-def repaired(block: Block, likelihood: Likelihood, level: Values, start: Values) -> Values:
-    """Move one model's `start` until it gives every row a valid mean, if the search finds such coefficients.
-
-    Without an intercept, or with an offset, the nearest to a constant mean may be out of bounds. Each step moves the
-    rows that are towards `level`, by weighted least squares, and a row that keeps coming back gains weight.
-    """
-    likelihood, block, level = stop_gradient((likelihood, block, level))
-    xp = namespace(start)
-    used = block.weights > 0
-    least_weight = np.finfo(start.dtype).eps ** 0.5
-
-    def invalid_rows(params: Values) -> Values:
-        return used & ~xp.isfinite(block.rows(likelihood, params).loss) & xp.isfinite(params).all()
-
-    def improve(repair: _Repair) -> _Repair:
-        weights = xp.where(repair.invalid, 2 * repair.weights, repair.weights)
-        weights = xp.where(used, xp.maximum(weights / weights.max(), least_weight), 0)
-        gaps = level - block.predictor(repair.params)
-        pulled = block.design.rmatvec(gaps * expand(weights * repair.invalid, gaps))
-        params = repair.params + block.flat(solve_damped(block.design.gram(weights), pulled))
-        return _Repair(params, invalid_rows(params), weights, repair.count + 1)
-
-    def goes_on(repair: _Repair) -> Values:
-        return repair.invalid.any() & (repair.count < _REPAIRS)
-
-    first = _Repair(start, invalid_rows(start), used.astype(start.dtype), np.int32(0))
-    return repeat_while(goes_on, improve, first, like=start).params

@@ -25,12 +25,6 @@ def pareto(eta):
     return -jnp.log(-eta)
 
 
-@pytest.fixture
-def x64():
-    with jax.enable_x64(True):
-        yield
-
-
 def differences(function, at, step=1e-5):
     return np.array([(function(at + step * e) - function(at - step * e)) / (2 * step) for e in np.eye(len(at))]).T
 
