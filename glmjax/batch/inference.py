@@ -8,7 +8,7 @@ from glmjax.batch import hypothesis_tests, statistics
 from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.firth import penalised_limits, penalised_ratio
 from glmjax.batch.hypothesis_tests import ScaledFit, Tested
-from glmjax.batch.intervals import profile_limits
+from glmjax.batch.intervals import deviance_limits
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.quasi import quasi_likelihood
 from glmjax.batch.restricted import can_refit, contrast_as_coefficient
@@ -127,7 +127,7 @@ class Inference:
         with progress_bar(self._executor.settings.progress, None, "fits") as tick:
             if self._is_firth:
                 return penalised_limits(self._executor, fit, critical, tick)[:, cells]
-            return np.stack([profile_limits(self._executor, fit, critical, cell, tick) for cell in cells], axis=1)
+            return np.stack([deviance_limits(self._executor, fit, critical, cell, tick) for cell in cells], axis=1)
 
     def choose_method(self, method: str | None, matrix: np.ndarray, is_plain: bool) -> str:
         """The test asked for, or the default. A plain hypothesis is that some named columns are zero."""
