@@ -174,7 +174,7 @@ class GLMRegressor(RegressorMixin, _GLM):
     Args:
         family: A `Family`, or the name of one in `glmjax.families`. The default is the Gaussian.
         link: A `Link` or its name. The default is the family's own.
-        penalty: An `ElasticNet` or `Firth`. A search can vary `penalty__strength` and the like.
+        penalty: An `ElasticNet`, `GroupLasso` or `Firth`. A search can vary `penalty__strength` and the like.
         fit_intercept: Whether to add an intercept, which is not penalised.
         solver: "newton", "lbfgs" or an optax optimizer.
         max_iter, tol: When the solver stops, as in `glmjax.fit`.
@@ -218,7 +218,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
     Args:
         family: A `Family`, or the name of one in `glmjax.families`. It must model classes, or a mean from 0 to 1.
         link: A `Link` or its name. The default is the family's own.
-        penalty: An `ElasticNet` or `Firth`. A search can vary `penalty__strength` and the like.
+        penalty: An `ElasticNet`, `GroupLasso` or `Firth`. A search can vary `penalty__strength` and the like.
         fit_intercept: Whether to add an intercept, which is not penalised.
         solver: "newton", "lbfgs" or an optax optimizer.
         max_iter, tol: When the solver stops, as in `glmjax.fit`.

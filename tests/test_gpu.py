@@ -106,5 +106,5 @@ def test_solve_stays_on_the_gpu():
     design, y, solve = jnp.asarray(X), jnp.asarray(Y[:, 0]), jax.jit(partial(gj.solve, family="poisson"))
     solve(design, y)
     with jax.transfer_guard("disallow"):
-        found = solve(design, y)
-    assert found.status == gj.Status.CONVERGED and found.params.devices() == design.devices()
+        solution = solve(design, y)
+    assert solution.status == gj.Status.CONVERGED and solution.params.devices() == design.devices()

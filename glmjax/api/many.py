@@ -20,7 +20,7 @@ from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import Link
 from glmjax.fitting.data import Settings
-from glmjax.inputs.options import Options, PerRow, Solver, check_exposure
+from glmjax.inputs.options import Options, Solver, check_exposure
 from glmjax.inputs.problem import free_coefficients, read_start, with_starting_shapes
 from glmjax.inputs.stack import Stack
 from glmjax.inputs.stack_reading import check_size, read_stack
@@ -31,6 +31,7 @@ from glmjax.runtime.messages import listing, warn
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.progress import progress_bar
 from glmjax.solver.status import Status
+from glmjax.tables.row_values import PerRow
 
 _PEEKED = 32  # models whose responses choose the branch of A
 
@@ -81,7 +82,7 @@ def fit_many(
             "cox_reid" for an overdispersion parameter, such as the negative binomial's alpha, and else "ml".
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
         offset: Added to the linear predictor.
-        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.
         trials: The number of trials behind each count of successes.

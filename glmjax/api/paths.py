@@ -19,7 +19,7 @@ from glmjax.fitting.penalised import LEAST_SPARSE_SHARE, PenalisedPath
 from glmjax.fitting.result import Estimate
 from glmjax.inference.verification import verify_family
 from glmjax.inputs.agreement import require_same
-from glmjax.inputs.options import Options, PerRow, Solver
+from glmjax.inputs.options import Options, Solver
 from glmjax.inputs.problem import Problem, formula_problem, make_problem
 from glmjax.inputs.sources import from_arrays
 from glmjax.penalties import ElasticNet, Penalty, Shrinkage
@@ -28,6 +28,7 @@ from glmjax.runtime.devices import Devices
 from glmjax.runtime.messages import listing, warn
 from glmjax.runtime.progress import progress_bar
 from glmjax.solver.status import Status
+from glmjax.tables.row_values import PerRow
 
 _DEFAULT_COUNT = 50
 # The last of the default strengths over the first, as in glmnet.
@@ -229,13 +230,13 @@ def path(
         standardize: Whether the elastic net treats each column as if it had unit variance.
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
         offset: Added to the linear predictor.
-        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.
         trials: The number of trials behind each count of successes.
         solver: "newton", or for ridge also "lbfgs" or an optax optimizer.
         penalty: Another penalty than the elastic net, such as `GroupLasso(1.0)`. `strengths` replace its strength.
-        max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
+        max_iter: By default 100 for Newton, 2,000 for L-BFGS, and 10,000 for another optimizer.
         tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.
         dtype: The precision of the passes over the rows: float64, the default, or float32.
         mesh: Devices to split the rows over.

@@ -15,7 +15,7 @@ from glmjax.fitting.errors import UnpenalisedSeparation
 from glmjax.fitting.penalised import fit_model
 from glmjax.fitting.result import Estimate
 from glmjax.inference.verification import verify_family
-from glmjax.inputs.options import CovType, Options, PerRow, Solver
+from glmjax.inputs.options import CovType, Options, Solver
 from glmjax.inputs.problem import Problem, formula_problem, make_problem
 from glmjax.inputs.sources import from_arrays
 from glmjax.penalties import Penalty
@@ -23,6 +23,7 @@ from glmjax.results.fit import Fit, model_of
 from glmjax.results.troubles import troubles
 from glmjax.runtime.devices import Devices
 from glmjax.runtime.messages import listing, warn
+from glmjax.tables.row_values import PerRow
 
 
 def glm(
@@ -60,7 +61,7 @@ def glm(
         family: A `Family`, or the name of one in `glmjax.families`.
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
         offset: Added to the linear predictor.
-        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.
         trials: The number of trials behind each count of successes.
@@ -125,7 +126,7 @@ def fit(
         intercept: Whether to put a column of ones, "Intercept", first.
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
         offset: Added to the linear predictor.
-        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.
         trials: The number of trials behind each count of successes.

@@ -90,7 +90,7 @@ def solve(
         family: With every shape parameter bound.
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
         offset: Added to the linear predictor.
-        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.
         trials: The number of trials behind each count of successes.
@@ -101,6 +101,9 @@ def solve(
         tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.
         dtype: float32 or float64. By default that of X, as far as JAX's setting allows.
         **unknown: Any other keyword is an error, which names the nearest option.
+
+    Returns:
+        The `params`, `status` and `n_iter`. Aliased columns, which `fit` would drop, give the status BOUNDARY.
 
     Example:
         >>> X = np.array([[1.0, 0.0], [1.0, 1.0]])

@@ -20,19 +20,19 @@ from glmjax.fitting.data import Data
 from glmjax.fitting.errors import UnpenalisedSeparation
 from glmjax.fitting.result import Estimate
 from glmjax.inference import rows
-from glmjax.inputs.options import Options, PerRow, Solver
+from glmjax.inputs.options import Options, Solver
 from glmjax.inputs.problem import Problem
 from glmjax.penalties import Shrinkage
 from glmjax.results.fit import Fit, model_of
 from glmjax.runtime.rowwise import rowwise
-from glmjax.tables.row_values import row_values
+from glmjax.tables.row_values import PerRow, row_values
 
 _ROUNDING = 1e-12  # the relative difference within which two held-out deviances are equal
 
 
 @dataclass(frozen=True, repr=False)
 class CrossValidation:
-    """What `cross_validate` found.
+    """The results of `cross_validate`.
 
     Attributes:
         path: The path on all the rows.
@@ -110,13 +110,13 @@ def cross_validate(
         standardize: Whether the elastic net treats each column as if it had unit variance.
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
         offset: Added to the linear predictor.
-        exposure: What the mean is proportional to, under a log link. Its log is added to the offset.
+        exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.
         trials: The number of trials behind each count of successes.
         solver: "newton", or for ridge also "lbfgs" or an optax optimizer.
         penalty: Another penalty than the elastic net, such as `GroupLasso(1.0)`. `strengths` replace its strength.
-        max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
+        max_iter: By default 100 for Newton, 2,000 for L-BFGS, and 10,000 for another optimizer.
         tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.
         dtype: The precision of the passes over the rows: float64, the default, or float32.
         mesh: Devices to split the rows over.

@@ -117,7 +117,7 @@ def _match_dispersions(executor: BatchExecutor, models: np.ndarray, values: Mode
 
 def _fit_alone(executor: BatchExecutor, model: int, outcome: Outcome, position: int) -> None:
     try:
-        member = fit_member(executor, model, take(outcome.shape, position))
+        member = fit_member(executor, model, take(outcome.shapes, position))
     except UnpenalisedSeparation:
         outcome.status[position] = Status.SEPARATED
         outcome.estimates[position] = np.nan

@@ -52,5 +52,5 @@ def _single_fits(
     outcome = fit.outcome
     for model in np.flatnonzero(outcome.usable).tolist():
         if fit.dispersion[model] > 0 and np.isfinite(outcome.variances[model]).any():
-            yield model, fit_member(executor, model, take(outcome.shape, model), starts[model])
+            yield model, fit_member(executor, model, take(outcome.shapes, model), starts[model])
         tick(1)

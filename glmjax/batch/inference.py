@@ -1,6 +1,7 @@
 """Chooses and runs a batch's inference, on flat coefficients. `Fits` reads the requests and labels the results."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ from glmjax.exponential.family import Family
 from glmjax.inference.tails import critical_value, two_sided
 from glmjax.penalties import Firth
 from glmjax.runtime.progress import progress_bar
+
+
+class Contrast(NamedTuple):
+    """One restriction's left side in each model."""
+
+    estimate: np.ndarray
+    se: np.ndarray
 
 
 class Inference:
@@ -153,27 +161,26 @@ class Inference:
             raise ValueError(no_replicates(family))
         return method
 
-    def test(self, matrix: np.ndarray, values: np.ndarray, method: str) -> tuple[Tested, dict[str, np.ndarray]]:
-        """Test that `matrix` @ coefficients is `values`. A single restriction also has an `estimate` and an `se`."""
+    def test(self, matrix: np.ndarray, values: np.ndarray, method: str) -> tuple[Tested, Contrast | None]:
+        """Test that `matrix` @ coefficients is `values`. A single restriction also has its estimate."""
         executor = self._executor
         self._check_unchanged()
         fit = self._quasi_fit if method == "ql" else self._default_fit
         if method == "wald":
             wald = hypothesis_tests.wald(executor, fit, self._outcome.estimates, matrix, values)
             result = Tested(wald.chi_square, np.full(len(fit.df), len(matrix)), fit.df)
-            return result, {"estimate": wald.estimates[:, 0], "se": wald.errors[:, 0]} if len(matrix) == 1 else {}
+            return result, Contrast(wald.estimates[:, 0], wald.errors[:, 0]) if len(matrix) == 1 else None
         tested_fit = fit if method == "ql" else self._own_fit(finite_df=method == "F")
         with progress_bar(executor.settings.progress, int(tested_fit.outcome.usable.sum()), "models") as tick:
             result = self._ratio(executor, tested_fit, matrix, values, tick)
-        return result, self._contrast(fit, matrix, result) if len(matrix) == 1 else {}
+        return result, self._contrast(fit, matrix, result) if len(matrix) == 1 else None
 
-    def _contrast(self, fit: ScaledFit, matrix: np.ndarray, result: Tested) -> dict[str, np.ndarray]:
-        """The estimate of one contrast, and its standard error."""
+    def _contrast(self, fit: ScaledFit, matrix: np.ndarray, result: Tested) -> Contrast:
         estimates = self._outcome.estimates
         if len(cells := np.flatnonzero(matrix)) == 1:  # its variance is known without a pass over the data
             weight = matrix[0, cells[0]]
             errors = self.standard_errors(fit)[:, cells[0]]
-            return {"estimate": weight * estimates[:, cells[0]], "se": abs(weight) * errors}
+            return Contrast(weight * estimates[:, cells[0]], abs(weight) * errors)
         wald = hypothesis_tests.wald(self._executor, fit, estimates, matrix, np.zeros(1))
         estimate = wald.estimates[:, 0]
         error = wald.errors[:, 0]
@@ -183,7 +190,7 @@ class Inference:
             if fit.outcome is not self._outcome:
                 variances = contrast_as_coefficient(self._executor, fit.outcome, models, matrix)[1]
             error[models] = np.sqrt(variances * fit.dispersion[models])
-        return {"estimate": estimate, "se": error}
+        return Contrast(estimate, error)
 
 
 def no_replicates(family: Family) -> str:

@@ -1,4 +1,4 @@
-"""One model of a batch as a single fit's problem, taken from the same arrays by the same checks."""
+"""One model of a batch as a single fit's problem, taken from the batch's own arrays and checks."""
 
 from dataclasses import replace
 

@@ -25,11 +25,11 @@ class Outcome(Figures):
     checksum: np.ndarray  # of the inputs
     roots: np.ndarray  # objects: the root of a model's covariance; None where its information gives that
     refusals: np.ndarray  # objects: the error with which a single fit refuses the model, where that is known
-    shape: Shapes
+    shapes: Shapes
     shape_root: np.ndarray | None = None  # as in a single fit's `Estimate`
 
     @staticmethod
-    def of(fitted: Fitted, executor: BatchExecutor, shape: Shapes) -> "Outcome":
+    def of(fitted: Fitted, executor: BatchExecutor, shapes: Shapes) -> "Outcome":
         """The loop's results, taken at their word."""
         run = fitted.run
         count = len(run.status)
@@ -50,12 +50,12 @@ class Outcome(Figures):
             checksum=fitted.checksum,
             roots=np.empty(count, object),
             refusals=np.empty(count, object),
-            shape=shape,
+            shapes=shapes,
         )
 
     def at(self, positions: np.ndarray) -> ModelValues:
         """These models at their estimates."""
-        return ModelValues(self.inner[positions], {name: values[positions] for name, values in self.shape.items()})
+        return ModelValues(self.inner[positions], {name: values[positions] for name, values in self.shapes.items()})
 
     @property
     def valid(self) -> np.ndarray:

@@ -54,12 +54,12 @@ def quasi_likelihood(executor: BatchExecutor, own_shapes: Outcome) -> ScaledFit:
 
 def _refit_at_trend(executor: BatchExecutor, own_shapes: Outcome, abundance: np.ndarray) -> Outcome:
     m = executor.stack.m
-    shape = dict(own_shapes.shape)
+    shapes = dict(own_shapes.shapes)
     for name in executor.settings.estimated:
-        shape[name] = trend(abundance, shape[name], own_shapes.informative, _OUTLYING_SHAPES)
+        shapes[name] = trend(abundance, shapes[name], own_shapes.informative, _OUTLYING_SHAPES)
     warm = (own_shapes.status != Status.SEPARATED)[:, None]
     with progress_bar(executor.settings.progress, m, "models") as tick:
-        full = fit_models(executor, np.arange(m), np.where(warm, own_shapes.inner, np.nan), shape, tick)
+        full = fit_models(executor, np.arange(m), np.where(warm, own_shapes.inner, np.nan), shapes, tick)
     full.status = np.where(own_shapes.usable, full.status, own_shapes.status)
     return full
 

@@ -54,7 +54,7 @@ def deviance_gained(
     free = executor.free.copy()
     free.flat[pivots] = False
     smaller = reparametrised(executor, stack, transform, free)
-    reduced = fit_models(smaller, models, smaller.default_starts(len(models)), take(full.shape, models), tick)
+    reduced = fit_models(smaller, models, smaller.default_starts(len(models)), take(full.shapes, models), tick)
 
     others = smaller.outer(reduced.inner).reshape(len(models), -1)
     params = particular[models] + np.einsum("pq,mq->mp", transform, others)
@@ -72,7 +72,7 @@ def contrast_as_coefficient(
     """The estimate and unscaled variance of one contrast, from a refit of `models` in which it is a coefficient."""
     (pivot,), transform = eliminate(matrix)
     other = reparametrised(executor, executor.stack, transform, executor.free)
-    refitted = fit_models(other, models, other.default_starts(len(models)), take(full.shape, models))
+    refitted = fit_models(other, models, other.default_starts(len(models)), take(full.shapes, models))
     estimates = matrix[0, pivot] * refitted.estimates[:, pivot]
     return estimates, np.where(np.isfinite(estimates), matrix[0, pivot] ** 2 * refitted.variances[:, pivot], np.nan)
 

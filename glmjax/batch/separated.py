@@ -38,8 +38,8 @@ class _Group(NamedTuple):
 
     @property
     def pattern(self) -> bytes:
-        rows, vectors, loose, _ = self.constraints
-        return b"".join(array.tobytes() for array in (self.used, rows, vectors, loose))
+        rows, vectors, may_move, _ = self.constraints
+        return b"".join(array.tobytes() for array in (self.used, rows, vectors, may_move))
 
 
 def mark_separated(executor: BatchExecutor, models: np.ndarray, outcome: Outcome, suspects: np.ndarray) -> np.ndarray:

@@ -19,6 +19,8 @@ from glmjax.solver.row import with_shapes
 from glmjax.solver.start import towards_mean
 from glmjax.solver.state import Limits
 
+_NOT_FINITE = 1 / np.pi  # stands for such a value in a checksum; unlike any that data would have
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -118,13 +120,16 @@ def set_up(recipe: Recipe, common: Common, own: Own, models: int = 0) -> Setup:
 
 
 def checksum(setup: Setup) -> Values:
-    """A number that changes if a model's own inputs do. The shared ones are copies."""
+    """A number that changes if a model's own inputs do. The shared ones are copies.
+
+    It is the sum of |v| + v / 2 over the values, which tells their signs apart, with a weight for each position.
+    """
     models = setup.block.weights.shape[1:]
     total = 0 * setup.limits.count
     for values in jax.tree.leaves((setup.own.rows, setup.own.X)):
         values = values.reshape(-1, *models)
         xp = namespace(values)
         # Positive terms leave a sum that can be compared to a relative tolerance.
-        terms = xp.where(xp.isfinite(values), abs(values) + values / 2, 1 / np.pi)
+        terms = xp.where(xp.isfinite(values), abs(values) + values / 2, _NOT_FINITE)
         total = total + (terms * expand(np.linspace(1, 2, len(values), dtype=values.dtype), terms)).sum(0)
     return total

@@ -86,17 +86,17 @@ class _ManyModels:
     def profile(self) -> Profile:
         executor = self._executor
         latest = take(self.latest, self.live)
-        start = {name: latest.shape[name] for name in executor.settings.estimated}
+        start = {name: latest.shapes[name] for name in executor.settings.estimated}
         if executor.likelihood.family.dispersion:
             start[DISPERSION] = latest.pearson / latest.nobs
-        is_plain = executor.settings.penalty is None and are_convex(executor, self.latest.shape)
+        is_plain = executor.settings.penalty is None and are_convex(executor, self.latest.shapes)
         takes_steps = is_plain & (latest.status != Status.BOUNDARY)
         return Profile(self, start, latest.inner, takes_steps, executor.settings.tol)
 
     def refit(self, which: np.ndarray, shapes: Shapes, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         at = self.live[which]
         latest = self.latest
-        shapes = {name: shapes[name] if name in shapes else values[at] for name, values in latest.shape.items()}
+        shapes = {name: shapes[name] if name in shapes else values[at] for name, values in latest.shapes.items()}
         start[latest.status[at] == Status.SEPARATED] = np.nan  # or each refit would run further off
         again = fit_models(self._executor, self._models[at], start, shapes, self._tick)
         again.n_iter += latest.n_iter[at]
@@ -107,7 +107,7 @@ class _ManyModels:
         at = self.live[which]
         score = ShapeScore(name, with_step=self._executor.settings.penalty is None, cox_reid=self._cox_reid)
         self._tick(len(at))
-        values = ModelValues(params, take(self.latest.shape, at) | shapes)
+        values = ModelValues(params, take(self.latest.shapes, at) | shapes)
         return self._executor.map(
             ShapePass(score), self._models[at], values, self.latest.status[at] == Status.SEPARATED
         )

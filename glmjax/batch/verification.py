@@ -32,11 +32,11 @@ def refuse_unverified(executor: BatchExecutor, outcome: Outcome) -> None:
     etas = executor.map(statistics.extreme_etas, models, outcome.at(models))
 
     def verify_all(rows: np.ndarray) -> None:
-        if not outcome.shape:
+        if not outcome.shapes:
             verify(family, etas[rows].reshape(-1, *etas.shape[2:]))
             return
         for row in np.unique(rows[np.linspace(0, len(rows) - 1, _SHAPES_TRIED).astype(int)]):
-            verify(family(**take(outcome.shape, models[row])).prepared(executor.branch), etas[row])
+            verify(family(**take(outcome.shapes, models[row])).prepared(executor.branch), etas[row])
 
     def passes(rows: np.ndarray) -> bool:
         try:
@@ -58,7 +58,7 @@ def refuse_unverified(executor: BatchExecutor, outcome: Outcome) -> None:
         # The single fit has the standard errors, by which it judges whether the error can matter.
         model = models[rows[0]]
         try:
-            fit_member(executor, model, take(outcome.shape, model))
+            fit_member(executor, model, take(outcome.shapes, model))
         except (Unfittable, FamilyError) as error:
             outcome.refuse(model, error)
             refused += 1

@@ -16,7 +16,7 @@ from jax.tree_util import register_dataclass
 
 from glmjax.runtime.arrays import Values, expand, matmul, namespace
 from glmjax.runtime.linalg import solve_damped
-from glmjax.runtime.sizes import COLUMN_PRODUCTS, SLAB_ROWS
+from glmjax.runtime.sizes import COLUMN_PRODUCTS, TILE_ROWS
 
 _FEWEST_GRAMS = 6  # that repay forming the products of pairs of columns
 _CONSTANT_ULPS = 64  # a column is constant if its standard deviation is this few roundings of its mean
@@ -86,20 +86,20 @@ def _without_first(coefficients: Values) -> Values:
     return namespace(coefficients).where(is_later, coefficients, 0)
 
 
-def _over_slabs(add: Callable[..., Array], total: Array, *arrays: Array) -> Array:
-    """Fold `add(total, *slabs)` over slabs of the arrays' rows."""
+def _over_tiles(add: Callable[..., Array], total: Array, *arrays: Array) -> Array:
+    """Fold `add(total, *tiles)` over tiles of the arrays' rows."""
 
-    def in_slabs(rows: int, total: Array, *arrays: Array) -> Array:
+    def in_tiles(rows: int, total: Array, *arrays: Array) -> Array:
         if len(arrays[0]) <= 2 * rows:
             return add(total, *arrays)
         padding = (0, -len(arrays[0]) % rows)
         count = -(-len(arrays[0]) // rows)
-        slabs = [jnp.pad(a, [padding] + [(0, 0)] * (a.ndim - 1)).reshape(count, rows, *a.shape[1:]) for a in arrays]
-        return lax.scan(lambda total, slab: (add(total, *slab), None), total, slabs)[0]
+        tiles = [jnp.pad(a, [padding] + [(0, 0)] * (a.ndim - 1)).reshape(count, rows, *a.shape[1:]) for a in arrays]
+        return lax.scan(lambda total, tile: (add(total, *tile), None), total, tiles)[0]
 
-    if len(arrays[0]) <= 2 * SLAB_ROWS["cpu"]:
+    if len(arrays[0]) <= 2 * TILE_ROWS["cpu"]:
         return add(total, *arrays)
-    return lax.platform_dependent(total, *arrays, **{name: partial(in_slabs, n) for name, n in SLAB_ROWS.items()})
+    return lax.platform_dependent(total, *arrays, **{name: partial(in_tiles, n) for name, n in TILE_ROWS.items()})
 
 
 @register_dataclass
@@ -149,7 +149,7 @@ class Dense(Design):
             # Without the barrier XLA folds the transpose into the product, and takes a kernel half as fast.
             return total + matmul(lax.optimization_barrier(values.T * weights), values)
 
-        return _over_slabs(add, jnp.zeros((self.width, self.width), weights.dtype), self.values, weights)
+        return _over_tiles(add, jnp.zeros((self.width, self.width), weights.dtype), self.values, weights)
 
     def grams(self, weights: Values) -> Values:
         count = weights.shape[1]
@@ -161,7 +161,7 @@ class Dense(Design):
             columns = lax.optimization_barrier(self._with_ones(values).T)
             return total + matmul(columns[first] * columns[second], weights)
 
-        by_pair = _over_slabs(add, jnp.zeros((len(first), count), weights.dtype), self.values, weights)
+        by_pair = _over_tiles(add, jnp.zeros((len(first), count), weights.dtype), self.values, weights)
         return by_pair.T[:, position]
 
     def scales(self, weights: Values) -> Values:

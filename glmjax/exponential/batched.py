@@ -49,7 +49,7 @@ def run(function: Callable[..., Any], family: RowFamily, *arrays: Any, static: t
     return as_caller_wants(call, family, *arrays)
 
 
-def over_rows(function: Callable[..., Any], family: RowFamily, *arguments: tuple[Array, int]) -> Any:
+def broadcast_rows(function: Callable[..., Any], family: RowFamily, *arguments: tuple[Array, int]) -> Any:
     """Map `function(family, *rows)` over a batch. Each argument comes with the rank of one of its rows.
 
     Arrays of shape values broadcast against the last batch axis.
@@ -89,15 +89,15 @@ def _cumulant(order: int, family: RowFamily, eta: Array) -> Array:
         is_invalid = jnp.isnan(family.log_partition(eta))
         return calculus.cumulant(family.log_partition, eta, order) + jnp.where(is_invalid, jnp.nan, 0)
 
-    return over_rows(one, family, (eta, family.is_vector))
+    return broadcast_rows(one, family, (eta, family.is_vector))
 
 
 def _natural(family: RowFamily, mean: Array) -> Array:
-    return over_rows(inverse_mean.natural, family, (mean, family.is_vector))
+    return broadcast_rows(inverse_mean.natural, family, (mean, family.is_vector))
 
 
 def _deviance(family: RowFamily, y: Array, eta: Array) -> Array:
     def one(family: RowFamily, y: Array, eta: Array) -> Array:
         return conjugate.unit_deviance(family, family.statistic(y), eta)
 
-    return over_rows(one, family, (y, _response_rank(family, eta)), (eta, family.is_vector))
+    return broadcast_rows(one, family, (y, _response_rank(family, eta)), (eta, family.is_vector))

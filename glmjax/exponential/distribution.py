@@ -14,7 +14,7 @@ from glmjax.exponential.facts import arguments, call
 from glmjax.exponential.row_family import RowFamily
 from glmjax.runtime.precision import is_traced, on_host
 
-Rows = dict[str, Any]  # What a fact may name: eta, mean, dispersion, trials and the shape parameters.
+FactArguments = dict[str, Any]  # What a fact may name: eta, mean, dispersion, trials and the shape parameters.
 
 
 def sample(family: RowFamily, key: Any, eta: Any, dispersion: Any, trials: Any) -> Any:
@@ -64,7 +64,7 @@ def log_tails(family: RowFamily, y: np.ndarray, eta: Any, dispersion: Any, trial
     return np.array([_blank(tail, valid, np) for tail in tails])
 
 
-def _draw(family: RowFamily, key: Any, seed: Any, rows: Rows) -> np.ndarray:
+def _draw(family: RowFamily, key: Any, seed: Any, rows: FactArguments) -> np.ndarray:
     # Without the spawn key, key 0 would repeat the stream of the caller's own default_rng(0).
     rng = np.random.default_rng(np.random.SeedSequence(np.asarray(seed, np.uint32).tolist(), spawn_key=(1, 1)))
     if family.facts.sampler is None:
@@ -77,7 +77,7 @@ def _just_below(y: np.ndarray) -> np.ndarray:
     return np.where(y == 0, -np.finfo(float).tiny, np.nextafter(y, -np.inf))
 
 
-def _probability(family: RowFamily, strict: bool, y: np.ndarray, rows: Rows) -> np.ndarray:
+def _probability(family: RowFamily, strict: bool, y: np.ndarray, rows: FactArguments) -> np.ndarray:
     y = _just_below(y) if strict else y
     if family.facts.cdf is not None:
         return np.where(np.isnan(y), np.nan, call(family.facts.cdf, y, **rows))
@@ -86,7 +86,7 @@ def _probability(family: RowFamily, strict: bool, y: np.ndarray, rows: Rows) -> 
     return fourier.cdf(family, y, rows)
 
 
-def _given_tails(family: RowFamily, y: np.ndarray, rows: Rows) -> list[np.ndarray]:
+def _given_tails(family: RowFamily, y: np.ndarray, rows: FactArguments) -> list[np.ndarray]:
     """Call the `log_tails` fact. It sees only finite y, and may take the log of zero."""
     assert family.facts.log_tails is not None
     finite = abs(y) < np.finfo(float).max
@@ -100,7 +100,7 @@ def _given_tails(family: RowFamily, y: np.ndarray, rows: Rows) -> list[np.ndarra
 
 def _rows(
     family: RowFamily, eta: Any, dispersion: Any, trials: Any, xp: ModuleType, shape: tuple = ()
-) -> tuple[Rows, Any]:
+) -> tuple[FactArguments, Any]:
     """Broadcast what the facts may name. Invalid rows get the anchor, and are marked to be blanked."""
     if (dispersion is None) == family.dispersion:
         remedy = "needs `dispersion`, such as a fit's `scale`" if family.dispersion else "has no `dispersion`"
@@ -135,10 +135,12 @@ def _blank(values: Any, valid: Any, xp: ModuleType) -> Any:
     return xp.where(valid.reshape(valid.shape + (1,) * (values.ndim - valid.ndim)), values, np.nan)[()]
 
 
-def _from_trace(function: Callable[[Any, Rows], np.ndarray], shape: tuple, dtype: Any, first: Any, rows: Rows) -> Any:
+def _from_trace(
+    function: Callable[[Any, FactArguments], np.ndarray], shape: tuple, dtype: Any, first: Any, rows: FactArguments
+) -> Any:
     """Run a NumPy fact from traced code."""
 
-    def run(first: Any, rows: Rows) -> np.ndarray:
+    def run(first: Any, rows: FactArguments) -> np.ndarray:
         first, rows = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), (first, rows))
         return function(first, rows).astype(dtype)
 

@@ -15,10 +15,10 @@ import numpy as np
 from jax import Array
 
 from glmjax.exponential.definition import Definition
+from glmjax.runtime.arrays import Values
 from glmjax.runtime.precision import is_traced
 from glmjax.runtime.rowwise import rowwise
 
-Values = Any  # A NumPy or a JAX array. No one type has the methods of both.
 _MOST_LISTED = 8
 
 

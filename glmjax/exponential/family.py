@@ -18,8 +18,8 @@ from glmjax.exponential.row_family import RowFamily
 from glmjax.exponential.shortcuts import check_shortcuts
 
 Batch = ArrayLike | Sequence[Any]
-Point = ArrayLike | Sequence[float]  # One eta, or one number for all its components.
-Bounds = tuple[Point, Point]
+EtaLike = ArrayLike | Sequence[float]  # One eta, or one number for all its components.
+Bounds = tuple[EtaLike, EtaLike]
 _EXAMPLE_DIM = 2  # At which a family that takes its dim from the data is checked.
 
 
@@ -247,7 +247,7 @@ def family(
     trials: bool = False,
     categorical: bool = False,
     domain: Bounds | Function | None = None,
-    anchor: Point | Function | None = None,
+    anchor: EtaLike | Function | None = None,
     stable: bool = False,
     link: str | Link | None = None,
     shortcuts: Mapping[str, Function] | None = None,
@@ -273,7 +273,7 @@ def family(
     trials: bool = False,
     categorical: bool = False,
     domain: Bounds | Function | None = None,
-    anchor: Point | Function | None = None,
+    anchor: EtaLike | Function | None = None,
     stable: bool = False,
     link: str | Link | None = None,
     shortcuts: Mapping[str, Function] | None = None,
@@ -298,7 +298,7 @@ def family(
     trials: bool = False,
     categorical: bool = False,
     domain: Bounds | Function | None = None,
-    anchor: Point | Function | None = None,
+    anchor: EtaLike | Function | None = None,
     stable: bool = False,
     link: str | Link | None = None,
     shortcuts: Mapping[str, Function] | None = None,

@@ -26,14 +26,14 @@ _WINDOW_DEVIATIONS = 24  # A first window spans this many standard deviations, a
 _LEAST_WINDOW = 32
 _LEAST_LOG = -1e3  # Of the characteristic function, which underflows before this.
 
-Rows = dict[str, np.ndarray]
+RowInputs = dict[str, np.ndarray]
 
 
 class NotDerivable(ValueError):
     """The family lacks a fact, and A cannot stand in for it."""
 
 
-def cdf(family: RowFamily, y: np.ndarray, rows: Rows) -> np.ndarray:
+def cdf(family: RowFamily, y: np.ndarray, rows: RowInputs) -> np.ndarray:
     """Return P(Y <= y) for each row."""
 
     def read(y: np.ndarray, first: np.ndarray, cumulative: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -43,7 +43,7 @@ def cdf(family: RowFamily, y: np.ndarray, rows: Rows) -> np.ndarray:
     return _look_up(family, "cdf", read, y, rows)
 
 
-def quantile(family: RowFamily, level: np.ndarray, rows: Rows) -> np.ndarray:
+def quantile(family: RowFamily, level: np.ndarray, rows: RowInputs) -> np.ndarray:
     """Return the least count whose cumulative probability exceeds `level`, for each row."""
 
     def read(level: np.ndarray, first: np.ndarray, cumulative: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -53,7 +53,9 @@ def quantile(family: RowFamily, level: np.ndarray, rows: Rows) -> np.ndarray:
     return _look_up(family, "sampler", read, level, rows)
 
 
-def _look_up(family: RowFamily, fact: str, read: Callable[..., np.ndarray], at: np.ndarray, rows: Rows) -> np.ndarray:
+def _look_up(
+    family: RowFamily, fact: str, read: Callable[..., np.ndarray], at: np.ndarray, rows: RowInputs
+) -> np.ndarray:
     facts = family.facts
     try:
         if family.is_vector or facts.statistic is not None or facts.dispersion:
@@ -85,7 +87,7 @@ def _chunks(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def _tables(family: RowFamily, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def _tables(family: RowFamily, rows: RowInputs) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield some rows at a time, the first count of each one's window, and its cumulative masses."""
     shape = {name: rows[name] for name in family.facts.shapes}
     each = family(**shape).prepared()
@@ -153,7 +155,7 @@ def _error(masses: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.nda
     return -np.minimum(masses, 0).sum(axis=1) + np.abs(first) + np.abs(second - variance / width**2)
 
 
-def _complex(facts: Facts, points: np.ndarray, shape: Rows) -> np.ndarray:
+def _complex(facts: Facts, points: np.ndarray, shape: RowInputs) -> np.ndarray:
     """Evaluate A as written at complex points: the safe form compares its argument with real numbers."""
     count = points.size
 

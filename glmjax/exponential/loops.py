@@ -6,10 +6,10 @@ from typing import TypeVar
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-State = TypeVar("State")
+Carry = TypeVar("Carry")
 
 
-def packed_while(going: Callable[[State], Array], advance: Callable[[State], State], start: State) -> State:
+def packed_while(going: Callable[[Carry], Array], advance: Callable[[Carry], Carry], start: Carry) -> Carry:
     """Run `lax.while_loop` on a state of one floating dtype, carried as a single vector.
 
     XLA compiles a kernel for each array of a loop's state, each with its own copy of A's derivatives.

@@ -21,12 +21,12 @@ _CELLS = 256  # Of the integral, growing geometrically with their distance from 
 _LEAST_FALL = 1e-4  # The cells span the distances over which log r falls by between this and the next.
 _MOST_FALL = 30.0
 _DISTANCES = 2.0 ** np.arange(-52, 60)  # At which those falls are sought, in units of |y|.
-_BLOCK = 4096  # Rows integrated at once.
+_BLOCK = 4096  # TiltedRows integrated at once.
 
-Rows = dict[str, np.ndarray]  # y, eta and side, with any dispersion and trials; then theta.
+TiltedRows = dict[str, np.ndarray]  # y, eta and side, with any dispersion and trials; then theta.
 
 
-def log_tail_bounds(family: Family, y: np.ndarray, eta: np.ndarray, sizes: Rows) -> tuple[np.ndarray, np.ndarray]:
+def log_tail_bounds(family: Family, y: np.ndarray, eta: np.ndarray, sizes: TiltedRows) -> tuple[np.ndarray, np.ndarray]:
     """Return the logs of [P(Y < y), P(Y <= y)] and of [P(Y >= y), P(Y > y)], each of shape (2, rows).
 
     `sizes` holds each row's `dispersion` and `trials`, if the family has them.
@@ -52,7 +52,7 @@ def log_tail_bounds(family: Family, y: np.ndarray, eta: np.ndarray, sizes: Rows)
     return lower, upper
 
 
-def _far_tails(family: Family, rows: Rows) -> np.ndarray:
+def _far_tails(family: Family, rows: TiltedRows) -> np.ndarray:
     """Return the log probability of the tail on each row's `side` of y, without y and with it."""
     trials = rows.get("trials", np.ones(len(rows["y"])))
     theta, cost = batched.run(_tilt, family, rows["y"], rows["eta"], trials)
@@ -76,18 +76,18 @@ def _tilt(family: Family, y: Array, eta: Array, trials: Array) -> tuple[Array, A
         saturated = conjugate.saturate(family, t)
         return saturated.eta, conjugate.unit_deviance(family, t, eta, saturated) / 2
 
-    return batched.over_rows(one, family, (y, 0), (eta, family.is_vector), (trials, 0))
+    return batched.broadcast_rows(one, family, (y, 0), (eta, family.is_vector), (trials, 0))
 
 
 def _statistics(family: Family, points: Array) -> Array:
-    return batched.over_rows(lambda family, y: jnp.atleast_1d(family.statistic(y)), family, (points, 0))
+    return batched.broadcast_rows(lambda family, y: jnp.atleast_1d(family.statistic(y)), family, (points, 0))
 
 
-def _subset(rows: Rows, which: np.ndarray) -> Rows:
+def _subset(rows: TiltedRows, which: np.ndarray) -> TiltedRows:
     return {name: values[which] for name, values in rows.items()}
 
 
-def _log_ratios(family: Family, rows: Rows, distances: np.ndarray) -> np.ndarray:
+def _log_ratios(family: Family, rows: TiltedRows, distances: np.ndarray) -> np.ndarray:
     """Return log(r(x) / r(y)) at these distances of x into the tail; NaN where T(x) is."""
     points = rows["y"][:, None] + rows["side"][:, None] * np.pad(distances, ((0, 0), (1, 0)))
     t = points[..., None] if family.facts.statistic is None else batched.run(_statistics, family, points)
@@ -95,7 +95,7 @@ def _log_ratios(family: Family, rows: Rows, distances: np.ndarray) -> np.ndarray
     return np.einsum("nck,kn->nc", t[:, 1:] - t[:, :1], rates)
 
 
-def _cell_cuts(family: Family, rows: Rows) -> np.ndarray:
+def _cell_cuts(family: Family, rows: TiltedRows) -> np.ndarray:
     """Return the distances from y at which cells begin and end, starting at zero."""
     distances = np.outer(np.where(rows["y"] == 0, 1, abs(rows["y"])), _DISTANCES)
     falls = abs(_log_ratios(family, rows, distances))
@@ -107,7 +107,7 @@ def _cell_cuts(family: Family, rows: Rows) -> np.ndarray:
     return np.pad(cuts, ((0, 0), (1, 0)))
 
 
-def _integrate(family: Family, rows: Rows) -> np.ndarray:
+def _integrate(family: Family, rows: TiltedRows) -> np.ndarray:
     """Return the log of the integral, without the mass at y and with it."""
     y = rows["y"][:, None]
     side = rows["side"][:, None]
@@ -127,7 +127,7 @@ def _integrate(family: Family, rows: Rows) -> np.ndarray:
     return np.log([beyond, beyond + atom])
 
 
-def _cumulative(family: Family, rows: Rows, points: np.ndarray) -> np.ndarray:
+def _cumulative(family: Family, rows: TiltedRows, points: np.ndarray) -> np.ndarray:
     """Return P(Y < x) and P(Y <= x) at theta, for several points x of each row."""
     # A `cdf` may be written for a flat array of rows.
     flat = _subset(rows, np.repeat(np.arange(len(points)), points.shape[1]))

@@ -15,7 +15,7 @@ from glmjax.exponential.family import family
 from glmjax.exponential.stable import log1mexp, log_cosh, log_exprel, softplus
 from glmjax.families import sampling
 from glmjax.families.combinatorics import on_counts
-from glmjax.families.incomplete import Tails, beta_tails, from_one_tail
+from glmjax.families.incomplete import LogTails, beta_tails, from_one_tail
 from glmjax.families.standard import NEGATIVE, REAL_LINE, SCALE_FAMILY, gamma_log_partition
 
 # Exponential: waiting times. Reference: scipy.stats.expon.
@@ -53,7 +53,7 @@ def _draw_geometric(rng: Generator, eta: ndarray) -> Any:
     return rng.geometric(-np.expm1(eta)) - 1
 
 
-def _geometric_tails(y: ndarray, eta: ndarray) -> Tails:
+def _geometric_tails(y: ndarray, eta: ndarray) -> LogTails:
     return sampling.on_support(from_one_tail((np.floor(y) + 1) * eta, is_upper=True), y < 0)
 
 
@@ -86,7 +86,7 @@ def _draw_zero_truncated_poisson(rng: Generator, eta: ndarray) -> Any:
     return 1 + rng.poisson(np.maximum(rate + np.log1p(rng.random(eta.shape) * np.expm1(-rate)), 0))
 
 
-def _zero_truncated_poisson_tails(y: ndarray, eta: ndarray) -> Tails:
+def _zero_truncated_poisson_tails(y: ndarray, eta: ndarray) -> LogTails:
     rate = np.exp(np.maximum(eta, -700))
     lower, upper = sampling.poisson_tails(y, rate)
     without_zero = lower + np.log(-np.expm1(-rate - lower))
@@ -122,7 +122,7 @@ def _draw_continuous_bernoulli(rng: Generator, eta: ndarray) -> ndarray:
     return np.where(eta > 0, 1 - distance, distance)
 
 
-def _continuous_bernoulli_tails(y: ndarray, eta: ndarray) -> Tails:
+def _continuous_bernoulli_tails(y: ndarray, eta: ndarray) -> LogTails:
     y = np.clip(y, 0, 1)
     decay = -np.abs(eta)
     lower, upper = (np.log(x * scipy.special.exprel(decay * x) / scipy.special.exprel(decay)) for x in (y, 1 - y))
@@ -161,7 +161,7 @@ def _draw_hyperbolic_secant(rng: Generator, eta: ndarray) -> ndarray:
     return (first - second) / math.pi
 
 
-def _hyperbolic_secant_tails(y: ndarray, eta: ndarray) -> Tails:
+def _hyperbolic_secant_tails(y: ndarray, eta: ndarray) -> LogTails:
     return beta_tails(0.5 + eta / math.pi, 0.5 - eta / math.pi, math.pi * y)
 
 
@@ -192,7 +192,7 @@ def _draw_laplace(rng: Generator, mean: ndarray, location: ndarray) -> Any:
     return rng.laplace(location, mean)
 
 
-def _laplace_tails(y: ndarray, mean: ndarray, location: ndarray) -> Tails:
+def _laplace_tails(y: ndarray, mean: ndarray, location: ndarray) -> LogTails:
     return from_one_tail(-np.abs(y - location) / mean - math.log(2), y > location)
 
 

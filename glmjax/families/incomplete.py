@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # Loads each submodule on first use.
 from numpy import ndarray
 
-Tails = tuple[ndarray, ndarray]  # log P(Y <= y) and log P(Y > y)
+LogTails = tuple[ndarray, ndarray]  # log P(Y <= y) and log P(Y > y)
 
 _TINY = 1e-250  # A number this small is near to underflow.
 _FAR = 4  # Standard deviations from which the fraction converges, and SciPy's gammainc is inexact at large shapes.
@@ -18,14 +18,14 @@ _HUGE = 1e100  # A beta variable with this second shape is a scaled gamma variab
 _STIRLING = 1e4  # The shape from which Stirling's series is the more accurate.
 
 
-def from_one_tail(log_tail: ndarray, is_upper: ndarray | bool) -> Tails:
+def from_one_tail(log_tail: ndarray, is_upper: ndarray | bool) -> LogTails:
     """Return both tails, given one that is not within rounding of 1."""
     log_tail = np.minimum(log_tail, 0)
     other = np.where(log_tail < -math.log(2), np.log1p(-np.exp(log_tail)), np.log(-np.expm1(log_tail)))
     return np.where(is_upper, other, log_tail), np.where(is_upper, log_tail, other)
 
 
-def gamma_tails(shape: ndarray, x: ndarray) -> Tails:
+def gamma_tails(shape: ndarray, x: ndarray) -> LogTails:
     """Return the tails at x of a gamma variable of unit scale."""
     shape, x = np.broadcast_arrays(shape, x)
     lower = scipy.special.gammainc(shape, x)
@@ -55,7 +55,7 @@ def _log_gamma_kernel(a: ndarray, x: ndarray) -> ndarray:
     return a * (log_ratio - excess) + at_mean
 
 
-def beta_tails(a: ndarray, b: ndarray, log_odds: ndarray) -> Tails:
+def beta_tails(a: ndarray, b: ndarray, log_odds: ndarray) -> LogTails:
     """Return the tails of a beta variable at the x with these log odds, which keep the digits of 1 - x too."""
     # Reflect, so that x is at most a half.
     reflected = log_odds > 0

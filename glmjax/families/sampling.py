@@ -12,7 +12,7 @@ import scipy  # Loads each submodule on first use.
 from numpy import ndarray
 from numpy.random import Generator
 
-from glmjax.families.incomplete import Tails, beta_tails, from_one_tail, gamma_tails
+from glmjax.families.incomplete import LogTails, beta_tails, from_one_tail, gamma_tails
 
 # Below this alpha, a negative binomial is computed as if alpha had this value: its Poisson limit.
 LEAST_ALPHA = 1e-30
@@ -21,7 +21,7 @@ _DEVIATIONS = 9
 _MORE_JUMPS = 12
 
 
-def on_support(tails: Tails, below: ndarray, above: ndarray | bool = False) -> Tails:
+def on_support(tails: LogTails, below: ndarray, above: ndarray | bool = False) -> LogTails:
     """Return `tails`, but where y is below the support, or has none of it above."""
     lower, upper = tails
     return np.select([below, above], [-np.inf, 0], lower), np.select([below, above], [0, -np.inf], upper)
@@ -31,7 +31,7 @@ def draw_gaussian(rng: Generator, mean: ndarray, dispersion: ndarray) -> Any:
     return rng.normal(mean, np.sqrt(dispersion))
 
 
-def gaussian_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> Tails:
+def gaussian_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> LogTails:
     z = (y - mean) / np.sqrt(dispersion)
     return scipy.special.log_ndtr(z), scipy.special.log_ndtr(-z)
 
@@ -40,7 +40,7 @@ def draw_binomial(rng: Generator, mean: ndarray, trials: ndarray) -> Any:
     return rng.binomial(trials.astype(np.int64), mean)
 
 
-def binomial_tails(y: ndarray, eta: ndarray, trials: ndarray) -> Tails:
+def binomial_tails(y: ndarray, eta: ndarray, trials: ndarray) -> LogTails:
     count = np.floor(y)
     upper, lower = beta_tails(np.maximum(count + 1, 1), np.maximum(trials - count, 1), eta)
     return on_support((lower, upper), count < 0, count >= trials)
@@ -50,7 +50,7 @@ def draw_poisson(rng: Generator, mean: ndarray) -> Any:
     return rng.poisson(mean)
 
 
-def poisson_tails(y: ndarray, mean: ndarray) -> Tails:
+def poisson_tails(y: ndarray, mean: ndarray) -> LogTails:
     upper, lower = gamma_tails(np.floor(np.maximum(y, 0)) + 1, mean)
     return on_support((lower, upper), y < 0)
 
@@ -59,7 +59,7 @@ def draw_gamma(rng: Generator, mean: ndarray, dispersion: ndarray) -> Any:
     return rng.gamma(1 / dispersion, mean * dispersion)
 
 
-def scaled_gamma_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> Tails:
+def scaled_gamma_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> LogTails:
     return gamma_tails(1 / dispersion, np.maximum(y, 0) / (mean * dispersion))
 
 
@@ -67,7 +67,7 @@ def draw_inverse_gaussian(rng: Generator, mean: ndarray, dispersion: ndarray) ->
     return rng.wald(mean, 1 / dispersion)
 
 
-def inverse_gaussian_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> Tails:
+def inverse_gaussian_tails(y: ndarray, mean: ndarray, dispersion: ndarray) -> LogTails:
     # The cdf is Phi(a) + exp(2 / (mean dispersion)) Phi(-b). With erfcx, both terms have the factor exp(-a^2 / 2).
     a, b = ((y / mean + shift) / np.sqrt(y * dispersion) for shift in (-1, 1))
     terms = scipy.special.erfcx(abs(a) / math.sqrt(2)) - np.copysign(scipy.special.erfcx(b / math.sqrt(2)), a)
@@ -78,7 +78,7 @@ def draw_negative_binomial(rng: Generator, mean: ndarray, alpha: ndarray) -> Any
     return rng.poisson(draw_gamma(rng, mean, np.maximum(alpha, LEAST_ALPHA)))
 
 
-def negative_binomial_tails(y: ndarray, eta: ndarray, alpha: ndarray) -> Tails:
+def negative_binomial_tails(y: ndarray, eta: ndarray, alpha: ndarray) -> LogTails:
     size = 1 / np.maximum(alpha, LEAST_ALPHA)
     upper, lower = beta_tails(np.floor(np.maximum(y, 0)) + 1, size, eta - np.log(-np.expm1(eta)))
     return on_support((lower, upper), y < 0)
@@ -100,7 +100,7 @@ def draw_tweedie(rng: Generator, mean: ndarray, dispersion: ndarray, power: ndar
     return draws
 
 
-def tweedie_tails(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) -> Tails:
+def tweedie_tails(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) -> LogTails:
     tails = np.empty((2, *mean.shape))
     lattice, compound, gamma, wald = _tweedie_cases(power)
     tails[:, lattice] = poisson_tails(y[lattice] / dispersion[lattice], mean[lattice] / dispersion[lattice])
@@ -122,7 +122,7 @@ def _jumps(mean: ndarray, dispersion: ndarray, power: ndarray) -> tuple[ndarray,
     return rate, (2 - power) / (power - 1), dispersion * (power - 1) * mean ** (power - 1)
 
 
-def _compound_tails(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) -> Tails:
+def _compound_tails(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) -> LogTails:
     """Sum the tail away from the mean over the number of jumps.
 
     The numbers that matter are those that would be likely if y were the mean. Many jumps make the terms smooth,

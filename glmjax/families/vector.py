@@ -16,7 +16,7 @@ from glmjax.exponential.family import family
 from glmjax.exponential.stable import log_i0_norm, logsumexp
 from glmjax.families import sampling
 from glmjax.families.combinatorics import on_counts
-from glmjax.families.incomplete import Tails, beta_tails
+from glmjax.families.incomplete import LogTails, beta_tails
 from glmjax.families.standard import REAL_LINE
 
 # Heteroscedastic Gaussian: eta = (mean / variance, -1 / (2 variance)). Reference: scipy.stats.norm.
@@ -38,7 +38,7 @@ def _draw_gaussian(rng: Generator, eta: ndarray, mean: ndarray) -> Any:
     return rng.normal(mean[..., 0], (-2 * eta[..., 1]) ** -0.5)
 
 
-def _gaussian_tails(y: ndarray, eta: ndarray, mean: ndarray) -> Tails:
+def _gaussian_tails(y: ndarray, eta: ndarray, mean: ndarray) -> LogTails:
     return sampling.gaussian_tails(y, mean[..., 0], -0.5 / eta[..., 1])
 
 
@@ -73,7 +73,7 @@ def _draw_beta(rng: Generator, eta: ndarray) -> Any:
     return rng.beta(eta[..., 0], eta[..., 1])
 
 
-def _beta_tails(y: ndarray, eta: ndarray) -> Tails:
+def _beta_tails(y: ndarray, eta: ndarray) -> LogTails:
     return beta_tails(eta[..., 0], eta[..., 1], scipy.special.logit(np.clip(y, 0, 1)))
 
 
@@ -116,7 +116,7 @@ def _draw_von_mises(rng: Generator, eta: ndarray) -> Any:
     return rng.vonmises(*_polar(eta))
 
 
-def _von_mises_tails(y: ndarray, eta: ndarray) -> Tails:
+def _von_mises_tails(y: ndarray, eta: ndarray) -> LogTails:
     direction, concentration = _polar(eta)
     angle = math.pi - (math.pi - y) % math.tau
     lower = _log_arc(-math.pi - direction, angle - direction, concentration)
@@ -202,7 +202,7 @@ def _draw_com_poisson(rng: Generator, eta: ndarray) -> ndarray:
     return _com_poisson_rows(quantile, rng.random(eta.shape[:-1]), eta)
 
 
-def _com_poisson_tails(y: ndarray, eta: ndarray) -> Tails:
+def _com_poisson_tails(y: ndarray, eta: ndarray) -> LogTails:
     def log_odds(count: ndarray, eta: ndarray) -> ndarray:
         lower = scipy.special.logsumexp(np.where(np.arange(_TERMS) <= count, _log_terms(eta), -np.inf), axis=1)
         return lower - scipy.special.logsumexp(_log_terms(eta, first=count + 1), axis=1)

@@ -16,7 +16,7 @@ from glmjax.solver.methods import Method, Newton
 from glmjax.solver.objective import Term
 from glmjax.solver.optax_method import lbfgs
 
-_SHORTEST_STRIDE = 4  # a sample of more rows than this would save too little
+_LEAST_PILOT_STRIDE = 4  # a sample of more rows than this would save too little
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Data:
         cells = int(self.devices.sum(self.matrix.n * (2 * self.matrix.slots or self.matrix.width)))
         fewest_rows = max(sizes.PILOT_ROWS_PER_COEFFICIENT * self.free.size, sizes.PILOT_ROWS)
         stride = min(max(sizes.PILOT_STRIDE, cells // sizes.PILOT_CELLS), self.n_rows // fewest_rows)
-        if stride < _SHORTEST_STRIDE:
+        if stride < _LEAST_PILOT_STRIDE:
             return None
         starts = np.arange(0, self.n_rows - stride + 1, stride)
         # A fixed stride could fall in step with a pattern in the rows. Counting over all the processes makes the

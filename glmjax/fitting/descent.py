@@ -94,8 +94,10 @@ def descend_locally(
     return run
 
 
-def prepare(data: Data, objective: Objective, settings: Settings, wants_pilot: bool) -> tuple[Executor, Run | None]:
-    """Choose coordinates. With many rows a sample does that, and its own fit, the pilot, is a start."""
+def choose_coordinates(
+    data: Data, objective: Objective, settings: Settings, wants_pilot: bool
+) -> tuple[Executor, Run | None]:
+    """With many rows a sample gives the coordinates, and its own fit, the pilot, is a start."""
     if data.wide:
         return Executor(data, _without_empty_columns(data), settings), None
     limit = _condition_limit(data, settings)

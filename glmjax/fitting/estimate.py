@@ -7,7 +7,7 @@ import numpy as np
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.boundary import settle
 from glmjax.fitting.data import Data, Settings
-from glmjax.fitting.descent import constant_coefficients, descend, prepare
+from glmjax.fitting.descent import choose_coordinates, constant_coefficients, descend
 from glmjax.fitting.dispersion import match_dispersions
 from glmjax.fitting.errors import Unfittable
 from glmjax.fitting.executor import Executor
@@ -32,7 +32,7 @@ def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: 
     """Fit by maximum likelihood, or with a penalty that does not depend on the coordinates, as Firth's."""
     with on_host():
         objective = Objective(likelihood, penalty=settings.term)
-        executor, pilot = prepare(data, objective, settings, wants_pilot=start is None)
+        executor, pilot = choose_coordinates(data, objective, settings, wants_pilot=start is None)
         needs_dispersion = settings.needs_dispersion(likelihood)
         if start is not None:
             run = descend(executor, objective, executor.basis.inner(start))
@@ -118,13 +118,18 @@ def _look_for_separation(executor: Executor, likelihood: Likelihood, run: Run) -
 
 
 def _limit(executor: Executor, likelihood: Likelihood, run: Run, separation: Separation) -> Estimate:
-    """Hold the diverging coefficients far out, and fit the others to the rows that still depend on them."""
+    """Hold the diverging coefficients far out, and fit the others to the rows that still depend on them.
+
+    The limit of the fits is that of the rows that are not separated, in which the diverging directions are aliased.
+    A scalar family's separated rows get infinite predictors. A vector family's row may be at its limit in only some
+    components, so there the diverging part is `held` in the offset, large but finite.
+    """
     data = executor.data
     basis = executor.basis
     is_scalar = data.t.ndim == 1
     params = basis.outer(run.params)
     held = AT_LIMIT * separation.direction
-    if separation.null is not None:
+    if separation.null is not None:  # the rows that remain cannot determine this part of the coefficients
         diverging_part = (separation.null @ params[separation.pivots]).reshape(params.shape)
         params = params - diverging_part
         held = held + diverging_part
@@ -146,7 +151,7 @@ def _limit(executor: Executor, likelihood: Likelihood, run: Run, separation: Sep
             np.inf, data.matrix.times(separation.direction)[separation.separated_rows]
         )
     predictor[remaining] = of_rest.predictor
-    if of_rest.separation is not None:
+    if of_rest.separation is not None:  # the remaining rows are separated in turn
         separation = joined(separation, of_rest.separation, data, likelihood)
     return replace(
         of_rest,
@@ -158,6 +163,7 @@ def _limit(executor: Executor, likelihood: Likelihood, run: Run, separation: Sep
         n_iter=run.n_iter + of_rest.n_iter,
         separation=separation,
         route=executor.plan.route,
+        solver=executor.settings.method.name,
     )
 
 

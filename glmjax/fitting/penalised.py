@@ -1,4 +1,7 @@
-"""Fits under a shrinking penalty, along a path of strengths, each started from those before it."""
+"""Fits under a shrinking penalty, along a path of strengths, each started from those before it.
+
+Columns far from zero are centred first, and the intercept takes up the shift. Only a `WorkingSet` of them is fitted.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,8 +31,8 @@ from glmjax.solver.objective import Objective
 from glmjax.solver.status import Status
 
 LEAST_SPARSE_SHARE = 1e-3  # as in glmnet, ridge starts where this share of a lasso would set every coefficient to zero
-_OVERWHELMING = 1e6  # times the top of the path: a strength at which the shapes are those of the null model
-_MARGIN = 1 + 1e-7  # on the top of the path, or rounding could let the first column in
+_OVERWHELMING = 1e6  # times the largest strength: a strength at which the shapes are those of the null model
+_MARGIN = 1 + 1e-7  # on the largest strength, or rounding could let the first column in
 _FARTHEST_EXTRAPOLATION = 1.5  # times the last step along the path
 
 
@@ -47,33 +50,33 @@ class _Point(NamedTuple):
     params: np.ndarray
 
 
-class _Top(NamedTuple):
-    """The fit of the columns that the penalty leaves alone."""
+class _Null(NamedTuple):
+    """The null model, at which the path begins: the fit of the columns that the penalty leaves alone."""
 
     params: np.ndarray
     free: np.ndarray  # without those of them that are aliased
     aliasing: np.ndarray
 
 
-def _extend(trail: list[_Point], point: _Point) -> list[_Point]:
+def _extend(recent: list[_Point], point: _Point) -> list[_Point]:
     """The last two points at different strengths."""
-    return [*(earlier for earlier in trail if earlier.strength != point.strength), point][-2:]
+    return [*(earlier for earlier in recent if earlier.strength != point.strength), point][-2:]
 
 
-def _fit_top(data: Data, likelihood: Likelihood, settings: Settings, is_penalised: np.ndarray) -> _Top:
-    top = _Top(np.zeros(data.free.shape), data.free.copy(), np.zeros(data.free.shape))
+def _fit_null(data: Data, likelihood: Likelihood, settings: Settings, is_penalised: np.ndarray) -> _Null:
+    null = _Null(np.zeros(data.free.shape), data.free.copy(), np.zeros(data.free.shape))
     part, columns = data.restrict((data.free.T & ~is_penalised).T)
     if not len(columns):
-        return top
+        return null
     if part.intercept and len(columns) == 1:  # no need to read the whole design for its ones
         part = replace(part, matrix=ArrayMatrix(np.ones((data.matrix.n, 1)), False))
     fitted = fit_unshrunk(part, likelihood, settings.for_refit(part.free.size))
     if fitted.separation is not None:
         raise UnpenalisedSeparation(columns[by_column(fitted.separation.limits != 0)])
-    top.params[columns] = fitted.params
-    top.aliasing[columns] = fitted.aliasing
-    top.free[columns] &= fitted.estimable | ~part.free
-    return top
+    null.params[columns] = fitted.params
+    null.aliasing[columns] = fitted.aliasing
+    null.free[columns] &= fitted.estimable | ~part.free
+    return null
 
 
 class PenalisedPath:
@@ -94,10 +97,10 @@ class PenalisedPath:
             # Only an intercept can take up a shift.
             self._centre = rough_centre(data) * (data.intercept and data.free[0].all() and not self.term.factors[0])
         moved = centred(data, self._centre)
-        self._top = _fit_top(moved, likelihood, settings, self.term.factors > 0)
-        self._working = WorkingSet(replace(moved, free=self._top.free), settings, self.term)
-        self._trail = [_Point(np.inf, self._top.params)]
-        self._entry_strengths: np.ndarray | None = None  # at the end of the trail
+        self._null = _fit_null(moved, likelihood, settings, self.term.factors > 0)
+        self._working = WorkingSet(replace(moved, free=self._null.free), settings, self.term)
+        self._recent = [_Point(np.inf, self._null.params)]
+        self._entry_strengths: np.ndarray | None = None  # at the latest point
         self._latest_likelihood = likelihood
 
     def largest_strength(self) -> float:
@@ -111,12 +114,12 @@ class PenalisedPath:
     def fit(self, strength: float, start: np.ndarray | None = None) -> Estimate:
         """Fit at this strength, from `start` or else from the latest fits."""
         if start is not None:
-            params = start * self._top.free
+            params = start * self._null.free
             if self.data.wide and not self.term.is_smooth:  # a dense start would fill the working set
                 room = min(self.data.n_rows, self._working.limit // 2)
                 params[np.argsort(-by_column(abs(params)))[room:]] = 0
             params[0] += self._centre @ params
-            self._trail = [_Point(strength, params)]
+            self._recent = [_Point(strength, params)]
             self._entry_strengths = None
         return next(self.follow([strength]))
 
@@ -148,7 +151,7 @@ class PenalisedPath:
 
     def _measure(self, likelihood: Likelihood) -> np.ndarray:
         with on_host():
-            self._entry_strengths = self._working.entry_strengths(likelihood, [self._trail[-1].params])[0]
+            self._entry_strengths = self._working.entry_strengths(likelihood, [self._recent[-1].params])[0]
         return self._entry_strengths
 
     def _covers(self, entry_strengths: np.ndarray, strength: float) -> bool:
@@ -158,21 +161,21 @@ class PenalisedPath:
         """Fit runs of strengths on the working set, and keep each run as far as no other column wants in."""
         done = 0
         while done < len(strengths):
-            trail = self._trail
+            recent = self._recent
             points = []
             fits = []
             with on_host():
                 for position, strength in enumerate(self._plan_run(likelihood, strengths[done:]), done + 1):
-                    point, fitted = self._solve(likelihood, strength, trail, with_rows=position == len(strengths))
+                    point, fitted = self._solve(likelihood, strength, recent, with_rows=position == len(strengths))
                     points.append(point)
                     fits.append(fitted)
-                    trail = _extend(trail, point)
+                    recent = _extend(recent, point)
                 if self._working.complete:
                     checks = [np.zeros(len(self.data.free))] * len(points)
                 else:
                     checks = self._working.entry_strengths(likelihood, [point.params for point in points])
             for point, fitted, entry_strengths in zip(points, fits, checks, strict=True):
-                self._trail = _extend(self._trail, point)
+                self._recent = _extend(self._recent, point)
                 self._entry_strengths = entry_strengths
                 if fitted.status != Status.MAX_ITER and not self._covers(entry_strengths, point.strength):
                     break
@@ -187,28 +190,28 @@ class PenalisedPath:
             return [first]
         entry_strengths = self._measure(likelihood) if self._entry_strengths is None else self._entry_strengths
         if not len(working.columns) or not self._covers(entry_strengths, first):
-            working.refill(self._trail[-1].params, entry_strengths, first * self.term.sparse_share)
+            working.refill(self._recent[-1].params, entry_strengths, first * self.term.sparse_share)
         return [first, *(each for each in later[: working.batch - 1] if self._covers(entry_strengths, each))]
 
-    def _extrapolate(self, trail: list[_Point], strength: float) -> np.ndarray:
+    def _extrapolate(self, recent: list[_Point], strength: float) -> np.ndarray:
         """The path is nearly linear in the strength for as long as no coefficient changes sign."""
-        if len(trail) < 2:
-            return trail[-1].params
-        older, last = trail
+        if len(recent) < 2:
+            return recent[-1].params
+        older, last = recent
         steps = np.clip((strength - last.strength) / (last.strength - older.strength), 0, _FARTHEST_EXTRAPOLATION)
         guess = last.params + steps * (last.params - older.params)
         may_change_sign = self.term.factors == 0
         return np.where(((guess * last.params > 0).T | may_change_sign).T, guess, 0)
 
     def _solve(
-        self, likelihood: Likelihood, strength: float, trail: list[_Point], with_rows: bool
+        self, likelihood: Likelihood, strength: float, recent: list[_Point], with_rows: bool
     ) -> tuple[_Point, Estimate]:
         """Minimise over the working set."""
         working = self._working
         executor = working.executor
         method = self.settings.method
         objective = Objective(likelihood, penalty=self.term.take(working.columns).scaled(strength))
-        start = self._extrapolate(trail, strength)[working.columns]
+        start = self._extrapolate(recent, strength)[working.columns]
         run = descend(executor, objective, start, working.metric if method.second_order else None)
         if run.status == Status.BOUNDARY and method == Newton() and (likelihood.linear or not run.n_iter):
             # Rounding has swallowed the ridge on collinear columns. The proximal method needs no inverse.
@@ -227,13 +230,14 @@ class PenalisedPath:
             likelihood=likelihood,
             params=self._uncentred(params),
             stored_root=None,
-            estimable=self._top.free,
-            aliasing=self._uncentred(self._top.aliasing),
+            estimable=self._null.free,
+            aliasing=self._uncentred(self._null.aliasing),
             predictor=predictor,
             status=run.status,
             n_iter=run.n_iter,
             pearson=run.pearson,
             route=executor.plan.route,
+            solver=executor.settings.method.name,
         )
         return _Point(strength, params), fitted
 

@@ -32,6 +32,7 @@ class Estimate:
     shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
     mean_on_edge: bool = False  # whether some fitted mean is on the edge of its range, at a finite linear predictor
     route: Route | None = None  # None for a loaded model
+    solver: str | None = None  # the name of the method that ran
 
     def __post_init__(self) -> None:
         # It is a field so that it outlasts `replace`, when separation or a shape parameter changes the status.
@@ -93,4 +94,5 @@ def collect(executor: Executor, likelihood: Likelihood, run: Run, predictor: np.
         n_iter=run.n_iter,
         pearson=run.pearson,
         route=executor.plan.route,
+        solver=executor.settings.method.name,
     )

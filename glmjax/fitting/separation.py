@@ -36,11 +36,11 @@ _VERTEX_DIGITS = 10
 
 
 class Constraints(NamedTuple):
-    """Along a separating direction D, vectors[c] . (x[rows[c]] @ D) is zero, or positive if `loose[c]`."""
+    """Along a separating direction D, vectors[c] . (x[rows[c]] @ D) is zero, or positive if `may_move[c]`."""
 
     rows: np.ndarray
     vectors: np.ndarray  # signs, or (c, k) for a vector family
-    loose: np.ndarray
+    may_move: np.ndarray
     costs: np.ndarray | None = None  # what a row loses at the limit, where that can be positive
 
     @staticmethod
@@ -162,24 +162,24 @@ def separate(
     matrix: Matrix, devices: Devices, constraints: Constraints, estimable: np.ndarray, params: np.ndarray
 ) -> Separation | None:
     """Find the largest set of constraints that one direction makes strict. `params` is only a first guess."""
-    loose = constraints.loose.copy()
+    may_move = constraints.may_move.copy()
     guess = params.ravel()
-    while devices.any(loose):
-        equalities = _rows_of(matrix, constraints, ~loose)
+    while devices.any(may_move):
+        equalities = _rows_of(matrix, constraints, ~may_move)
         ((_, span),) = choose_basis(equalities, np.ones(equalities.n), estimable.ravel(), devices, np.inf).groups
         if not len(span.aliased):
             return None
-        moves = _moves(matrix, constraints, loose, span.null)
+        moves = _moves(matrix, constraints, may_move, span.null)
         cone = devices.stack(moves)
         interior = most_strict(cone, guess[span.aliased])
         strict = moves @ interior > STRICT
         guess = span.null @ interior
         if constraints.costs is not None:
-            lowers_loss = _limit_lowers_loss(cone, devices.stack(constraints.costs[loose]))
+            lowers_loss = _limit_lowers_loss(cone, devices.stack(constraints.costs[may_move]))
             first = devices.before(len(moves))
             strict &= lowers_loss[first : first + len(moves)]
         if devices.any(~strict):
-            loose[loose] = strict
+            may_move[may_move] = strict
             continue
         direction = np.where(abs(guess) > _DIRECTION_ROUNDING * (abs(span.null) @ abs(interior)), guess, 0)
         directions = SeparatingDirections(span.null, DualCone.of_distinct(cone, interior))
@@ -188,7 +188,7 @@ def separate(
         pivots = np.zeros(len(guess), bool)
         separated_rows = np.ones(matrix.n, bool)
         pivots[span.aliased] = True
-        separated_rows[constraints.rows[~loose]] = False
+        separated_rows[constraints.rows[~may_move]] = False
         shape = params.shape
         unsettled = span.generic_null().reshape(shape)
         return Separation(
@@ -265,16 +265,16 @@ def joined(first: Separation, second: Separation, data: Data, likelihood: Likeli
         constraints = corner_constraints(vertices, data.t, None)
     basis = np.hstack([first.directions.basis, second.directions.basis])
     interior = np.r_[weight * first.directions.cone.interior, second.directions.cone.interior]
-    moves = data.devices.stack(_moves(data.matrix, constraints, constraints.loose, basis))
+    moves = data.devices.stack(_moves(data.matrix, constraints, constraints.may_move, basis))
     return replace(
         both, directions=SeparatingDirections(basis, DualCone.of_distinct(moves[moves @ interior > STRICT], interior))
     )
 
 
-def rows_at_limit(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> np.ndarray:
+def pushed_to_limit(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> np.ndarray:
     """The rows of a scalar family that a converged fit has pushed to a limit."""
     constraints = _scalar_constraints(data, likelihood, predictor, True, 1.0) if data.t.ndim == 1 else None
-    return np.zeros(len(predictor), bool) if constraints is None else constraints.loose
+    return np.zeros(len(predictor), bool) if constraints is None else constraints.may_move
 
 
 def find_separation(
@@ -290,8 +290,8 @@ def find_separation(
         return None
     if constraints is None:
         return None
-    if data.wide:
-        return (
-            _separate_by_columns(data, constraints.vectors * constraints.loose) if constraints.costs is None else None
-        )
-    return separate(data.matrix, data.devices, constraints, estimable, params)
+    if not data.wide:
+        return separate(data.matrix, data.devices, constraints, estimable, params)
+    if constraints.costs is None:
+        return _separate_by_columns(data, constraints.vectors * constraints.may_move)
+    return None

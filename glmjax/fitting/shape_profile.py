@@ -107,38 +107,50 @@ class Profile:
         return possible
 
     def _score(self, shapes: Shapes, which: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """The `Score` that the search asks for."""
-        scores = np.full((2, len(which)), np.nan)
+        """The `Score` that the search asks for: by Newton steps where they suffice, and else from the solver."""
         is_there = self._is_solved[which] & ~self._has_moved(which, shapes)
-        left = np.ones(len(which), bool)
-
-        stepping = np.flatnonzero(self._takes_steps[which] & ~is_there)
-        params = self._extrapolated(which[stepping], _take(shapes, stepping))
-        for _ in range(_NEWTON_STEPS):
-            if not len(stepping):
-                break
-            models = which[stepping]
-            terms = self._fitter.shape_terms(name, models, _take(shapes, stepping), params)
-            params = params + terms.step
-            score = terms.score + terms.correction
-            allowed = np.maximum(self._near_share * abs(score) / np.sqrt(terms.information), self._tol)
-            is_trusted = terms.distance <= _TRUSTED_DISTANCE
-            is_near = is_trusted & (terms.distance <= allowed)
-            self._move(models[is_near], _take(shapes, stepping[is_near]), params[is_near], is_solved=False)
-            self._note_drift(name, models[is_near], terms.drift[is_near])
-            scores[:, stepping[is_near]] = score[is_near], terms.information[is_near]
-            left[stepping[is_near]] = False
-            stepping = stepping[is_trusted & ~is_near]
-            params = params[is_trusted & ~is_near]
-
-        rest = np.flatnonzero(left)
-        if len(rest := rest[self._solve(which[rest], _take(shapes, rest))]):
+        scores, is_done = self._score_by_steps(
+            shapes, which, name, np.flatnonzero(self._takes_steps[which] & ~is_there)
+        )
+        rest = np.flatnonzero(~is_done)
+        rest = rest[self._solve(which[rest], _take(shapes, rest))]
+        if len(rest):
             models = which[rest]
             terms = self._fitter.shape_terms(name, models, _take(shapes, rest), self._params[models])
             if terms.drift is not None:
                 self._note_drift(name, models, terms.drift * self._takes_steps[models, None])
             scores[:, rest] = terms.score, terms.information
         return scores[0], scores[1]
+
+    def _score_by_steps(
+        self, shapes: Shapes, which: np.ndarray, name: str, stepping: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The score and the information in two rows, and which models have them. Those at `stepping` are tried.
+
+        A model is done once its coefficients are nearer to their optimum than its shape is to its own, since the
+        score is then corrected well enough for the step that is left.
+        """
+        scores = np.full((2, len(which)), np.nan)
+        is_done = np.zeros(len(which), bool)
+        params = self._extrapolated(which[stepping], _take(shapes, stepping))
+        for _ in range(_NEWTON_STEPS):
+            if not len(stepping):
+                break
+            terms = self._fitter.shape_terms(name, which[stepping], _take(shapes, stepping), params)
+            params = params + terms.step
+            score = terms.score + terms.correction
+            shape_distance = abs(score) / np.sqrt(terms.information)
+            is_trusted = terms.distance <= _TRUSTED_DISTANCE
+            is_near = is_trusted & (terms.distance <= np.maximum(self._near_share * shape_distance, self._tol))
+
+            done = stepping[is_near]
+            self._move(which[done], _take(shapes, done), params[is_near], is_solved=False)
+            self._note_drift(name, which[done], terms.drift[is_near])
+            scores[:, done] = score[is_near], terms.information[is_near]
+            is_done[done] = True
+            stepping = stepping[is_trusted & ~is_near]
+            params = params[is_trusted & ~is_near]
+        return scores, is_done
 
     def _note_drift(self, name: str, which: np.ndarray, drifts: np.ndarray) -> None:
         if name != DISPERSION:

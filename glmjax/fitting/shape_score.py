@@ -22,7 +22,7 @@ from glmjax.solver.block import Block
 from glmjax.solver.information import Cholesky
 from glmjax.solver.observations import Observations
 from glmjax.solver.row import Row, over_rows, row_terms, with_shapes
-from glmjax.solver.symptoms import LOOSE_VARIANCE
+from glmjax.solver.symptoms import UNDETERMINED_VARIANCE
 
 DISPERSION = "(dispersion)"  # maximised over along with the shapes of a family that has one
 _DAMPING_POWER = 0.8  # of eps
@@ -173,7 +173,7 @@ def damped_root(block: Block, free: Values | None, curvature: Values) -> Values:
 def _diverges(block: Block, root: Values) -> Values:
     """Which columns of a separated model's inverse root lead to infinity. Steps along them would only lose digits."""
     lengths = block.squared_lengths()
-    return (expand(lengths, root) * root**2).sum(0) > LOOSE_VARIANCE
+    return (expand(lengths, root) * root**2).sum(0) > UNDETERMINED_VARIANCE
 
 
 def _cox_reid_slope(block: Block, terms: _RowTerms, drift: Values, root: Values) -> Values:

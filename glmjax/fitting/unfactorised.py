@@ -10,7 +10,7 @@ import numpy as np
 
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.separation import Separation, rows_at_limit
+from glmjax.fitting.separation import Separation, pushed_to_limit
 from glmjax.runtime.arrays import Values
 from glmjax.solver.block import Block
 from glmjax.solver.status import Status
@@ -29,7 +29,7 @@ def withhold_undetermined(executor: Executor, fitted: Estimate) -> Estimate:
     confounded = aliasing != 0
     if confounded.any():
         fitted = replace(fitted, confounded=confounded, aliasing=fitted.aliasing + aliasing)
-    at_limit = rows_at_limit(data, fitted.likelihood, fitted.predictor)
+    at_limit = pushed_to_limit(data, fitted.likelihood, fitted.predictor)
     if not data.devices.any(at_limit):
         return fitted
     diverging = (_null_direction(executor, ~at_limit) != 0) & ~confounded

@@ -18,7 +18,7 @@ _FEWEST_ROWS_AT_ONCE = 2048
 _DENSE_BYTES = 8
 _CODED_BYTES = 12  # a 32-bit position and a 64-bit value
 
-Values = Mapping[str, Any]  # by factor: (n,) int32 level codes, or a list of (n,) float64 columns
+FactorColumns = Mapping[str, Any]  # by factor: (n,) int32 level codes, or a list of (n,) float64 columns
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Part:
         everything = np.arange(self.size)
         return everything if self.without is None else everything[everything != self.without]
 
-    def dense(self, values: Values, rows: slice) -> np.ndarray:
+    def dense(self, values: FactorColumns, rows: slice) -> np.ndarray:
         """Returns the (rows, width) matrix."""
         value = values[self.factor]
         if self.contrasts is not None:
@@ -80,7 +80,7 @@ class Product:
         """The number of columns among which each row picks one."""
         return math.prod(part.width for part in self.parts if part.is_indicators)
 
-    def dense(self, values: Values, rows: slice) -> Any:
+    def dense(self, values: FactorColumns, rows: slice) -> Any:
         """Returns something that broadcasts to the (rows, width) matrix."""
         # Multiplied in formulaic's order, so that even the rounding is the same.
         wide = [part.dense(values, rows) for part in self.parts if part.width > 1]
@@ -92,7 +92,7 @@ class Product:
         columns = functools.reduce(_rowwise_kronecker, wide)
         return columns if self.scale == 1 else self.scale * columns
 
-    def coded(self, values: Values, start: int) -> Iterator[Coded]:
+    def coded(self, values: FactorColumns, start: int) -> Iterator[Coded]:
         """Yields one `Coded` for each column of the parts that are not indicators.
 
         A row's column is `start` plus, over the parts, the position within the part times the part's stride.
@@ -132,7 +132,7 @@ def bytes_per_row(product: Product) -> int:
     return _CODED_BYTES * product.width // product.indicators
 
 
-def assemble(products: Sequence[Product], values: Values, n: int, all_dense: bool) -> Columns:
+def assemble(products: Sequence[Product], values: FactorColumns, n: int, all_dense: bool) -> Columns:
     """Lays the products side by side."""
     coded: list[Coded] = []
     dense_at: list[int] = []

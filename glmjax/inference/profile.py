@@ -30,7 +30,7 @@ def intervals(training: Refitter, finite: np.ndarray, critical: float, scale: fl
     first_steps = _FIRST_STEP * critical * _rough_errors(training) * np.sqrt(scale)
     estimates = np.where(finite & (first_steps > 0), estimate.params.ravel(), np.nan)
     diverging = estimate.limits.ravel() if scale > 0 else np.zeros(len(estimates))
-    for cell in np.flatnonzero(np.isinf(diverging)):
+    for cell in np.flatnonzero(np.isinf(diverging)).tolist():
         estimates[cell] = diverging[cell]
         first_steps[cell] = 1 / data.devices.each(abs(_column(data, cell)).max()).max()
     limits = profile_limits(excess, estimates, first_steps, np.full(len(estimates), critical), _LIMIT_TOL)

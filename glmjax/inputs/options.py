@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from jax.sharding import Mesh
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import LINKS, Link
@@ -19,11 +19,11 @@ from glmjax.runtime.forks import refuse_forked
 from glmjax.solver.methods import Method, ProximalNewton
 from glmjax.solver.objective import Term
 from glmjax.solver.optax_method import Optax, lbfgs
+from glmjax.tables.row_values import PerRow
 
 if TYPE_CHECKING:
     import optax
 
-PerRow: TypeAlias = str | ArrayLike  # a column's name, one number, or a value for each row
 Solver: TypeAlias = "Literal['newton', 'lbfgs'] | optax.GradientTransformation"
 CovType: TypeAlias = Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"]
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.inputs.arrays import is_sparse, on_accelerator
+from glmjax.inputs.sources import DesignLayout
 from glmjax.runtime.arrays import Values
 from glmjax.solver.observations import RowArrays
 
@@ -27,7 +28,7 @@ class Stack:
     """
 
     X: Any
-    layout: Any
+    layout: DesignLayout
     shared: RowArrays
     own: RowArrays
     m: int

@@ -1,7 +1,7 @@
 """From the arguments of `fit_many` to a checked `Stack`."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,13 @@ from glmjax.solver.observations import RowArrays
 from glmjax.tables.frames import Table, aligned, is_frame, numeric_frame
 from glmjax.tables.row_values import columns_named, row_values
 from glmjax.tables.variables import library_of
+
+
+class _Read(NamedTuple):
+    """An array with a row for each observation, and its columns' labels if it had them."""
+
+    values: Any
+    labels: pd.Index | None = None
 
 
 def check_size(size: int) -> None:
@@ -48,27 +55,47 @@ def read_stack(
 
     Y = given.pop("y")
     read = {name: _read_values(name, value, n, index) for name, value in given.items()}
-    has_own_axis = {"offset": family.is_vector, "y": family.is_vector and family.facts.statistic is None}
-    counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + has_own_axis.get(name, False)}
+    counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + (name == "offset" and family.is_vector)}
     counts |= {"X": len(designs)} if designs.ndim == 3 else {}
     counts |= {name: np.size(value) for name, value in family.params.items() if np.ndim(value)}
 
+    # Whether Y holds labels can depend on how many models the other inputs have.
     classes = None
     if _holds_labels(Y, family, max(counts.values(), default=1)):
         frame = as_frame(_paired("Y", Y, n, index))
-        labels = frame.columns if hasattr(Y, "columns") else None
-        values, classes = encode_labels(frame, family)
-        read = {"y": (values, labels)} | read
-        has_own_axis["y"] = False
+        codes, classes = encode_labels(frame, family)
+        response = _Read(codes, frame.columns if hasattr(Y, "columns") else None)
     else:
-        read = {"y": _read_values("Y", Y, n, index)} | read
-    if read["y"][0].ndim > 1 + has_own_axis["y"]:
-        counts = {"y": read["y"][0].shape[1]} | counts
+        response = _read_values("Y", Y, n, index)
+    has_components = classes is None and family.is_vector and family.facts.statistic is None
+    if response.values.ndim > 1 + has_components:
+        counts = {"y": response.values.shape[1]} | counts
+    read = {"y": response} | read
+
+    m = _count_models(counts, may_be_shared=read.keys())
+    shared, own, models = _shared_and_own(read, counts, m)
+    if classes is not None and shared.y is not None:
+        shared = shared._replace(y=indicators(shared.y, len(classes)))
+    labelled = models is not None or layout.formula is not None or any(layout.by_name)
+    stack = Stack(designs, layout, shared, own, m, models, labelled, classes)
+    if stack.shares_design and not stack.used_rows().any():
+        raise ValueError(f"No rows are left to fit: all {n:,} have a missing value, or no weight or exposure.")
+    return stack
+
+
+def _count_models(counts: Mapping[str, int], may_be_shared: Collection[str]) -> int:
+    """The number of models, from that in each input that has an axis for them."""
     m = max(counts.values(), default=1)
-    if m == 0 or any(count != m and (count != 1 or name not in read) for name, count in counts.items()):
+    if m == 0 or any(count != m and (count != 1 or name not in may_be_shared) for name, count in counts.items()):
         listed = ", ".join(f"{count:,} in {'Y' if name == 'y' else name}" for name, count in counts.items())
         raise ValueError(f"The inputs must agree on one or more models, but there are {listed}.")
+    return m
 
+
+def _shared_and_own(
+    read: Mapping[str, _Read], counts: Mapping[str, int], m: int
+) -> tuple[RowArrays, RowArrays, pd.Index | None]:
+    """Copies of the arrays that all models share; the others, with their columns in one order; and its labels."""
     shared = {}
     own = {}
     models = None
@@ -80,13 +107,7 @@ def read_stack(
         else:
             own[name] = _in_order(name, values, labels, models)
             models = labels if models is None else models
-    if classes is not None and "y" in shared:
-        shared["y"] = indicators(shared["y"], len(classes))
-    labelled = models is not None or layout.formula is not None or any(layout.by_name)
-    stack = Stack(designs, layout, RowArrays(**shared), RowArrays(**own), m, models, labelled, classes)
-    if stack.shares_design and not stack.used_rows().any():
-        raise ValueError(f"No rows are left to fit: all {n:,} have a missing value, or no weight or exposure.")
-    return stack
+    return RowArrays(**shared), RowArrays(**own), models
 
 
 def _is_names(value: Any) -> bool:
@@ -175,22 +196,21 @@ def _paired(name: str, value: Any, n: int, index: pd.Index | None) -> Any:
     return aligned(value, index, name)
 
 
-def _read_values(name: str, value: Any, n: int, index: pd.Index | None) -> tuple[Any, pd.Index | None]:
-    """An array with a row for each observation, and its columns' labels if it had them."""
+def _read_values(name: str, value: Any, n: int, index: pd.Index | None) -> _Read:
     if isinstance(value, str) or len(np.shape(value)) < 2:
-        return row_values(name, value.toarray() if is_sparse(value) else value, n, index), None
+        return _Read(row_values(name, value.toarray() if is_sparse(value) else value, n, index))
     value = _paired(name, value, n, index)
     if is_sparse(value):
-        return scipy.sparse.csc_array(numbers(value, name)), None
+        return _Read(scipy.sparse.csc_array(numbers(value, name)))
     if isinstance(value, pd.DataFrame):
         # Not copied to float64, and the labels need not be unique: gene symbols are not.
         plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(value.dtypes))
         same = value.dtypes.nunique() == 1
-        return value.to_numpy(None if same else float) if plain else numeric_frame(value)[0], value.columns
+        return _Read(value.to_numpy(None if same else float) if plain else numeric_frame(value)[0], value.columns)
     if is_frame(value):
         values, names, _ = numeric_frame(value)
-        return values, pd.Index(names)
-    return numbers(value, name), None
+        return _Read(values, pd.Index(names))
+    return _Read(numbers(value, name))
 
 
 def _in_order(name: str, values: Any, labels: pd.Index | None, models: pd.Index | None) -> Any:

@@ -1,7 +1,7 @@
 """Estimates: with their intervals, along a penalty path, and across a batch."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ def coefficients(
     columns: str | Sequence[str] | None = None,
     *,
     alpha: float = 0.05,
-    method: str | None = None,
+    method: Literal["wald", "profile"] | None = None,
     exponentiate: bool = False,
 ) -> Figure:
     """Plot estimates with their confidence intervals. Those that are separated or aliased say so.

@@ -1,12 +1,14 @@
 """`anova`: the analysis of deviance of nested fits."""
 
+from typing import Literal
+
 import pandas as pd
 
 from glmjax.results.fit import Fit, model_of
 from glmjax.results.likelihood_ratio import compare
 
 
-def anova(*fits: Fit, test: str | None = None) -> pd.DataFrame:
+def anova(*fits: Fit, test: Literal["chisq", "F"] | None = None) -> pd.DataFrame:
     """Compare nested fits to the same rows, each with the one before it.
 
     Args:

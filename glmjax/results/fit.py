@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -156,7 +156,7 @@ class Fit:
         """The covariance of the estimates; for a vector family, labelled by (column, component)."""
         return pd.DataFrame(self._model.covariance(), self._flat_index(), self._flat_index())
 
-    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+    def conf_int(self, alpha: float = 0.05, method: Literal["wald", "profile"] | None = None) -> pd.DataFrame:
         """Confidence intervals: `lower` and `upper`, in a row for each coefficient.
 
         A separated coefficient has no Wald interval, and a profile interval that is unbounded. With a fitted mean
@@ -177,7 +177,7 @@ class Fit:
         """
         if method is None:
             intervals.warn_if_too_large_to_profile(self._model)
-            method = intervals.default_method(self._model)
+            method = intervals.default_interval(self._model)
         limits = intervals.confidence_limits(self._model, alpha, method)
         return pd.DataFrame(limits, self._flat_index(), ["lower", "upper"])
 
@@ -241,7 +241,7 @@ class Fit:
         """Schwarz's criterion, with the same parameters as `aic` and `nobs` observations."""
         return self._model.bic
 
-    def pseudo_rsquared(self, kind: str = "deviance") -> float:
+    def pseudo_rsquared(self, kind: Literal["deviance", "mcfadden", "cox_snell", "nagelkerke"] = "deviance") -> float:
         """How much better the model fits than the null model, from 0 to 1.
 
         Args:
@@ -335,7 +335,12 @@ class Fit:
     # Prediction
 
     def predict(
-        self, new: object = None, *, offset: PerRow | None = None, exposure: PerRow | None = None, which: str = "mean"
+        self,
+        new: object = None,
+        *,
+        offset: PerRow | None = None,
+        exposure: PerRow | None = None,
+        which: Literal["mean", "linear"] = "mean",
     ) -> ByRow:
         """Predict new rows, or the training rows. A row with a missing predictor gives NaN.
 
@@ -389,7 +394,7 @@ class Fit:
 
     # Tests and effects
 
-    def drop1(self, test: str | None = None) -> pd.DataFrame:
+    def drop1(self, test: Literal["chisq", "F", "wald"] | None = None) -> pd.DataFrame:
         """Test each term that no interaction contains: `df`, `statistic` and `p_value`.
 
         Args:

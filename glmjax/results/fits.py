@@ -17,7 +17,7 @@ from glmjax.solver.status import Status
 
 ByModel: TypeAlias = pd.Series | np.ndarray
 ByCoefficient: TypeAlias = pd.DataFrame | np.ndarray
-Columns: TypeAlias = str | int | Sequence[str | int]
+ColumnChoice: TypeAlias = str | int | Sequence[str | int]
 
 _STATUSES = np.array(list(Status), object)
 
@@ -104,7 +104,11 @@ class Fits:
         return self._by_coefficient(self._inference.p_values())
 
     def conf_int(
-        self, alpha: float = 0.05, method: Literal["wald", "profile"] | None = None, *, columns: Columns | None = None
+        self,
+        alpha: float = 0.05,
+        method: Literal["wald", "profile"] | None = None,
+        *,
+        columns: ColumnChoice | None = None,
     ) -> pd.DataFrame:
         """Confidence intervals: `lower` and `upper`, in a row for each model and coefficient.
 
@@ -163,7 +167,7 @@ class Fits:
     @property
     def family_params(self) -> dict[str, ByModel]:
         """Each shape parameter, bound or estimated, for each model. NaN where the data say nothing of it."""
-        values = {name: np.full(len(self), value) for name, value in self._family.params.items()} | self._outcome.shape
+        values = {name: np.full(len(self), value) for name, value in self._family.params.items()} | self._outcome.shapes
         for name in self._executor.settings.estimated:
             values[name] = np.where(self._outcome.informative, values[name], np.nan)
         return {name: self._by_model(shape) for name, shape in values.items()}
@@ -191,7 +195,7 @@ class Fits:
 
     def test(
         self,
-        columns: Columns | None = None,
+        columns: ColumnChoice | None = None,
         method: Literal["lrt", "F", "ql", "wald"] | None = None,
         *,
         contrast: Hypothesis | None = None,
@@ -232,9 +236,10 @@ class Fits:
         if not np.isfinite(values).all():
             raise ValueError(f"value must be finite, not {value!r}.")
         chosen = self._inference.choose_method(method, matrix, is_plain=contrast is None and not values.any())
-        result, table = self._inference.test(matrix, values, chosen)
+        result, estimated = self._inference.test(matrix, values, chosen)
         p_values = result.p_values
         statistic = result.chi_square / np.where(np.isinf(result.df), 1, np.maximum(result.tested, 1))
+        table = {} if estimated is None else estimated._asdict()
         table |= {
             "statistic": np.where(np.isnan(p_values), np.nan, statistic),
             "df": result.tested,

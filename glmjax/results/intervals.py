@@ -1,6 +1,6 @@
 """Each coefficient's own test and confidence interval: Wald's, or from the profile of the likelihood."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def coefficient_tests(model: FittedModel) -> CoefficientTests:
     return CoefficientTests("z" if np.isinf(df) else "t", tvalues, two_sided(tvalues, df))
 
 
-def default_method(model: FittedModel) -> str:
+def default_interval(model: FittedModel) -> Literal["wald", "profile"]:
     return "profile" if model.is_profiled else "wald"
 
 

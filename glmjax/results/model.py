@@ -48,7 +48,7 @@ class FittedModel:
     @staticmethod
     def of(problem: Problem, estimate: Estimate) -> "FittedModel":
         training = Training(problem, estimate)
-        record = Record.of(problem, estimate.likelihood)
+        record = Record.of(problem, estimate)
         # A robust covariance reads the rows and can be refused, so it does not wait for its first use.
         robust_root = training.robust_root() if record.is_robust else None
         return FittedModel(problem.labels, record, estimate, training, robust_root)

@@ -35,9 +35,9 @@ class PenaltyRecord:
     def of(penalty: Penalty | None) -> "PenaltyRecord":
         if penalty is None:
             return PenaltyRecord()
-        if penalty.shrinks:
-            return PenaltyRecord.from_saved({"shrinkage": penalty.describe()})
-        return PenaltyRecord(penalty.describe(), "firth", is_firth=True)
+        if isinstance(penalty, Firth):
+            return PenaltyRecord(penalty.describe(), "firth", is_firth=True)
+        return PenaltyRecord.from_saved({"shrinkage": penalty.describe()})
 
     @staticmethod
     def from_saved(saved: SavedPenalty) -> "PenaltyRecord":

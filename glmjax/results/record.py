@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.result import Estimate
 from glmjax.inputs.problem import Problem
 from glmjax.results.penalty import PenaltyRecord
 
@@ -32,13 +32,13 @@ class Record:
     n_clusters: int | None = None
 
     @staticmethod
-    def of(problem: Problem, likelihood: Likelihood) -> "Record":
-        """The record of a problem, whose fit ended at this `likelihood`."""
+    def of(problem: Problem, estimate: Estimate) -> "Record":
+        assert estimate.solver is not None
         groups = problem.source.per_row.get("groups")
         return Record(
-            family=likelihood.family.name,
-            link=likelihood.link_name,
-            solver=problem.settings.method.name,
+            family=estimate.likelihood.family.name,
+            link=estimate.likelihood.link_name,
+            solver=estimate.solver,
             cov_type=problem.cov_type,
             penalty=PenaltyRecord.of(problem.settings.penalty),
             estimated=problem.settings.estimated,

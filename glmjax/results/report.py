@@ -53,7 +53,7 @@ def _columns(model: FittedModel, alpha: float, exponentiate: bool) -> list[_Colu
     if not exponentiate:
         columns.append(_Column("std. error", model.bse, partial(_number, digits=4)))
     tests = intervals.coefficient_tests(model)
-    lower, upper = on_scale(intervals.confidence_limits(model, alpha, intervals.default_method(model))).T
+    lower, upper = on_scale(intervals.confidence_limits(model, alpha, intervals.default_interval(model))).T
     return [
         *columns,
         _Column(tests.name, tests.statistics, _statistic),

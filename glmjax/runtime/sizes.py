@@ -22,7 +22,7 @@ ROWWISE_BLOCK = 2**13
 BLOCKS_PER_THREAD = 3  # fewer take less time than handing them over
 ACCELERATOR_ROWS = 2**18  # from here an accelerator gets blocks that are larger ...
 ACCELERATOR_SCALE = 32  # ... by this factor
-SLAB_ROWS = {"cpu": 512, "default": 2**16}  # multiplied at once: in a CPU's cache, or in few large products
+TILE_ROWS = {"cpu": 512, "default": 2**16}  # multiplied at once: in a CPU's cache, or in few large products
 
 # Shortcuts of a tall fit
 PILOT_STRIDE = 16  # one row in this many gives a start ...

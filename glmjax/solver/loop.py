@@ -102,6 +102,8 @@ def advance(
     """Take in `sums`, the objective at `state.trial`, whose Hessian counts if `has_hessian`, and set the next trial."""
     xp = namespace(state.params)
     moved = state.step > 0
+
+    # 1. Is the trial point accepted?
     has_information = has_hessian & (objective.has_one_curvature | (state.request == Curvature.EXPECTED))
     metric, definite = when(has_hessian, lambda: objective.form.factor(sums.hessian), lambda: (state.metric, np.True_))
     finite = xp.isfinite(sums.loss) & xp.isfinite(sums.gradient).all(0)
@@ -113,18 +115,20 @@ def advance(
     if xp is np and not accepted.any():  # a proposal can be dear, and none would be used
         return line_search.backtrack(state, finite, limits.max_iter, renewed)
 
+    # 2. Where to next? From here on the point is taken as accepted, and the last line undoes that where it is not.
     dispersion = stopping.estimate_dispersion(objective.likelihood.family.dispersion, limits, state, sums)
     point = Point(state.trial, sums.loss, sums.gradient, state.step, limits.count * dispersion, loss_at)
     direction, decrement, metric, memory = method.propose(objective, point, metric, has_hessian, state.memory)
     decrement = choose(definite, decrement, state.decrement)
 
+    # 3. Is this the end?
     progress, arrived, drifting = stopping.assess(
         method, limits.tol, dispersion, state, sums, decrement, has_hessian & definite
     )
     arrived &= definite
     params = point.params
     target = limits.tol**2 * dispersion
-    if limits.column_max_abs is not None:
+    if limits.column_max_abs is not None:  # a pass is dear, so a small enough step is taken on trust
         unchecked = stopping.unchecked_target(params, direction, limits.column_max_abs, decrement, target)
         is_last_step = has_information & (decrement <= unchecked)
         params = choose(is_last_step, params + direction, params)
@@ -132,14 +136,11 @@ def advance(
         target = xp.fmax(target, unchecked)
 
     n_iter = state.n_iter + moved
-    ending = first_case(
-        (arrived & (has_hessian | (not method.needs_information)), Status.CONVERGED),
-        (drifting & limits.watch_drift, Status.SEPARATED),
-        (n_iter >= limits.max_iter, Status.MAX_ITER),
-        otherwise=RUNNING,
-    )
-    ending = choose(state.pending_status == RUNNING, ending, state.pending_status)
-    # These need the expected information at this same point: to end on, or in place of an indefinite Hessian.
+    has_converged = arrived & (has_hessian | (not method.needs_information))
+    ending = stopping.ending(limits, state.pending_status, n_iter, has_converged, drifting)
+
+    # 4. What must the next pass bring? To end on, or in place of an indefinite Hessian, it is the expected
+    # information at this same point.
     stay = arrived | ~definite | (ending != RUNNING)
     target = target + sums.decrement_error
     request = hessian_schedule.next_request(method, limits.hessian_cost, state, decrement, target, has_hessian)

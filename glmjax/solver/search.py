@@ -1,6 +1,13 @@
 """The loop and its `restarts` as one program, for `solve`, which has no host to decide between them.
 
-The restarts are stages of one outer loop, so that the solver is compiled once. An ordinary fit runs the first alone.
+The restarts are stages of one outer loop, so that the solver is compiled once. They come in a fixed order, and
+after each the first later one that is `wanted` runs. An ordinary fit runs the first alone.
+
+1. All rows and coefficients, from the start.
+2. If a vector family's steps jammed: each component alone, and then all.
+3. If the loss is not convex: from the responses.
+4. While there are loose rows: without them, at most `LOOSE_ROUNDS` times.
+5. If the other rows had an optimum: all rows, from there.
 """
 
 from dataclasses import replace
@@ -79,6 +86,9 @@ def search(block: Block, objective: Objective, method: Method, limits: Limits, s
             restored=progress.restored | (stage.dropped & ~restarts.rows_at_limit(block, likelihood, run.params)),
             exists=progress.exists | (stage.dropped.any() & (run.status == Status.CONVERGED)),
         )
+        return go_to_next(progress, latest)
+
+    def go_to_next(progress: _Progress, latest: _Result) -> _Progress:
         stages = jax.tree.map(lambda *leaves: jnp.stack(leaves), *all_stages(progress, latest))
         ahead = stages.wanted & (np.arange(len(stages.wanted)) > progress.number)
         number = jnp.argmax(ahead).astype(jnp.int32)

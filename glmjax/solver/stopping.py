@@ -5,10 +5,11 @@ The Newton decrement g' H^-1 g, over the dispersion, is the squared distance lef
 
 from typing import NamedTuple
 
-from glmjax.runtime.arrays import Values, namespace
+from glmjax.runtime.arrays import Values, choose, first_case, namespace
 from glmjax.solver.block import Sums
 from glmjax.solver.methods import Method
 from glmjax.solver.state import Limits, Progress, State
+from glmjax.solver.status import RUNNING, Status
 
 _IDLE_RATIO = 0.9  # a step that leaves this share of the decrement has gained nothing
 _SLOW_RATIO = 0.05  # near an optimum, a Newton step leaves far less than this; towards infinity it leaves 1 / e
@@ -40,7 +41,11 @@ def estimate_dispersion(has_dispersion: bool, limits: Limits, state: State, sums
 def assess(
     method: Method, tol: Values, dispersion: Values, state: State, sums: Sums, decrement: Values, has_hessian: Values
 ) -> Assessment:
-    """Judge the accepted point `state.trial`, which has the objective `sums` and this `decrement`."""
+    """Judge the accepted point `state.trial`, which has the objective `sums` and this `decrement`.
+
+    It has arrived if the decrement meets `tol`, or if steps no longer lower it and rounding explains why.
+    It is drifting if, near the infimum, several Newton steps in a row have converged only linearly.
+    """
     xp = namespace(decrement)
     moved = state.step > 0
     error = sums.decrement_error
@@ -57,6 +62,17 @@ def assess(
 
     arrived = (decrement <= tol**2 * dispersion) | (n_idle >= method.patience) | stuck
     return Assessment(Progress(n_slow, n_idle), arrived, drifting)
+
+
+def ending(limits: Limits, pending: Values, n_iter: Values, has_converged: Values, is_drifting: Values) -> Values:
+    """The status to end with, or RUNNING. One that is `pending` from an earlier turn stands."""
+    status = first_case(
+        (has_converged, Status.CONVERGED),
+        (is_drifting & limits.watch_drift, Status.SEPARATED),
+        (n_iter >= limits.max_iter, Status.MAX_ITER),
+        otherwise=RUNNING,
+    )
+    return choose(pending == RUNNING, status, pending)
 
 
 def unchecked_target(

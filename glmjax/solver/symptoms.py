@@ -14,7 +14,7 @@ from glmjax.solver.row import for_all_rows
 
 _NEAR_EDGE = 1e-5  # a row this close to an edge, as a share of the rows' mean distance, may be pressing on it
 _ALL_ON_EDGE = 1e-6  # a mean distance from the edge so small that it is no yardstick for the least
-LOOSE_VARIANCE = 1e5  # of the linear predictors, summed over the rows, from which a fit may be separated
+UNDETERMINED_VARIANCE = 1e5  # of the linear predictors, summed over the rows, from which a fit may be separated
 _SEPARATED_VARIANCE = 0.01  # over tol^2: no separated fit that has met `tol` stays under this
 _INFLATION_POWER = -0.55  # of eps: a condition number at which Cholesky's factor keeps about half its digits
 
@@ -81,7 +81,7 @@ def is_well_determined(variance: Values, pearson: Values, nobs: Values, tol: flo
     """Whether a converged fit with this `predictor_variance` is surely at an optimum. NaN says that it is not."""
     # A perfect fit has no dispersion to go by, so the unscaled variance counts too.
     with np.errstate(all="ignore"):
-        return variance * np.fmax(pearson / nobs, 1) < min(LOOSE_VARIANCE, _SEPARATED_VARIANCE / tol**2)
+        return variance * np.fmax(pearson / nobs, 1) < min(UNDETERMINED_VARIANCE, _SEPARATED_VARIANCE / tol**2)
 
 
 def is_well_conditioned(inflation: Values, dtype: type) -> Values:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from glmjax.tables.frames import Table, aligned, is_frame, no_such_column
 from glmjax.tables.variables import Variable, library_of, read_variable
 
-PerRow = str | list[str] | ArrayLike  # the name of a column, or of one for each component; or the values
+PerRow = str | list[str] | ArrayLike  # a column's name, or one for each component; one number; or a value for each row
 
 _NON_NEGATIVE = ("weights", "freq_weights", "trials", "exposure")
 

@@ -103,3 +103,48 @@ def test_fit_fit_many_and_solve_agree_with_an_oracle(family, link):
         if status == gj.Status.CONVERGED:
             assert_allclose([singles[j][1], solved.params[j]], [params, params], rtol=1e-6, atol=1e-6)
     assert len(statuses) == (2 if family == "gamma" else 3)
+
+
+def three_ways(X, Y, family, **options):
+    """Each response's statuses and estimates from `fit`, `fit_many` and `solve`."""
+    with warnings.catch_warnings(action="ignore", category=gj.FitWarning), jax.enable_x64(True):
+        batch = gj.fit_many(X, Y, family, intercept=False, **options)
+        for j in range(Y.shape[1]):
+            fit = gj.fit(X, Y[:, j], family, intercept=False, **options)
+            solved = gj.solve(X, Y[:, j], family, **options)
+            yield [fit.status, batch.status[j], int(solved.status)], [fit.params, batch.params[j], solved.params]
+
+
+def test_they_agree_under_a_ridge_at_a_bound_shape_on_collinear_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(N, 2)) @ [[1, 0, 1], [0, 1, 1]]
+    Y = rng.poisson(rng.gamma(2, 1, (N, 4))) * [1, 1, 1, 0]
+    results = three_ways(X, Y, gj.families.negative_binomial(alpha=0.5), penalty=gj.ElasticNet(0.1, 0))
+    for y, (statuses, estimates) in zip(Y.T, results, strict=True):
+
+        def score(params, y=y):
+            mean = np.exp(X @ params)
+            return X.T @ ((y - mean) / (1 + 0.5 * mean)) / N - 0.1 * params
+
+        assert statuses == [gj.Status.CONVERGED] * 3
+        assert_allclose(estimates, [optimize.fsolve(score, np.zeros(3), xtol=1e-11)] * 3, atol=1e-7)
+
+
+def test_they_agree_on_which_means_are_on_an_edge():
+    groups = np.eye(2)[np.arange(N) % 2]
+    Y = np.random.default_rng(1).binomial(1, groups @ [[0.5, 0.3, 0.6, 1], [0.4, 1, 0.5, 0.5]])
+    for y, (statuses, estimates) in zip(Y.T, three_ways(groups, Y, "bernoulli", link="log"), strict=True):
+        shares = y @ groups / groups.sum(0)
+        is_on_edge = shares.max() == 1
+        assert statuses == [gj.Status.BOUNDARY if is_on_edge else gj.Status.CONVERGED] * 3
+        assert_allclose(estimates[:2], [np.log(shares)] * 2, atol=1e-7)
+        assert_allclose(estimates[2], np.nan if is_on_edge else np.log(shares), atol=1e-7)
+
+
+def test_they_agree_on_a_vector_family():
+    groups = np.eye(2)[np.arange(N) % 2]
+    Y = np.random.default_rng(2).multinomial(5, [0.2, 0.3, 0.5], (N, 3))
+    for counts, (statuses, estimates) in zip(Y.swapaxes(0, 1), three_ways(groups, Y, "multinomial"), strict=True):
+        totals = groups.T @ counts
+        assert statuses == [gj.Status.CONVERGED] * 3
+        assert_allclose(estimates, [np.log(totals[:, 1:] / totals[:, :1])] * 3, atol=1e-7)

@@ -31,11 +31,11 @@ def differences(function, at, step=1e-5):
 
 def test_jit_and_vmap_in_32_bits_with_a_status_for_each_model():
     Y = np.stack([COUNTS, 0 * COUNTS, -COUNTS, np.nan * COUNTS, np.where(np.arange(20) == 3, np.nan, COUNTS)])
-    found = quick_jit(jax.vmap(jax.jit(lambda y: gj.solve(X, y, "poisson"))))(Y)
-    assert found.params.dtype == np.float32 and np.isnan(found.params[1:4]).all()
-    assert found.status.tolist() == [Status.CONVERGED, Status.SEPARATED, Status.INVALID, Status.INVALID, 0]
+    solution = quick_jit(jax.vmap(jax.jit(lambda y: gj.solve(X, y, "poisson"))))(Y)
+    assert solution.params.dtype == np.float32 and np.isnan(solution.params[1:4]).all()
+    assert solution.status.tolist() == [Status.CONVERGED, Status.SEPARATED, Status.INVALID, Status.INVALID, 0]
     for j in 0, 4:
-        np.testing.assert_allclose(found.params[j], gj.fit(X[:, 1:], Y[j], "poisson").params, atol=1e-3)
+        np.testing.assert_allclose(solution.params[j], gj.fit(X[:, 1:], Y[j], "poisson").params, atol=1e-3)
 
 
 def test_a_bad_model_leaves_the_gradient_of_the_others_in_32_bits():
@@ -73,10 +73,10 @@ def test_dropped_rows_leak_nothing_into_the_gradient_of_a_users_family(x64):
     def slope(flat):
         return gj.solve(family=pareto, tol=1e-11, **unravel(flat)).params[1]
 
-    found, expected = unravel(quick_jit(jax.grad(slope))(at)), unravel(differences(quick_jit(slope), at))
-    for name in found:
-        assert not found[name][:7].any()
-        np.testing.assert_allclose(found[name][7:], expected[name][7:], atol=1e-7)
+    solution, expected = unravel(quick_jit(jax.grad(slope))(at)), unravel(differences(quick_jit(slope), at))
+    for name in solution:
+        assert not solution[name][:7].any()
+        np.testing.assert_allclose(solution[name][7:], expected[name][7:], atol=1e-7)
 
 
 def test_second_derivatives(x64):
@@ -93,17 +93,17 @@ def test_a_valid_start_is_found_where_a_constant_mean_is_out_of_reach(x64):
     designs, truth = rng.normal(size=(50, 20, 2)), np.array([1.0, -2.0])
     offsets = rng.lognormal(0, 1.5, (50, 20)) - designs @ truth
     Y = rng.gamma(20, 1 / 20, (50, 20)) / (designs @ truth + offsets)
-    found = quick_jit(jax.vmap(lambda X, y, offset: gj.solve(X, y, "gamma", offset=offset)))(designs, Y, offsets)
-    assert (found.status == Status.CONVERGED).all()
-    means = 1 / (np.einsum("mnp,mp->mn", designs, found.params) + offsets)
+    solution = quick_jit(jax.vmap(lambda X, y, offset: gj.solve(X, y, "gamma", offset=offset)))(designs, Y, offsets)
+    assert (solution.status == Status.CONVERGED).all()
+    means = 1 / (np.einsum("mnp,mp->mn", designs, solution.params) + offsets)
     np.testing.assert_allclose(np.einsum("mnp,mn->mp", designs, Y - means), 0, atol=1e-5)
 
 
 def test_a_vector_family(x64):
     counts = np.random.default_rng(2).multinomial(9, [0.2, 0.3, 0.5], 20)
     totals = counts.sum(0)
-    found = quick_jit(gj.solve)(X[:, :1], counts, gj.families.multinomial(baseline=2))
-    np.testing.assert_allclose(found.params, np.log([totals[:2] / totals[2]]), atol=1e-8)
+    solution = quick_jit(gj.solve)(X[:, :1], counts, gj.families.multinomial(baseline=2))
+    np.testing.assert_allclose(solution.params, np.log([totals[:2] / totals[2]]), atol=1e-8)
 
 
 @pytest.mark.parametrize(

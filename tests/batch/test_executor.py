@@ -106,7 +106,7 @@ def test_a_bug_is_not_taken_for_an_invalid_model(monkeypatch):
 
     monkeypatch.setattr("glmjax.batch.member.fit_model", broken)
     with pytest.raises(ValueError, match="a bug"):
-        gj.fit_many(np.arange(4.0), [[0.0], [0], [1], [9]], "poisson", link="identity")
+        gj.fit_many(np.ones((1, 4, 1)), [[0.0], [0], [1], [9]], "poisson")  # an aliased column needs the single fit
 
 
 def test_models_are_sharded_over_a_mesh():

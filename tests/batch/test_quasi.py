@@ -179,7 +179,7 @@ def test_moderation_recovers_a_known_prior():
     rng = np.random.default_rng(0)
     abundance, df = rng.uniform(0, 1, 50_000), np.full(50_000, 10.0)
     prior = np.exp(abundance)
-    found = prior * 8 / rng.chisquare(8, len(df)) * rng.chisquare(df) / df
-    moderated, total = moderate(found, df, abundance)
+    dispersions = prior * 8 / rng.chisquare(8, len(df)) * rng.chisquare(df) / df
+    moderated, total = moderate(dispersions, df, abundance)
     assert_allclose(total, 18, rtol=0.04)
-    assert_allclose(moderated, (8 * prior + 10 * found) / 18, rtol=0.06)
+    assert_allclose(moderated, (8 * prior + 10 * dispersions) / 18, rtol=0.06)

@@ -66,8 +66,8 @@ def test_operations_equal_those_of_the_explicit_matrix(make, n, k):
     curvature = roots @ roots.mT
     hessian = np.einsum("ni,nab,nj->iajb", x, curvature, x).reshape(coefficients.size, -1)
     with jax.enable_x64(True):
-        found = operations(design, coefficients, slopes, curvature if k else curvature.ravel())
-    for got, want in zip(found, (x @ coefficients, x.T @ slopes, hessian, np.diag(hessian)), strict=True):
+        actual = operations(design, coefficients, slopes, curvature if k else curvature.ravel())
+    for got, want in zip(actual, (x @ coefficients, x.T @ slopes, hessian, np.diag(hessian)), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-11, atol=1e-11)
 
 

@@ -133,8 +133,8 @@ def test_log_binomial_fits_reach_the_constrained_optimum():
             def deviance(params, X=X, y=y):
                 return -2 * ((X[y] @ params).sum() + np.log1p(-np.exp(np.minimum(X[~y] @ params, -1e-12))).sum())
 
-            walls = optimize.LinearConstraint(X, ub=0)
-            best = optimize.minimize(deviance, [-1, 0, 0], method="SLSQP", constraints=walls, tol=1e-13)
+            constraints = optimize.LinearConstraint(X, ub=0)
+            best = optimize.minimize(deviance, [-1, 0, 0], method="SLSQP", constraints=constraints, tol=1e-13)
         assert fit.deviance == pytest.approx(best.fun, abs=1e-6)
         assert fit.status == (gj.Status.BOUNDARY if (X @ best.x).max() > -1e-7 else gj.Status.CONVERGED)
         statuses.add(fit.status)

@@ -25,8 +25,8 @@ def run(route, X, y, family, dtype="float64", **options):
         fits = gj.fit_many(X, np.c_[y, y], family, dtype=dtype, **options)
         return fits.status[0], fits.params[0]
     with jax.enable_x64(dtype == "float64"):
-        found = gj.solve(np.c_[np.ones(len(y)), X], y, family, **options)
-        return gj.Status(int(found.status)), np.asarray(found.params)
+        solution = gj.solve(np.c_[np.ones(len(y)), X], y, family, **options)
+        return gj.Status(int(solution.status)), np.asarray(solution.params)
 
 
 def minimum(loss, start):

@@ -48,7 +48,7 @@ def assert_verdict(fit, signs):
     ],
 )
 def test_the_verdict_equals_a_linear_programme(family, link):
-    rng, verdicts = np.random.default_rng(1), set()
+    rng, outcomes = np.random.default_rng(1), set()
     for _ in range(DRAWS):
         X = small_design(rng)
         whole = np.c_[np.ones(len(X)), X]
@@ -59,12 +59,12 @@ def test_the_verdict_equals_a_linear_programme(family, link):
             y = rng.random(len(X)) < special.expit(X[:, 0])
             signs = diverging_signs(whole * (2 * y - 1)[:, None], [])
         assert_verdict(quietly(X, y, family, link=link), signs)
-        verdicts.add(bool(signs.any()))
-    assert verdicts == {True, False}
+        outcomes.add(bool(signs.any()))
+    assert outcomes == {True, False}
 
 
 def test_the_multinomial_verdict_equals_a_linear_programme():
-    rng, verdicts = np.random.default_rng(2), set()
+    rng, outcomes = np.random.default_rng(2), set()
     for _ in range(DRAWS):
         X = np.vstack([design := small_design(rng), design])
         y = np.r_[0, 1, 2, rng.integers(3, size=len(X) - 3)]
@@ -72,8 +72,8 @@ def test_the_multinomial_verdict_equals_a_linear_programme():
         rows = [np.kron(np.r_[1, x], classes[seen] - other) for x, seen in zip(X, y, strict=True) for other in classes]
         signs = diverging_signs(np.array(rows), [])
         assert_verdict(quietly(X, y, "multinomial"), signs)
-        verdicts.add(bool(signs.any()))
-    assert verdicts == {True, False}
+        outcomes.add(bool(signs.any()))
+    assert outcomes == {True, False}
 
 
 @pytest.mark.parametrize("n", [90, 20_000])

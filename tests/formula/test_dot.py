@@ -46,6 +46,6 @@ def test_a_response_may_share_only_its_name_with_a_predictor():
 
 
 def test_the_dot_skips_folds_and_the_frame_may_come_second():
-    found = gj.cross_validate("y ~ .", DATA, "poisson", [0.01], folds="k").path
-    assert found.names == ["Intercept", "x"]
-    np.testing.assert_allclose(found.params, gj.path("y ~ x", DATA, "poisson", [0.01]).params)
+    path = gj.cross_validate("y ~ .", DATA, "poisson", [0.01], folds="k").path
+    assert path.names == ["Intercept", "x"]
+    np.testing.assert_allclose(path.params, gj.path("y ~ x", DATA, "poisson", [0.01]).params)

@@ -35,9 +35,9 @@ def test_draws_refit_to_the_model_with_normal_quantile_residuals(response, famil
 
 def test_quantile_residuals_lie_between_the_steps_of_the_distribution():
     fit = gj.glm("spread ~ x", DATA, "poisson")
-    shares, law = stats.norm.cdf(fit.resid_quantile()), stats.poisson(fit.fittedvalues)
-    assert (law.cdf(DATA.spread - 1) - 1e-12 <= shares).all()
-    assert (shares <= law.cdf(DATA.spread) + 1e-12).all()
+    shares, distribution = stats.norm.cdf(fit.resid_quantile()), stats.poisson(fit.fittedvalues)
+    assert (distribution.cdf(DATA.spread - 1) - 1e-12 <= shares).all()
+    assert (shares <= distribution.cdf(DATA.spread) + 1e-12).all()
     assert stats.kstest(shares, "uniform").pvalue < 1e-6  # these counts are overdispersed
     fit = gj.glm("size ~ x", DATA, "gaussian", weights="k")
     assert_allclose(fit.resid_quantile(), fit.resid_pearson / np.sqrt(fit.scale), rtol=1e-6)

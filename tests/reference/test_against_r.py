@@ -53,12 +53,12 @@ fitted = functools.cache(refit)
 def assert_figures(fit, figures):
     assert fit.converged
     for name, expected in figures.items():
-        found = np.ravel(fit.family_params[name] if name == "alpha" else getattr(fit, name))
-        found = found[:8] if name == "fittedvalues" else found
+        actual = np.ravel(fit.family_params[name] if name == "alpha" else getattr(fit, name))
+        actual = actual[:8] if name == "fittedvalues" else actual
         expected = np.array(expected, float)  # R's NA is NaN
         if name == "pvalues":  # a tail magnifies its statistic's error, so compare logarithms
-            found, expected = np.log(found + 1e-300), np.log(expected + 1e-300)
-        assert_allclose(found, expected, rtol=1e-6, err_msg=name)
+            actual, expected = np.log(actual + 1e-300), np.log(expected + 1e-300)
+        assert_allclose(actual, expected, rtol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -109,10 +109,12 @@ class TestInference:
 
     def test_wald(self, case):
         fit, chi_square = fitted(case), R["inference"][case]["wald_last_two"]
-        law, statistic = stats.chi2(2), chi_square
+        distribution, statistic = stats.chi2(2), chi_square
         if fit.family.dispersion:
-            law, statistic = stats.f(2, fit.df_resid), chi_square / 2
-        assert_allclose(fit.wald_test(list(fit.params.index[-2:])), [2, statistic, law.sf(statistic)], rtol=1e-6)
+            distribution, statistic = stats.f(2, fit.df_resid), chi_square / 2
+        assert_allclose(
+            fit.wald_test(list(fit.params.index[-2:])), [2, statistic, distribution.sf(statistic)], rtol=1e-6
+        )
 
 
 @pytest.mark.parametrize("case", R["drop1"])

@@ -29,12 +29,12 @@ def reloaded(fit, folder):
 @pytest.mark.parametrize(("response", "family"), [("count", "poisson"), ("size", "gaussian")])
 def test_clustered_figures_have_a_degree_of_freedom_fewer_than_the_clusters(response, family, tmp_path):
     fitted = gj.glm(f"{response} ~ x + g", DATA, family, cov_type="cluster", groups=GROUPS)
-    law = stats.t(6)
+    distribution = stats.t(6)
     levels = fitted.params[-2:]
     f = levels @ np.linalg.solve(fitted.cov_params().iloc[-2:, -2:], levels) / 2
     for fit in (fitted, reloaded(fitted, tmp_path)):
-        assert_allclose(fit.pvalues, 2 * law.sf(abs(fit.tvalues)))
-        assert_allclose(fit.conf_int(0.1)["upper"], fit.params + law.isf(0.05) * fit.bse)
+        assert_allclose(fit.pvalues, 2 * distribution.sf(abs(fit.tvalues)))
+        assert_allclose(fit.conf_int(0.1)["upper"], fit.params + distribution.isf(0.05) * fit.bse)
         assert_allclose(fit.wald_test("g"), [2, f, stats.f(2, 6).sf(f)])
         assert_allclose(fit.drop1().loc["g"], fit.wald_test("g"))
         assert "t" in fit.summary().header and "on 6 df" in fit.summary().notes[-1]
@@ -42,7 +42,7 @@ def test_clustered_figures_have_a_degree_of_freedom_fewer_than_the_clusters(resp
         origin = fit.predict_ci({"x": 0, "g": "a"})[["lower", "upper"]].iloc[0]
         assert_allclose(np.log(origin) if family == "poisson" else origin, fit.conf_int().loc["Intercept"])
         effects = fit.marginal_effects(DATA)
-        assert_allclose(effects["upper"], effects["effect"] + law.isf(0.025) * effects["se"])
+        assert_allclose(effects["upper"], effects["effect"] + distribution.isf(0.025) * effects["se"])
 
 
 def test_a_cluster_without_a_row_in_the_fit_is_not_counted():

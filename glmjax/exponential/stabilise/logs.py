@@ -32,22 +32,22 @@ _ROUNDING = 1e-13  # of the coefficients of a linear combination
 
 
 @dataclass(frozen=True)
-class Product:
+class PowerProduct:
     """scale * prod(base ** power) * exp(logs), with whole powers."""
 
     scale: float = 1.0
     bases: Terms = field(default_factory=dict)
     logs: Terms = field(default_factory=dict)
 
-    def __mul__(self, other: "Product") -> "Product":
+    def __mul__(self, other: "PowerProduct") -> "PowerProduct":
         bases = combine((1, self.bases), (1, other.bases))
         logs = combine((1, self.logs), (1, other.logs))
-        return Product(self.scale * other.scale, bases, logs)
+        return PowerProduct(self.scale * other.scale, bases, logs)
 
-    def __pow__(self, power: int) -> "Product":
+    def __pow__(self, power: int) -> "PowerProduct":
         # The scale goes to the exponent, where a high power of it cannot overflow.
         logs = combine((power, self.logs), (power, {ONE: math.log(abs(self.scale))}))
-        return Product(math.copysign(1, self.scale) ** power, combine((power, self.bases)), logs)
+        return PowerProduct(math.copysign(1, self.scale) ** power, combine((power, self.bases)), logs)
 
 
 def log(x: Node) -> Terms:
@@ -63,7 +63,7 @@ def split(x: Node) -> tuple[Node, Node]:
     """Return a weight of moderate size and a log, with x = weight * exp(log)."""
     product = factor(x)
     weight = number(math.copysign(1, product.scale))
-    logs = _log_abs(Product(product.scale, {}, product.logs))
+    logs = _log_abs(PowerProduct(product.scale, {}, product.logs))
     for base, power in product.bases.items():
         if base.op == "expm1":
             logs = combine((1, logs), (power, {call(kernels.positive_part, *base.args): 1}))
@@ -88,18 +88,18 @@ def simplify(parts: Terms) -> Terms:
     return reflect_softplus(parts)
 
 
-def factor(x: Node) -> Product:
+def factor(x: Node) -> PowerProduct:
     """Write a node as a product."""
     if "factor" not in x.memo:
         x.memo["factor"] = _factor(x)
     return x.memo["factor"]
 
 
-def _factor(x: Node) -> Product:
+def _factor(x: Node) -> PowerProduct:
     op = x.op
     args = x.args
     if op == "number" and x.detail != 0:
-        return Product(x.detail)
+        return PowerProduct(x.detail)
     if op in ("mul", "log_power"):
         return factor(args[0]) * factor(args[1])
     if op in ("div", "quotient"):
@@ -110,31 +110,31 @@ def _factor(x: Node) -> Product:
     if op == "abs":
         inner = factor(args[0])
         if not inner.bases:
-            return Product(abs(inner.scale), {}, inner.logs)
-        return Product(logs=_log_abs(inner)) if x.exponential else Product(bases={x: 1})
+            return PowerProduct(abs(inner.scale), {}, inner.logs)
+        return PowerProduct(logs=_log_abs(inner)) if x.exponential else PowerProduct(bases={x: 1})
     if op == "exp":
-        return Product(logs=terms(args[0]))
+        return PowerProduct(logs=terms(args[0]))
     if op == "expm1":
         return _expm1(terms(args[0]))
     if op == "sinh":
-        return Product(0.5, logs=terms(negative(args[0]))) * _expm1(combine((2, terms(args[0]))))
+        return PowerProduct(0.5, logs=terms(negative(args[0]))) * _expm1(combine((2, terms(args[0]))))
     if op == "cosh":
-        return Product(logs={log_even(stable.log_cosh, args[0]): 1})
+        return PowerProduct(logs={log_even(stable.log_cosh, args[0]): 1})
     if op == "bessel_i0e":
-        return Product(logs={log_even(stable.log_i0, args[0]): 1, absolute(args[0]): -1})
+        return PowerProduct(logs={log_even(stable.log_i0, args[0]): 1, absolute(args[0]): -1})
     if op == "zeta":
-        return Product(logs={call(kernels.log_zeta, *args): 1})
+        return PowerProduct(logs={call(kernels.log_zeta, *args): 1})
     if op == "erfc":
-        return Product(2.0, logs={call(stable.log_ndtr, total(combine((-math.sqrt(2), terms(args[0]))))): 1})
+        return PowerProduct(2.0, logs={call(stable.log_ndtr, total(combine((-math.sqrt(2), terms(args[0]))))): 1})
     if op == "sqrt" and x.exponential:
-        return Product(logs=combine((0.5, log(args[0]))))
+        return PowerProduct(logs=combine((0.5, log(args[0]))))
     if op == "pow" and (x.varies or args[0].exponential):
         return _power(factor(args[0]), args[1])
     if op in ("add", "sub", "neg"):
         return _sum(terms(x))
     if x.exponential and (op in REARRANGING or op in ("reduce_sum", "reduce_prod")):
         return _rearranged(x) if op in REARRANGING else _reduced(x)
-    return Product(bases={x: 1})
+    return PowerProduct(bases={x: 1})
 
 
 def absolute(x: Node) -> Node:
@@ -146,7 +146,7 @@ def _integer_power(x: Node, power: int) -> Node:
     return node("integer_pow", lambda value: jnp.asarray(value) ** power, x, detail=(("y", power),))
 
 
-def _log_abs(product: Product) -> Terms:
+def _log_abs(product: PowerProduct) -> Terms:
     bases = ((power, {_log_abs_base(base): 1.0}) for base, power in product.bases.items())
     return combine((1, {ONE: math.log(abs(product.scale))}), (1, product.logs), *bases)
 
@@ -165,68 +165,68 @@ def _log_abs_base(x: Node) -> Node:
     return call(kernels.log_abs_expm1, *x.args)
 
 
-def _signs(product: Product) -> Product:
+def _signs(product: PowerProduct) -> PowerProduct:
     """Keep only what decides the sign, so that factors which vanish together cancel."""
-    signs = Product(math.copysign(1, product.scale))
+    signs = PowerProduct(math.copysign(1, product.scale))
     for base, power in product.bases.items():
         if power % 2 and base.op not in _NEVER_NEGATIVE:
-            signs *= _signs(factor(base.args[0])) if base.op == "expm1" else Product(bases={base: 1})
-    return Product(signs.scale, {base: 1 for base, power in signs.bases.items() if power % 2})
+            signs *= _signs(factor(base.args[0])) if base.op == "expm1" else PowerProduct(bases={base: 1})
+    return PowerProduct(signs.scale, {base: 1 for base, power in signs.bases.items() if power % 2})
 
 
-def _guard(product: Product) -> Terms:
+def _guard(product: PowerProduct) -> Terms:
     signs = _signs(product)
     if signs.scale > 0 and not signs.bases:
         return {}
     return {call(kernels.guard, *signs.bases, sign=signs.scale): 1}
 
 
-def _power(base: Product, power: Node) -> Product:
+def _power(base: PowerProduct, power: Node) -> PowerProduct:
     if power.op == "number" and power.detail.is_integer():
         return base ** int(power.detail)
     log_base = total(simplify(_log_abs(base)))
     logs = terms(times(power, log_base) if power.op == "number" else call(kernels.log_power, log_base, power))
     signs = _signs(base)
-    if power.op == "number" or signs == Product() or any(x.op == "expm1" for x in base.bases):
-        return Product(logs=combine((1, logs), (1, _guard(base))))
+    if power.op == "number" or signs == PowerProduct() or any(x.op == "expm1" for x in base.bases):
+        return PowerProduct(logs=combine((1, logs), (1, _guard(base))))
     # A negative base is valid under a whole power, and whether the power is whole is not known yet.
     sign = reduce(times, (call(jnp.sign, x) for x in signs.bases), number(signs.scale))
-    return Product(bases={call(jnp.power, sign, power): 1}, logs=logs)
+    return PowerProduct(bases={call(jnp.power, sign, power): 1}, logs=logs)
 
 
-def _expm1(x: Terms) -> Product:
+def _expm1(x: Terms) -> PowerProduct:
     x = reflect_softplus(x)
     if len(x) == 1:
         ((term, scale),) = x.items()
         if term.op == "softplus" and abs(scale) == 1:
-            return Product(scale, logs=combine((1, terms(term.args[0])), (min(scale, 0), {term: 1})))
-    return Product(bases={call(kernels.expm1, total(x)): 1}) if x else Product(bases={number(0): 1})
+            return PowerProduct(scale, logs=combine((1, terms(term.args[0])), (min(scale, 0), {term: 1})))
+    return PowerProduct(bases={call(kernels.expm1, total(x)): 1}) if x else PowerProduct(bases={number(0): 1})
 
 
-def _sum(parts: Terms) -> Product:
+def _sum(parts: Terms) -> PowerProduct:
     guards = {term: 1.0 for term in parts if term.op == "guard"}
     parts = as_normal_tails({term: scale for term, scale in parts.items() if term not in guards})
     if not any(term.exponential for term in parts) and len(parts) != 1:
         # One scaling for all multiples of a sum, so that they cancel as equal bases.
         scale = next((scale for term, scale in parts.items() if term.varies), 1.0)
-        return Product(scale, {total({term: c / scale for term, c in parts.items()}): 1}, guards)
+        return PowerProduct(scale, {total({term: c / scale for term, c in parts.items()}): 1}, guards)
     for term in [term for term in parts if term.op == "expm1" and len(parts) > 1]:
         exp = node("exp", jnp.exp, *term.args)
         parts = combine((1, parts), (parts[term], {term: -1, exp: 1, ONE: -1}))
     if len(parts) == 1:
         ((term, scale),) = parts.items()
-        return Product(scale, logs=guards) * factor(term)
+        return PowerProduct(scale, logs=guards) * factor(term)
     remainder = _exp_remainder(parts)
     if remainder is not None:
-        return remainder * Product(logs=guards)
+        return remainder * PowerProduct(logs=guards)
     plain = {term: scale for term, scale in parts.items() if not term.exponential}
     groups = [plain] if plain else []
     groups += [{term: scale} for term, scale in parts.items() if term.exponential]
     # The constant comes first, so that two terms give softplus(x) and not x + softplus(-x).
-    return _add(sorted(map(total, groups), key=lambda x: x.varies)) * Product(logs=guards)
+    return _add(sorted(map(total, groups), key=lambda x: x.varies)) * PowerProduct(logs=guards)
 
 
-def _exp_remainder(parts: Terms) -> Product | None:
+def _exp_remainder(parts: Terms) -> PowerProduct | None:
     """Match c (exp(x) - 1 - x - x^2 / 2 - ...), where x is itself an exponential, as in a truncated Poisson."""
     whole = next((term for term in parts if term.op == "exp" and term.args[0].exponential), None)
     if whole is None or len(parts) < 3:
@@ -236,7 +236,7 @@ def _exp_remainder(parts: Terms) -> Product | None:
         return None
     scale = parts[whole]
     log_x = _log_abs(x)
-    others = [Product(-parts[term] / scale) * factor(term) for term in parts if term is not whole]
+    others = [PowerProduct(-parts[term] / scale) * factor(term) for term in parts if term is not whole]
     if any(other.bases or other.scale < 0 for other in others):
         return None
     logs = [_log_abs(other) for other in others]
@@ -244,7 +244,7 @@ def _exp_remainder(parts: Terms) -> Product | None:
         wanted = combine((degree, log_x), (-math.lgamma(degree + 1), {ONE: 1}))
         if not any(_agree(wanted, given) for given in logs):
             return None
-    return Product(scale, logs={call(kernels.log_exp_remainder, total(log_x), order=len(others)): 1})
+    return PowerProduct(scale, logs={call(kernels.log_exp_remainder, total(log_x), order=len(others)): 1})
 
 
 def _agree(a: Terms, b: Terms) -> bool:
@@ -252,18 +252,18 @@ def _agree(a: Terms, b: Terms) -> bool:
     return all(abs(difference) < _ROUNDING for difference in combine((1, a), (-1, b)).values())
 
 
-def _add(parts: list[Node]) -> Product:
+def _add(parts: list[Node]) -> PowerProduct:
     if len(parts) < 2:
         return factor(parts[0] if parts else number(0))
     weights, logs = zip(*map(split, parts), strict=True)
     known = all(weight.op == "number" for weight in weights)
     alike = known and len(set(weights)) == 1
     if known and len(parts) == 2 and not (alike and logs[0].varies):
-        first = Product(weights[0].detail, logs=terms(logs[0]))
+        first = PowerProduct(weights[0].detail, logs=terms(logs[0]))
         gap = combine((1, terms(logs[1])), (-1, first.logs))
         if alike:
-            return first * Product(logs={call(stable.softplus, total(gap)): 1})
-        return first * Product(-1) * _expm1(gap)
+            return first * PowerProduct(logs={call(stable.softplus, total(gap)): 1})
+        return first * PowerProduct(-1) * _expm1(gap)
     shape = (len(parts), *call(kernels.stack, *parts).shape)
     weight, exponent = (
         node("terms", kernels.stack, *(expand(x, shape[1:]) for x in column), shape=shape) for column in (weights, logs)
@@ -271,17 +271,17 @@ def _add(parts: list[Node]) -> Product:
     return _weighted_sum(weights[0] if alike else weight, exponent, (0,))
 
 
-def _weighted_sum(weight: Node, logs: Node, axes: tuple[int, ...]) -> Product:
+def _weighted_sum(weight: Node, logs: Node, axes: tuple[int, ...]) -> PowerProduct:
     shape = tuple(size for axis, size in enumerate(logs.shape) if axis not in axes)
     if weight.op == "number":
         result = node("logsumexp", partial(stable.logsumexp, axis=axes), logs, shape=shape, detail=axes)
-        return Product(weight.detail, logs={result: 1})
+        return PowerProduct(weight.detail, logs={result: 1})
     parts = node("split_sum", partial(kernels.split_sum, axes=axes), weight, logs, shape=shape, detail=axes)
     weight, logs, rest = (node("item", operator.itemgetter(i), parts, detail=i) for i in range(3))
-    return Product(bases={weight: 1, call(kernels.one_plus, rest): 1}, logs={logs: 1})
+    return PowerProduct(bases={weight: 1, call(kernels.one_plus, rest): 1}, logs={logs: 1})
 
 
-def _reduced(x: Node) -> Product:
+def _reduced(x: Node) -> PowerProduct:
     (inner,) = x.args
     axes = dict(x.detail)["axes"]
     weight, logs = split(inner)
@@ -289,17 +289,17 @@ def _reduced(x: Node) -> Product:
         add_up = partial(jnp.sum, axis=axes)
         logs = node("reduce_sum", add_up, expand(logs, inner.shape), shape=x.shape, detail=x.detail)
         weight = node("product", x.compute, expand(weight, inner.shape), shape=x.shape, detail=x.detail)
-        return Product(bases={weight: 1}, logs={logs: 1})
+        return PowerProduct(bases={weight: 1}, logs={logs: 1})
     # JAX's logsumexp subtracts its maximum and adds it back. Taken out of the sum, the two cancel.
     parts = terms(logs)
-    shift = Product()
+    shift = PowerProduct()
     for term in [term for term in parts if term.op == "broadcast_in_dim"]:
         if term.args[0].op == "stop_gradient" and term.args[0].shape == ():
-            shift *= Product(logs={term.args[0]: parts.pop(term)})
+            shift *= PowerProduct(logs={term.args[0]: parts.pop(term)})
     return shift * _weighted_sum(weight, expand(total(parts), inner.shape), axes)
 
 
-def _rearranged(x: Node) -> Product:
+def _rearranged(x: Node) -> PowerProduct:
     moved = REARRANGING[x.op]
 
     def rearrange(parts: tuple[Node, ...]) -> Node:
@@ -309,5 +309,5 @@ def _rearranged(x: Node) -> Product:
 
     weights, logs = zip(*map(split, x.args[moved]), strict=True)
     if len(set(weights)) == 1 and weights[0].op == "number":
-        return Product(weights[0].detail, logs={rearrange(logs): 1})
-    return Product(bases={rearrange(weights): 1}, logs={rearrange(logs): 1})
+        return PowerProduct(weights[0].detail, logs={rearrange(logs): 1})
+    return PowerProduct(bases={rearrange(weights): 1}, logs={rearrange(logs): 1})
