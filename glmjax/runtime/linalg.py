@@ -1,8 +1,12 @@
 """The solver's factorisations, in NumPy or JAX. In NumPy a matrix may have a third axis of models."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Loads each submodule on first use.
 from jax import lax
 
 from glmjax.runtime.arrays import Values, diagonal, expand, matmul, namespace
@@ -28,9 +32,12 @@ def inverse_root(matrix: Values) -> tuple[Values, Values]:
 
 
 def _inverse_root_by_lapack(matrix: np.ndarray) -> np.ndarray:
+    cholesky: Callable[..., np.ndarray] = partial(np.linalg.cholesky, upper=True)
+    if len(matrix) > PLAIN_ELIMINATION:
+        # NumPy and SciPy each have a BLAS, and the threads of one go on spinning while the other works.
+        cholesky = partial(scipy.linalg.cholesky, check_finite=False)
     try:
-        factor = np.linalg.cholesky(matrix, upper=True)
-        return invert_triangular(factor)
+        return invert_triangular(cholesky(matrix))
     except np.linalg.LinAlgError:
         return np.full_like(matrix, np.nan)
 
@@ -39,9 +46,7 @@ def invert_triangular(factor: np.ndarray) -> np.ndarray:
     """The inverse of an upper triangular matrix."""
     if len(factor) <= PLAIN_ELIMINATION:
         return np.linalg.inv(factor)  # nothing is pivoted, so this is back substitution, and SciPy need not load
-    from scipy.linalg import get_lapack_funcs
-
-    return get_lapack_funcs("trtri", [factor])(factor)[0]
+    return scipy.linalg.get_lapack_funcs("trtri", [factor])(factor)[0]
 
 
 def _eliminate(matrix: Values) -> Values:
