@@ -36,7 +36,7 @@ class Form:
     def restrict(self, information: Values, free: Values | None) -> Values:
         """The symmetric part, with the identity in the place of coefficients that the model does not have."""
         information = (information + information.swapaxes(0, 1)) / 2
-        if free is None:
+        if free is None or (namespace(free) is np and free.all()):
             return information
         both_free = expand(free[:, None] & free, information)
         return namespace(information).where(both_free, information, linalg.identity_like(information))
