@@ -12,6 +12,7 @@ from glmjax.fitting.penalised import fit_model
 from glmjax.fitting.shape_search import Shapes, rebind
 from glmjax.inference.training import Refitter
 from glmjax.inference.verification import verify_family
+from glmjax.runtime.devices import Devices
 from glmjax.runtime.precision import on_host
 from glmjax.solver.observations import observe, without_gaps
 
@@ -39,17 +40,8 @@ def fit_member(executor: BatchExecutor, model: int, shapes: Shapes, start: np.nd
         design, gaps = without_gaps(design_of(executor, model))
         checked = observe(likelihood, design, rows, gaps)
     intercept = stack.layout.has_intercept
-    data = Data(
-        matrix=ArrayMatrix(design.values[:, int(intercept) :], intercept),
-        y=checked.y,
-        t=checked.block.t,
-        prior=checked.prior,
-        trials=checked.trials,
-        frequency=checked.frequency,
-        offset=checked.block.offset,
-        free=executor.free,
-        intercept=intercept,
-    ).subset(np.flatnonzero(checked.block.weights > 0))
+    matrix = ArrayMatrix(design.values[:, int(intercept) :], intercept)
+    data = Data.of(checked, matrix, executor.free, intercept, Devices())
     estimate = fit_model(data, likelihood, settings, start)
     verify_family(estimate, data)
     return Refitter(data, settings, estimate)

@@ -49,18 +49,22 @@ class Encoding(ABC):
     canonical_link_name: ClassVar[str]
     has_trials: bool
 
-    def read(self, family: Definition, y: Values, trials: Values | None) -> Statistics:
-        """Read one model's (n, ...) response. See `Family.read`."""
+    def read(self, family: Definition, y: Values, trials: Values | None, name: str = "y") -> Statistics:
+        """Read one model's (n, ...) response, which errors call `name`. See `Family.read`."""
         if trials is not None and not family.facts.trials:
             raise ValueError(f"Family {family.name} takes no `trials`. Use binomial, or `weights`.")
         xp = _namespace(family, y, trials)
-        y, t, trials = self._statistics(family, y, trials, xp)
-        if t.ndim != 1 + family.is_vector:
+        y, t, trials = self._statistics(family, y, trials, name, xp)
+        if family.is_vector and t.ndim == 1:
+            t = t[:, None]
+        if t.ndim != 1 + family.is_vector or (family.is_vector and family.facts.dim not in ("data", t.shape[1])):
             raise ValueError(
-                f"Family {family.name} needs {family.dim or 1} value(s) of T(y) a row, not shape {t.shape[1:]}."
+                f"Family {family.name} needs {family.dim or 1} value(s) of T(y) a row, but the response {name!r} "
+                f"gives {int(np.prod(t.shape[1:]))}. Check the response's columns and the family's `dim` and "
+                "`statistic`; to fit one model per column use fit_many."
             )
         if trials is None:
-            return Statistics(y, t, xp.ones(len(y), y.dtype))
+            return Statistics(y, t, xp.broadcast_to(np.ones((), y.dtype), len(y)))
         has_count = abs(y) > 0 if y.ndim == 1 else (abs(y) > 0).any(axis=1)
         impossible = (trials == 0) & has_count
         with np.errstate(invalid="ignore"):
@@ -68,7 +72,9 @@ class Encoding(ABC):
         return Statistics(y, per_trial, xp.where(impossible, -1, trials))
 
     @abstractmethod
-    def _statistics(self, family: Definition, y: Values, trials: Values | None, xp: ModuleType) -> Statistics:
+    def _statistics(
+        self, family: Definition, y: Values, trials: Values | None, name: str, xp: ModuleType
+    ) -> Statistics:
         """Return y, T(y) summed over the trials, and the trials or None."""
 
     @abstractmethod
@@ -119,14 +125,18 @@ class Numbers(Encoding):
     has_trials: bool = False
     canonical_link_name: ClassVar[str] = "canonical"
 
-    def _statistics(self, family: Definition, y: Values, trials: Values | None, xp: ModuleType) -> Statistics:
+    def _statistics(
+        self, family: Definition, y: Values, trials: Values | None, name: str, xp: ModuleType
+    ) -> Statistics:
         if self.has_trials and not family.is_vector and y.shape[1:] == (2,):
             if trials is not None:
-                raise ValueError("The response holds successes and failures, so leave `trials` out.")
+                raise ValueError(f"The response {name!r} holds successes and failures, so leave `trials` out.")
             trials = y.sum(axis=1)
             y = xp.where(xp.isnan(y[:, 1]), np.nan, y[:, 0])
-        t = y if family.facts.statistic is None else _map_rows(Definition.statistic, family, y)
-        return Statistics(y, t, trials)
+        if family.facts.statistic is None:
+            return Statistics(y, y, trials)
+        t = _map_rows(Definition.statistic, family, y)
+        return Statistics(y, t[:, 0] if t.shape[1:] == (1,) else t, trials)
 
     def has_density(self, family: Definition, y: Values) -> Values:
         if not family.is_vector or family.facts.log_base_measure is None:
@@ -183,7 +193,9 @@ class Classes(Encoding):
             raise ValueError(f"The baseline {self.baseline!r} is not one of the classes: {listed(classes)}.")
         return list(classes).index(self.baseline)
 
-    def _statistics(self, family: Definition, y: Values, trials: Values | None, xp: ModuleType) -> Statistics:
+    def _statistics(
+        self, family: Definition, y: Values, trials: Values | None, name: str, xp: ModuleType
+    ) -> Statistics:
         position = 0 if self.baseline is None else self.baseline
         if y.ndim != 2 or position not in range(y.shape[1]):
             raise ValueError(

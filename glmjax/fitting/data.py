@@ -14,6 +14,7 @@ from glmjax.runtime.devices import Devices
 from glmjax.runtime.sizes import MAX_HESSIAN
 from glmjax.solver.methods import Method, Newton
 from glmjax.solver.objective import Term
+from glmjax.solver.observations import Observations
 from glmjax.solver.optax_method import lbfgs
 
 _LEAST_PILOT_STRIDE = 4  # a sample of more rows than this would save too little
@@ -33,6 +34,15 @@ class Data:
     free: np.ndarray  # (p,) or (p, k): the coefficients that the model has
     intercept: bool  # whether column 0 is ones
     devices: Devices = field(default_factory=Devices)
+
+    @staticmethod
+    def of(rows: Observations, matrix: Matrix, free: np.ndarray, intercept: bool, devices: Devices) -> "Data":
+        """Those of one model's checked rows that have any weight."""
+        block = rows.block
+        data = Data(
+            matrix, rows.y, block.t, rows.prior, rows.trials, rows.frequency, block.offset, free, intercept, devices
+        )
+        return data if block.weights.all() else data.subset(np.flatnonzero(block.weights))
 
     @cached_property
     def weights(self) -> np.ndarray:

@@ -56,7 +56,8 @@ def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: 
         result = collect(executor, likelihood, run, predictor)
         if settings.estimated:
             result = fit_shapes(executor, result, lambda moved, params: _refit(executor, moved, params))
-        return withhold_undetermined(executor, result) if data.wide and result.status == Status.CONVERGED else result
+        is_unchecked = result.status == Status.CONVERGED and not executor.form.is_factorised
+        return withhold_undetermined(executor, result) if is_unchecked else result
 
 
 def _refit(executor: Executor, likelihood: Likelihood, start: np.ndarray) -> Estimate:
@@ -81,7 +82,7 @@ def _is_surely_optimum(executor: Executor, run: Run) -> bool:
     """Whether the fit converged with every linear predictor well determined."""
     data = executor.data
     basis = executor.basis
-    if run.status != Status.CONVERGED or data.wide:
+    if run.status != Status.CONVERGED or not executor.form.is_factorised:
         return False
     mean_squares = np.ones(len(basis.free))
     if basis.transform is None:
@@ -99,7 +100,7 @@ def _optimum_or_separation(
     if _is_surely_optimum(executor, run):
         return executor, run, None
     separation = _look_for_separation(executor, likelihood, run)
-    if separation is not None or executor.data.wide:
+    if separation is not None or not executor.form.is_factorised:
         return executor, run, separation
     executor, better = without_loose_rows(executor, objective, run, constant_coefficients(executor, likelihood))
     return executor, better, None if better is run else _look_for_separation(executor, likelihood, better)
@@ -113,7 +114,7 @@ def _look_for_separation(executor: Executor, likelihood: Likelihood, run: Run) -
     basis = executor.basis
     scale = max(run.pearson / data.nobs, np.finfo(float).tiny) if likelihood.family.dispersion else 1.0
     has_ended = run.status in (Status.CONVERGED, Status.SEPARATED)
-    at_infimum = has_ended and executor.settings.tol <= INFIMUM_TOL and not data.wide
+    at_infimum = has_ended and executor.settings.tol <= INFIMUM_TOL and executor.form.is_factorised
     return find_separation(data, likelihood, basis.estimable, basis.outer(run.params), at_infimum, scale)
 
 

@@ -13,10 +13,11 @@ from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.result import Estimate
 from glmjax.inference.limits import any_component, at_limit
 from glmjax.inference.sandwich import predictor_covariance
-from glmjax.inputs.problem import Labels, row_offsets
+from glmjax.inputs.problem import Labels, checked_offsets, predictor_shape
 from glmjax.inputs.sources import new_rows
 from glmjax.runtime.messages import warn
 from glmjax.runtime.rowwise import rowwise
+from glmjax.solver.observations import RowArrays
 from glmjax.tables.row_values import PerRow, one_per_row, row_values
 
 # The relative error of `Estimate.aliasing`, which a wide fit finds by iteration.
@@ -57,7 +58,9 @@ def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Ma
         name: one_per_row(name, row_values(name, value, matrix.n, pandas_index, frame))
         for name, value in shifts.items()
     }
-    offset = row_offsets(likelihood, values, matrix.n)
+    shape = predictor_shape(likelihood, matrix.n)
+    with np.errstate(divide="ignore"):
+        offset = checked_offsets(likelihood, RowArrays(**values), shape).total_offset(np.zeros(shape))
     return NewRows(matrix, np.where(valid, offset.T, np.nan).T, index)
 
 

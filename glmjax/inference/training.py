@@ -151,7 +151,7 @@ class Training(Refitter):
         assert self.estimate.root is not None
         if self.estimate.mean_on_edge:
             return self.estimate.root
-        groups = self.problem.source.per_row.get("groups")
+        groups = self.problem.source.groups
         if groups is not None and self.data.devices.spans_processes:
             raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
         return sandwich.robust_root(self.data, self.estimate.root, self._influence, self.problem.cov_type, groups)

@@ -44,7 +44,9 @@ def _require_close(devices: Devices, what: str, values: np.ndarray) -> None:
 
 def require_same_classes(devices: Devices, response: Response) -> None:
     remedy = "Pass the same family, and classes as columns of indicators or counts."
-    require_same(devices, "classes or components of the response", (response.classes, response.t.shape[1:]), remedy)
+    require_same(
+        devices, "classes or components of the response", (response.classes, response.statistics.t.shape[1:]), remedy
+    )
 
 
 def require_same_model(devices: Devices, likelihood: Likelihood) -> None:

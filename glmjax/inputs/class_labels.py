@@ -52,12 +52,12 @@ def encode_labels(Y: pd.DataFrame, family: Family) -> CodedLabels:
         classes = encode_response(family, pd.Series(labels), "Y").classes
         return CodedLabels(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
     if len(labels) == 2:
-        numbers = encode_response(family, pd.Series(labels), "Y").y
+        numbers = encode_response(family, pd.Series(labels), "Y").statistics.y
         # The code of a missing label is -1, which picks the NaN.
         return CodedLabels(np.append(numbers, np.nan)[codes].reshape(Y.shape), None)
     values = np.full(Y.shape, np.nan)
     for j, (name, column) in enumerate(Y.items()):
         present = column.notna().to_numpy()
         if present.any():
-            values[present, j] = encode_response(family, column[present], str(name)).y
+            values[present, j] = encode_response(family, column[present], str(name)).statistics.y
     return CodedLabels(values, None)

@@ -4,19 +4,22 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from glmjax import families
+from glmjax.designs.kernels import Design
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
 from glmjax.inputs import agreement
 from glmjax.inputs.options import Options, check_exposure
-from glmjax.inputs.response import Response, check_support, encode_response
+from glmjax.inputs.response import Response, encode_response, refuse_impossible
 from glmjax.inputs.sources import DesignLayout, Source, from_formula
+from glmjax.runtime.arrays import expand
 from glmjax.runtime.devices import Devices
-from glmjax.solver.observations import has_no_exposure
+from glmjax.solver.observations import Observations, RowArrays, check_rows
 from glmjax.tables.frames import Table
 from glmjax.tables.row_values import columns_named, row_values, which_column
 
@@ -62,41 +65,58 @@ def with_starting_shapes(family: Family) -> tuple[Family, tuple[str, ...]]:
     return family(**{name: family.shape_start[name] for name in family.unbound}), family.unbound
 
 
-def row_offsets(likelihood: Likelihood, shifts: Mapping[str, np.ndarray], n: int) -> np.ndarray:
-    """The offset plus the log of the exposure, in the shape of its linear predictor."""
-    shape = (n,) if likelihood.family.dim is None else (n, likelihood.family.dim)
-    check_exposure(likelihood, shifts)
-    offset = np.broadcast_to(0.0, shape)
-    if "offset" in shifts:
-        given = shifts["offset"]
-        if given.size != offset.size:
-            raise ValueError(f"offset must have a value for each row and component, shape {shape}, not {given.shape}.")
-        offset = np.array(given).reshape(shape)
-    with np.errstate(divide="ignore"):
-        return offset + np.log(shifts["exposure"]) if "exposure" in shifts else offset
+def predictor_shape(likelihood: Likelihood, n: int) -> tuple[int, ...]:
+    return (n,) if likelihood.family.dim is None else (n, likelihood.family.dim)
 
 
-def _rows_that_count(
-    source: Source, response: Response, likelihood: Likelihood, offset: np.ndarray, options: Options
-) -> np.ndarray:
-    """Rows with no trials, or with no exposure and no events, say nothing. Other infinite offsets are errors."""
-    keep = np.ones(len(offset), bool) if response.trials is None else response.trials > 0
-    if not source.per_row.keys() & {"offset", "exposure"} or np.isfinite(offset).all():
-        return keep
-    silent = has_no_exposure(likelihood, offset, response.t) if offset.ndim == 1 else np.False_
-    if (wrong := np.argwhere(~np.isfinite(offset) & ~silent)).size:
-        row = wrong[0, 0]
-        if "exposure" in source.per_row and source.per_row["exposure"][row] == 0:
-            fault = "exposure is 0"
-            column = which_column(options.exposure)
-        else:
-            fault = f"offset is {offset[tuple(wrong[0])]}"
-            column = which_column(options.offset, wrong[0])
+def checked_offsets(likelihood: Likelihood, rows: RowArrays, shape: tuple[int, ...]) -> RowArrays:
+    """The same rows, with any offset in the `shape` of the linear predictors. An exposure must suit the link."""
+    check_exposure(likelihood, rows.given())
+    if rows.offset is None:
+        return rows
+    if rows.offset.size != np.prod(shape):
         raise ValueError(
-            f"{fault} in row {source.kept[row]}{column}, where the response {source.response_name!r} is "
-            f"{response.y[row]}. Only a row with no events can have no exposure. Correct or drop such rows."
+            f"offset must have a value for each row and component, shape {shape}, not {rows.offset.shape}."
         )
-    return keep & ~silent
+    return rows._replace(offset=rows.offset.reshape(shape))
+
+
+def _observe(
+    source: Source, response: Response, likelihood: Likelihood, rows: RowArrays, options: Options
+) -> Observations:
+    """Check the rows as a batch's are checked. Where that would give INVALID, raise an error that says why."""
+    rows = checked_offsets(likelihood, rows, response.statistics.t.shape)
+    with np.errstate(all="ignore"):
+        checked = check_rows(likelihood, Design(), response.statistics, rows, gaps=None)  # the source has no gaps
+        if checked.valid:
+            return checked
+        refuse_impossible(likelihood.family, response, source.response_name)
+        _refuse_infinite_offsets(source, response, rows, checked.block.weights > 0, options)
+    if checked.block.weights.any():
+        raise ValueError("The weights add up to more than a number can hold. Divide them by a constant.")
+    raise ValueError("No rows are left to fit: none has any exposure or trials.")
+
+
+def _refuse_infinite_offsets(
+    source: Source, response: Response, rows: RowArrays, is_used: np.ndarray, options: Options
+) -> None:
+    """A row with no exposure and no events says nothing, and is not used. In any other, that is an error."""
+    y, t, _ = response.statistics
+    offset = rows.total_offset(np.zeros(t.shape))
+    wrong = np.argwhere(~np.isfinite(offset) & expand(is_used, offset))
+    if not wrong.size:
+        return
+    row = wrong[0, 0]
+    if rows.exposure is not None and rows.exposure[row] == 0:
+        fault = "exposure is 0"
+        column = which_column(options.exposure)
+    else:
+        fault = f"offset is {offset[tuple(wrong[0])]}"
+        column = which_column(options.offset, wrong[0])
+    raise ValueError(
+        f"{fault} in row {source.kept[row]}{column}, where the response {source.response_name!r} is {y[row]}. "
+        "Only a row with no events can have no exposure. Correct or drop such rows."
+    )
 
 
 def read_start(start: Any, names: list[str], components: tuple | None) -> np.ndarray:
@@ -135,36 +155,22 @@ def make_problem(source: Source, family: Any, options: Options) -> Problem:
     if source.response is None:
         raise ValueError('The formula has no response. Write it as "y ~ x".')
     family = families.resolve(family)
-    per_row = source.per_row
-    n = source.matrix.n
     if any(np.ndim(value) for value in family.params.values()):
         raise ValueError(f"One fit takes one value of each shape parameter of {family.name}. Use gj.fit_many.")
-    response = encode_response(family, source.response, source.response_name, per_row.get("trials"))
+    rows = jax.tree.map(np.array, source.options)  # copies, as the fit keeps them
+    response = encode_response(family, source.response, source.response_name, rows.trials)
     devices = Devices(options.mesh)
-    ones = np.broadcast_to(1.0, n)
     agreement.require_same(devices, "columns", source.layout.names)
     agreement.require_same_classes(devices, response)
     family, estimated = with_starting_shapes(response.family)
-    y = np.array(response.y)
-    t = y if np.shares_memory(response.t, response.y) else response.t
-    prior, frequency = (np.array(per_row[key]) if key in per_row else ones for key in ("weights", "freq_weights"))
-    trials = ones if response.trials is None else np.array(response.trials)
-
     with np.errstate(all="ignore"):
-        sums = devices.sum((t.sum(0), n))
-    family = family.prepared(sums[0] / sums[1] if np.isfinite(sums[0]).all() else None)
-    check_support(family, response, source.response_name)
-    likelihood = Likelihood.of(family, options.link)
-    offset = row_offsets(likelihood, per_row, n)
-    keep = _rows_that_count(source, response, likelihood, offset, options)
-    if not keep.any():
-        raise ValueError("No rows are left to fit: none has any exposure or trials.")
+        total, count = devices.sum((response.statistics.t.sum(0), source.matrix.n))
+    likelihood = Likelihood.of(family.prepared(total / count if np.isfinite(total).all() else None), options.link)
 
+    checked = _observe(source, response, likelihood, rows, options)
     free = free_coefficients(source.layout, family.dim)
-    data = Data(source.matrix, y, t, prior, trials, frequency, offset, free, source.layout.has_intercept, devices)
-    if not keep.all():
-        data = data.subset(np.flatnonzero(keep))
-        source = source.take(keep)
+    data = Data.of(checked, source.matrix, free, source.layout.has_intercept, devices)
+    source = source.take(checked.block.weights > 0)
     settings = options.settings(likelihood, source.layout, free.size, estimated)
     cov_type = options.cov_type
     _check_size(data, settings, cov_type)
@@ -174,7 +180,7 @@ def make_problem(source: Source, family: Any, options: Options) -> Problem:
     if start is not None:
         start = read_start(start, source.layout.names, response.components)
     agreement.require_same_model(devices, likelihood)
-    others = {"cov_type": cov_type, "start_params": start, "row options": sorted(per_row)}
+    others = {"cov_type": cov_type, "start_params": start, "row options": sorted(options.per_row)}
     agreement.require_same_options(devices, settings, others)
     return Problem(source, labels, data, likelihood, settings, cov_type, start)
 

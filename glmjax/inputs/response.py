@@ -1,21 +1,18 @@
-"""From a user's response to the numbers that a family reads, and the check that it can read them."""
+"""From a user's response to the numbers that a family reads, and the reason if it cannot have produced them."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from glmjax.exponential.conjugate import within_edges
-from glmjax.exponential.definition import Definition
+from glmjax.exponential.conjugate import in_support
 from glmjax.exponential.domain import Domain
-from glmjax.exponential.encoding import Classes, Encoding, Numbers, listed
+from glmjax.exponential.encoding import Classes, Encoding, Numbers, Statistics, listed
 from glmjax.exponential.facts import arguments
 from glmjax.exponential.family import Family
-from glmjax.runtime.rowwise import rowwise
 
 MAX_CLASSES = 1000
 
@@ -26,17 +23,15 @@ class Response:
 
     Attributes:
         family: The family, with `dim` set; not yet prepared.
-        y: The numeric response: counts where there are trials, without a categorical family's baseline.
-        t: T(y) per trial, (n,) or (n, k). Zero in rows with no trials.
-        trials: Each row's number of trials, which multiplies its weight, or None.
+        statistics: Its y, T(y) and trials.
+        counts_trials: Whether the trials were given, or are the totals of several columns.
         components: Labels of a vector family's k components, or None.
         classes: A categorical family's classes, the two levels of a text or boolean response, or None.
     """
 
     family: Family
-    y: np.ndarray
-    t: np.ndarray
-    trials: np.ndarray | None = None
+    statistics: Statistics
+    counts_trials: bool
     components: tuple | None = None
     classes: tuple | None = None
 
@@ -67,25 +62,18 @@ def _encode(encoding: Encoding, family: Family, y: Any, name: str, trials: Any) 
 
 @_encode.register
 def _encode_numbers(encoding: Numbers, family: Family, y: Any, name: str, trials: Any) -> Response:
-    if trials is not None and not encoding.has_trials:
-        raise ValueError(f"Family {family.name} takes no `trials`. Use binomial, or `weights`.")
     labels = tuple(y.columns) if isinstance(y, pd.DataFrame) else None
     values, levels = _as_numbers(family, y, name)
-    if encoding.has_trials and not family.is_vector and values.shape[1:] == (2,):
-        if trials is not None:
-            raise ValueError(f"The response {name!r} holds successes and failures, so leave `trials` out.")
+    has_failures = encoding.has_trials and not family.is_vector and values.shape[1:] == (2,)
+    if has_failures:
         _check_counts(values, labels or (0, 1), name)
-        trials = values.sum(axis=1)
-        values = values[:, 0]
-    t = values if family.facts.statistic is None else _statistics(family, values, name)
-    family, t = _sized(family, t, name)
-    if trials is not None:
-        t = _per_trial(t, trials)
+    statistics = _read(family, np.array(values), trials, name)  # a copy, as the fit keeps it
+    family = family.sized_for(statistics.t)
     components = None
     if family.dim is not None:
         named = labels is not None and family.facts.statistic is None
         components = labels if named else encoding.component_names(family.dim, None)
-    return Response(family, values, t, trials, components, levels)
+    return Response(family, statistics, has_failures or trials is not None, components, levels)
 
 
 @_encode.register
@@ -106,48 +94,32 @@ def _encode_classes(encoding: Classes, family: Family, y: Any, name: str, trials
             f"Family {family.name} needs between 2 and {MAX_CLASSES} classes, but the response {name!r} has "
             f"{len(classes)}. Check that it holds class labels, and not an ID or a measurement."
         )
-    others = np.delete(np.arange(len(classes)), encoding.baseline_position(classes))
-    family = family.with_dim(len(others))
-    components = encoding.component_names(len(others), classes)
-    if counts is None:
-        indicators = np.take(np.eye(len(classes))[:, others], codes, axis=0)
-        return Response(family, indicators, indicators, None, components, tuple(classes))
-    totals = counts.sum(axis=1)
-    kept = counts[:, others]
-    return Response(family, kept, _per_trial(kept, totals), totals, components, tuple(classes))
+    statistics = family.by_position(classes).read(np.eye(len(classes))[codes] if counts is None else counts)
+    components = encoding.component_names(len(classes) - 1, classes)
+    return Response(family.sized_for(statistics.t), statistics, counts is not None, components, tuple(classes))
 
 
-def check_support(family: Family, response: Response, name: str) -> None:
-    """Raise a ValueError if the prepared family cannot have produced some row of the response."""
-    family = family.prepared()
-    t = response.t
-    if t.size == 0:
-        return
+def refuse_impossible(family: Family, response: Response, name: str) -> None:
+    """Raise a ValueError that says why, if the prepared family cannot have produced some row of the response."""
     if family.facts.domain is None:
         from glmjax.exponential.stabilise import refuse_ambiguous_branch
 
         refuse_ambiguous_branch(family)
-    if response.trials is not None and not response.trials.all():
-        # A row without trials says nothing, so it takes the value of one that does.
-        has_trials = (response.trials > 0).reshape(-1, *[1] * (t.ndim - 1))
-        t = np.where(has_trials, t, t[response.trials.argmax()])
-    extremes = np.array([t.min(), t.max()])
-    if not np.isfinite(extremes).all():
-        bad = ~np.isfinite(t.reshape(len(t), -1)).all(axis=1)
-        why = "it is not finite" if family.facts.statistic is None else "its statistic T(y) is not finite"
-        raise _refusal(family, response, name, bad, why)
-    if family.is_vector:
-        possible = family.has_density(response.y)
-        if not possible.all():
-            raise _refusal(family, response, name, ~possible, "it has zero density")
+    y, t, trials = response.statistics
+    is_impossible = ~(in_support(family, t) & family.has_density(y)) & (trials > 0)
+    if not is_impossible.any():
         return
-    # Of a family with several values of its shape parameters, the first stands for all.
-    domain = jax.tree.map(lambda leaf: np.ravel(leaf)[0], family.get_domain())
-    if not within_edges(domain, extremes).all():
-        subject = "y" if family.facts.statistic is None else "T(y)"
-        if response.trials is not None:
-            subject += " / trials"
-        raise _refusal(family, response, name, ~within_edges(domain, t), f"it needs {_inequality(domain, subject)}")
+    subject = "y" if family.facts.statistic is None else "T(y)"
+    if not (is_finite := np.isfinite(t.reshape(len(t), -1)).all(axis=1)).all():
+        is_impossible = ~is_finite
+        why = "it is not finite" if subject == "y" else "its statistic T(y) is not finite"
+    elif family.is_vector:
+        why = "it has zero density"
+    else:
+        why = (
+            f"it needs {_inequality(family.get_domain(), f'{subject} / trials' if response.counts_trials else subject)}"
+        )
+    raise _refusal(family, response, name, is_impossible, why)
 
 
 def _inequality(domain: Domain, subject: str) -> str:
@@ -161,12 +133,13 @@ def _inequality(domain: Domain, subject: str) -> str:
 
 
 def _refusal(family: Family, response: Response, name: str, bad: np.ndarray, why: str) -> ValueError:
+    y, _, trials = response.statistics
     row = int(np.argmax(bad))
-    value = ", ".join(f"{v:.10g}" for v in np.ravel(response.y[row]))
+    value = ", ".join(f"{v:.10g}" for v in np.ravel(y[row]))
     remedy = "Correct or drop such rows, or choose a family that allows them."
-    if response.trials is not None:
-        value += f" out of {response.trials[row]:g} trials"
-    elif family.facts.trials and np.all(response.y[row] > 1):
+    if response.counts_trials:
+        value += f" out of {trials[row]:g} trials"
+    elif family.facts.trials and np.all(y[row] > 1):
         remedy = "For counts of successes, pass the number of trials as `trials`."
     return ValueError(
         f"The response {name!r} has the value {value}, which family {family.name} cannot produce: {why} "
@@ -240,18 +213,6 @@ def _as_floats(y: Any, name: str) -> np.ndarray:
     raise _not_numeric(y, name, "Convert it to real numbers")
 
 
-def _sized(family: Family, t: np.ndarray, name: str) -> tuple[Family, np.ndarray]:
-    width = t.shape[1] if t.ndim == 2 else 1
-    if t.ndim > 2 or (family.facts.dim != "data" and width != (family.dim or 1)):
-        raise ValueError(
-            f"Family {family.name} needs {family.dim or 1} value(s) of T(y) a row, but the response {name!r} "
-            f"gives {int(np.prod(t.shape[1:]))}. Check the response's columns and the family's `dim` and "
-            "`statistic`; to fit one model per column use fit_many."
-        )
-    t = t.reshape(-1, width) if family.is_vector else t.reshape(-1)
-    return family.sized_for(t), t
-
-
 def _check_counts(counts: np.ndarray, labels: Sequence, name: str) -> None:
     valid = np.isfinite(counts) & (counts >= 0)
     if not valid.all():
@@ -262,16 +223,12 @@ def _check_counts(counts: np.ndarray, labels: Sequence, name: str) -> None:
         )
 
 
-def _per_trial(t: np.ndarray, trials: np.ndarray) -> np.ndarray:
-    return (t.T / np.where(trials > 0, trials, np.inf)).T
-
-
-def _statistics(family: Family, y: np.ndarray, name: str) -> np.ndarray:
+def _read(family: Family, y: np.ndarray, trials: Any, name: str) -> Statistics:
     for shape in family.unbound:
-        if shape in arguments(family.facts.statistic):
+        if family.facts.statistic is not None and shape in arguments(family.facts.statistic):
             raise ValueError(f"T(y) depends on {shape}, so it cannot be estimated: bind it, as in ({shape}=1).")
     try:
-        return rowwise(Definition.statistic, family, y)
+        return family.encoding.read(family, y, trials, name)
     except (TypeError, IndexError) as error:
         raise ValueError(
             f"The `statistic` of family {family.name} failed on one row of {name!r}, of shape {y.shape[1:]}. "

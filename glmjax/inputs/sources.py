@@ -4,12 +4,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 import pandas as pd
 
 from glmjax.designs.coded import CodedMatrix, StreamedMatrix
 from glmjax.designs.matrix import Matrix
 from glmjax.inputs.arrays import Layout, as_matrix, missing_rows, read_design
+from glmjax.solver.observations import RowArrays
 from glmjax.tables.frames import Table, aligned, is_dataset, is_frame
 from glmjax.tables.row_values import idle_rows, one_per_row, row_values
 from glmjax.tables.variables import Variable, library_of, read_variable
@@ -27,6 +29,7 @@ class Source:
 
     Attributes:
         layout: The design's names and terms.
+        options: The values of the options that have one for each row, but for the clusters' `groups`.
         kept: The positions of these rows among those given.
         index: Their labels, or None if the input was plain arrays.
         frame: The data frame that a formula was evaluated on.
@@ -36,7 +39,8 @@ class Source:
     layout: DesignLayout
     response: Any
     response_name: str
-    per_row: dict[str, np.ndarray]
+    options: RowArrays
+    groups: np.ndarray | None
     kept: np.ndarray
     index: pd.Index | None
     n_given: int
@@ -50,7 +54,8 @@ class Source:
             self,
             matrix=self.matrix.subset(np.flatnonzero(keep)),
             response=self.response[keep],
-            per_row={name: values[keep] for name, values in self.per_row.items()},
+            options=jax.tree.map(lambda values: values[keep], self.options),
+            groups=None if self.groups is None else self.groups[keep],
             kept=self.kept[keep],
             index=None if self.index is None else self.index[keep],
         )
@@ -82,13 +87,18 @@ def from_formula(
         layout=frame.encoder,
         response=frame.response,
         response_name=frame.response_name,
-        per_row=frame.per_row,
+        options=_without_groups(frame.per_row),
+        groups=frame.per_row.get("groups"),
         kept=frame.kept,
         index=frame.index,
         n_given=n_given,
         n_missing=frame.n_missing,
         frame=data,
     )
+
+
+def _without_groups(per_row: Mapping[str, np.ndarray]) -> RowArrays:
+    return RowArrays(**{name: values for name, values in per_row.items() if name != "groups"})
 
 
 def with_gaps(variable: Variable) -> pd.Series:
@@ -146,7 +156,18 @@ def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> 
         raise ValueError(
             f"No rows are left to fit: of {n:,}, {n_missing:,} have a missing value, and the rest no weight."
         )
-    source = Source(as_matrix(values, intercept), layout, response, name, options, np.arange(n), index, n, n_missing)
+    source = Source(
+        matrix=as_matrix(values, intercept),
+        layout=layout,
+        response=response,
+        response_name=name,
+        options=_without_groups(options),
+        groups=options.get("groups"),
+        kept=np.arange(n),
+        index=index,
+        n_given=n,
+        n_missing=n_missing,
+    )
     return source.take(~(missing | weightless))
 
 

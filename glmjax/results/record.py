@@ -34,7 +34,7 @@ class Record:
     @staticmethod
     def of(problem: Problem, estimate: Estimate) -> "Record":
         assert estimate.solver is not None
-        groups = problem.source.per_row.get("groups")
+        groups = problem.source.groups
         return Record(
             family=estimate.likelihood.family.name,
             link=estimate.likelihood.link_name,

@@ -29,6 +29,11 @@ class RowArrays(NamedTuple):
     def has_offset(self) -> bool:
         return self.offset is not None or self.exposure is not None
 
+    def total_offset(self, zeros: Values) -> Values:
+        """The offset, or else `zeros`, plus the log of the exposure."""
+        offset = zeros if self.offset is None else self.offset
+        return offset if self.exposure is None else offset + namespace(self.exposure).log(self.exposure)
+
     def given(self) -> dict[str, Values]:
         return {name: values for name, values in self._asdict().items() if values is not None}
 
@@ -67,30 +72,35 @@ def observe(
     likelihood: Likelihood, design: Design, rows: RowArrays, gaps: Values | None, models: int = 0
 ) -> Observations:
     """Check the rows of one model, or on the host those of `models` models, whose arrays broadcast to (n, models)."""
-    assert rows.y is not None
-    xp = namespace(*jax.tree.leaves((rows, design)))
+    return check_rows(likelihood, design, _read(likelihood, rows, models), rows, gaps)
+
+
+def check_rows(
+    likelihood: Likelihood, design: Design, response: Statistics, rows: RowArrays, gaps: Values | None
+) -> Observations:
+    """`observe`, for a response that the family has already read."""
+    xp = namespace(*jax.tree.leaves((response, rows, design)))
     is_vector = likelihood.family.is_vector
-    y, t, trials = _read(likelihood, rows, models)
+    y, t, trials = response
 
     def any_in_row(flags: Values) -> Values:
         return flags.any(1) if flags.ndim > trials.ndim else flags
 
-    def given_or(values: Values | None, default: float) -> Values:
-        return np.asarray(default, t.dtype) if values is None else values
+    def given_or_one(values: Values | None) -> Values:
+        return np.ones((), t.dtype) if values is None else values
 
-    prior = given_or(rows.weights, 1)
-    frequency = given_or(rows.freq_weights, 1)
-    offset = xp.zeros(t.shape[: 1 + is_vector] + (1,) * bool(models), t.dtype) if rows.offset is None else rows.offset
+    prior = given_or_one(rows.weights)
+    frequency = given_or_one(rows.freq_weights)
     weights = prior * frequency * trials
-    missing = any_in_row(xp.isnan(y)) | any_in_row(xp.isnan(offset)) | xp.isnan(weights)
-    if rows.exposure is not None:
-        offset = offset + xp.log(rows.exposure)
-        missing |= xp.isnan(rows.exposure)
-    if gaps is not None:
-        missing |= xp.isnan(gaps)
+    model_axis = (1,) * (trials.ndim - 1)
+    offset = rows.total_offset(xp.zeros(t.shape[: 1 + is_vector] + model_axis, t.dtype))
+
+    missing = any_in_row(xp.isnan(y)) | xp.isnan(weights)
+    for values in jax.tree.leaves((rows.offset, rows.exposure, gaps)):
+        missing |= any_in_row(xp.isnan(values))
     if rows.has_offset and not is_vector and (xp is not np or np.isinf(offset).any()):
         missing |= has_no_exposure(likelihood, offset, t)
-    weights = xp.where(missing, 0, weights)
+    weights = _zero_unless(~missing, weights)
 
     possible = in_support(likelihood.family, t) & likelihood.family.has_density(y) & ~any_in_row(~xp.isfinite(offset))
     if gaps is not None:
@@ -99,10 +109,17 @@ def observe(
     total = weights.sum(0)
     valid = ~(negative | (~possible & (weights > 0))).any(0) & (total > 0) & xp.isfinite(total)
 
-    mean = stop_gradient(xp.where(expand(possible, t), t * expand(weights, t), 0).sum(0) / total)
-    block = Block(design, xp.where(expand(possible, t), t, 0), weights, xp.where(xp.isfinite(offset), offset, 0))
-    prior = xp.broadcast_to(prior, weights.shape)
-    return Observations(block, y, prior, trials, xp.where(weights > 0, frequency, 0), mean, valid)
+    t = _zero_unless(expand(possible, t), t)
+    mean = stop_gradient((t * expand(weights, t)).sum(0) / total)
+    block = Block(design, t, weights, _zero_unless(xp.isfinite(offset), offset))
+    prior, frequency = (xp.broadcast_to(values, weights.shape) for values in (prior, frequency))
+    return Observations(block, y, prior, trials, _zero_unless(weights > 0, frequency), mean, valid)
+
+
+def _zero_unless(is_kept: Values, values: Values) -> Values:
+    """On the host, an array that loses nothing is not copied."""
+    xp = namespace(is_kept, values)
+    return values if xp is np and is_kept.all() else xp.where(is_kept, values, 0)
 
 
 def penalise(observations: Observations, penalty: Term) -> tuple[Observations, Term]:

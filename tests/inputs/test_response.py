@@ -5,12 +5,12 @@ import pytest
 
 from glmjax import families as gf
 from glmjax.exponential.family import family
-from glmjax.inputs.response import check_support, encode_response
+from glmjax.inputs.response import encode_response, refuse_impossible
 
 
 def checked(subject, y, **options):
     response = encode_response(subject, y, "outcome", **options)
-    check_support(response.family.prepared(), response, "outcome")
+    refuse_impossible(response.family.prepared(), response, "outcome")
     return response
 
 
@@ -28,7 +28,8 @@ def checked(subject, y, **options):
 )
 def test_a_binary_response_models_its_later_level(y, classes):
     response = checked(gf.bernoulli, y)
-    assert (response.t.tolist(), response.t.dtype, response.classes) == ([1, 0, 1], np.float64, classes)
+    t = response.statistics.t
+    assert (t.tolist(), t.dtype, response.classes) == ([1, 0, 1], np.float64, classes)
 
 
 def test_trials():
@@ -36,17 +37,16 @@ def test_trials():
         checked(gf.binomial, np.array([1, 0, 4]), trials=np.array([4, 0, 4])),
         checked(gf.binomial, np.array([[1, 3], [0, 0], [4, 0]])),
     ):
-        assert (response.y.tolist(), response.t.tolist()) == ([1, 0, 4], [0.25, 0, 1])
-        assert response.trials.tolist() == [4, 0, 4]
+        assert [values.tolist() for values in response.statistics] == [[1, 0, 4], [0.25, 0, 1], [4, 0, 4]]
 
 
 def test_classes_and_their_baseline():
     response = checked(gf.multinomial(baseline=20), np.array([30, 10, 20]))
     assert (response.family.dim, response.components, response.classes) == (2, (10, 30), (10, 20, 30))
-    assert response.t.tolist() == [[0, 1], [1, 0], [0, 0]]
+    assert response.statistics.t.tolist() == [[0, 1], [1, 0], [0, 0]]
     counts = checked(gf.multinomial, pd.DataFrame({"x": [1, 0], "y": [2, 0], "z": [1, 0]}))
-    assert (counts.components, counts.trials.tolist()) == (("y", "z"), [4, 0])
-    assert counts.t.tolist() == [[0.5, 0.25], [0, 0]]
+    assert (counts.components, counts.statistics.trials.tolist()) == (("y", "z"), [4, 0])
+    assert counts.statistics.t.tolist() == [[0.5, 0.25], [0, 0]]
 
 
 def test_a_statistic_is_traced_once_whatever_the_row_count():
@@ -56,7 +56,9 @@ def test_a_statistic_is_traced_once_whatever_the_row_count():
     )
     for rows in (3, 700):
         y = np.random.default_rng(rows).normal(size=(rows, 2))
-        np.testing.assert_array_equal(encode_response(subject, y, "y").t, np.column_stack([y.prod(axis=1), y[:, 1]]))
+        np.testing.assert_array_equal(
+            encode_response(subject, y, "y").statistics.t, np.column_stack([y.prod(axis=1), y[:, 1]])
+        )
     assert len(traces) == 1
 
 
