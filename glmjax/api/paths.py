@@ -146,7 +146,7 @@ def _default_strengths(fitter: PenalisedPath, count: int) -> np.ndarray:
         raise ValueError(f"strengths={count} would be a count. For one strength, pass a list, as in [{count}].")
     largest = fitter.largest_strength()
     if not np.isfinite(largest):
-        raise ValueError("Coefficients of zero give no valid mean to start from. Add an intercept, or list strengths.")
+        raise ValueError("Coefficients of zero give no valid mean to start from. List strengths, or add an intercept.")
     if largest == 0:
         raise ValueError("No penalised column bears on the response, so there is no path. Check that both vary.")
     depth = _SHALLOW if fitter.data.n_rows < len(fitter.data.free) else _DEEP

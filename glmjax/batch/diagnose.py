@@ -24,9 +24,7 @@ from glmjax.solver.restarts import is_better, is_convex
 from glmjax.solver.row import with_shapes
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
-from glmjax.solver.symptoms import is_well_conditioned, is_well_determined
-
-_STUCK = 50  # Newton steps after which a model is not merely short of iterations
+from glmjax.solver.symptoms import is_stuck, is_well_conditioned, is_well_determined
 
 
 def fit_models(
@@ -92,9 +90,8 @@ def _symptoms(executor: BatchExecutor, fitted: Fitted) -> tuple[np.ndarray, np.n
     keeps_digits = settings.shrinks | is_well_conditioned(fitted.inflation, settings.dtype)
     has_lost_digits = converged & ~has_huge_variance & ~keeps_digits
     has_invalid_start = (run.status == Status.INVALID) & fitted.valid
-    is_stuck = (run.status == Status.MAX_ITER) & (run.n_iter >= _STUCK) & settings.method.second_order
     may_be_separated = (run.status == Status.SEPARATED) | has_huge_variance
-    needs_remedy = has_lost_digits | fitted.may_be_on_edge | has_invalid_start | is_stuck
+    needs_remedy = has_lost_digits | fitted.may_be_on_edge | has_invalid_start | is_stuck(run, settings.method)
     return may_be_separated, needs_remedy
 
 

@@ -62,8 +62,10 @@ def likelihood_ratio(
 ) -> Tested:
     """Test that `contrasts` @ coefficients is `values`, by the rise in deviance over the dispersion."""
     gain = deviance_gained(executor, fit.outcome, np.flatnonzero(fit.outcome.usable), contrasts, values, tick)
+    # A response that is at its limit even under the hypothesis, such as all zeros, says nothing of it.
+    rise = np.where(gain.is_informative, gain.deviance, np.nan)
     with np.errstate(all="ignore"):
-        return Tested(gain.deviance / fit.dispersion, gain.rank, fit.df)
+        return Tested(rise / fit.dispersion, gain.rank, fit.df)
 
 
 def wald(

@@ -21,7 +21,8 @@ def deviance_limits(executor: BatchExecutor, fit: ScaledFit, critical: np.ndarra
         rise = deviance_gained(executor, outcome, models, restriction, values[:, None], tick).deviance[models]
         return np.sqrt(rise / fit.dispersion[models]) - critical[models]
 
-    testable = outcome.informative & (critical * fit.dispersion > 0) & executor.basis.estimable.ravel()[cell]
+    has_likelihood = outcome.informative if executor.settings.estimated else outcome.usable
+    testable = has_likelihood & (critical * fit.dispersion > 0) & executor.basis.estimable.ravel()[cell]
     estimates = np.where(testable, outcome.estimates[:, cell], np.nan)
     first_steps = critical * standard_errors(executor, fit)[:, cell]
     if (lacks_error := ~np.isnan(estimates) & ~(first_steps > 0)).any():

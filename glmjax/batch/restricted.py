@@ -25,8 +25,9 @@ from glmjax.solver.observations import RowArrays
 class Gain(NamedTuple):
     """For each model, what a hypothesis costs: the rise in deviance, and the fall in rank."""
 
-    deviance: np.ndarray
+    deviance: np.ndarray  # infinite if no valid model meets the hypothesis, and NaN if the refit failed
     rank: np.ndarray
+    is_informative: np.ndarray  # whether the refit succeeded, and has any row that is not at its limit
 
 
 def can_refit(executor: BatchExecutor, matrix: np.ndarray) -> bool:
@@ -42,7 +43,7 @@ def deviance_gained(
     The result has a row for every model of the batch. The others have a deviance of NaN.
     """
     m = executor.stack.m
-    gain = Gain(np.full(m, np.nan), np.zeros(m, int))
+    gain = Gain(np.full(m, np.nan), np.zeros(m, int), np.zeros(m, bool))
     if not len(models):
         return gain
     pivots, transform = eliminate(matrix)
@@ -60,8 +61,8 @@ def deviance_gained(
     params = particular[models] + np.einsum("pq,mq->mp", transform, others)
     inner = executor.inner(params.reshape(len(models), *free.shape))
     rise = np.maximum(executor.map(statistics.deviance_gained, models, full.at(models), inner), 0)
-    # A response that is at its limit even under the hypothesis, such as all zeros, says nothing of it.
-    gain.deviance[models] = np.where(reduced.informative, rise, np.nan)
+    gain.deviance[models] = np.select([reduced.usable, reduced.valid], [rise, np.nan], np.inf)
+    gain.is_informative[models] = reduced.informative
     gain.rank[models] = full.rank[models] - reduced.rank
     return gain
 

@@ -29,6 +29,7 @@ def settle(executor: Executor, objective: Objective, run: Run) -> tuple[Executor
     can_reweigh = not (likelihood.family.is_vector or objective.penalty.ties_columns) and executor.form.is_factorised
     if can_reweigh and not is_on_edge and _has_lost_digits(executor, run):
         executor, run = _reweigh(executor, objective, run, predictor)
+        is_on_edge = bool(_gaps(executor, likelihood, executor.predictor(run.params)).are_closed)
     if is_on_edge or run.status == Status.BOUNDARY:
         run = _follow_barrier(executor, objective, run)
     return executor, run, predictor if run is before else executor.predictor(run.params)
@@ -72,7 +73,7 @@ def _follow_barrier(executor: Executor, objective: Objective, stuck: Run) -> Run
 
     def refit(_: np.ndarray, fraction: float) -> np.ndarray:
         start = path[-1].params if path else None
-        run = descend_locally(shrink_responses(executor, likelihood, fraction), objective, start)
+        run = descend_locally(shrink_responses(executor, likelihood, fraction), objective, start, watch_drift=False)
         if run.status == Status.CONVERGED:
             path.append(run)
         return np.array([run.status == Status.CONVERGED])

@@ -19,6 +19,7 @@ from glmjax.solver.restarts import is_better, is_convex, response_start
 from glmjax.solver.start import constant_predictor, constant_start, towards_mean
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
+from glmjax.solver.symptoms import can_reach_edge, is_stuck
 from glmjax.solver.valid_start import valid_start
 
 # Powers of eps: the condition numbers of the Gram matrix above which the columns are orthonormalised.
@@ -26,6 +27,7 @@ from glmjax.solver.valid_start import valid_start
 _DENSE_CONDITION = -0.4
 _CODED_CONDITION = -0.6
 _PILOT_MAX_ITER = 30
+_OFFSET_SHARES = (0, 1 / 16, 1 / 4, 1 / 2)
 
 
 def _condition_limit(data: Data, settings: Settings) -> float:
@@ -74,24 +76,42 @@ def descend(
 
 
 def descend_locally(
-    executor: Executor, objective: Objective, start: np.ndarray | None, metric: np.ndarray | None = None
+    executor: Executor,
+    objective: Objective,
+    start: np.ndarray | None,
+    metric: np.ndarray | None = None,
+    watch_drift: bool = True,
 ) -> Run:
     """Minimise from `start`, or from the default start if there is none or it leads nowhere."""
+    likelihood = objective.likelihood
     from_given = None
     if start is not None:
-        from_given = executor.minimise(objective, start, metric)
+        from_given = executor.minimise(objective, start, metric, watch_drift)
         if from_given.status == Status.CONVERGED:
             return from_given
-    start = constant_coefficients(executor, objective.likelihood)
-    run = executor.minimise(objective, start)
+    start = constant_coefficients(executor, likelihood)
+    run = executor.minimise(objective, start, watch_drift=watch_drift)
     if run.status == Status.INVALID:
-        run = executor.minimise(objective, _valid_start(executor, objective.likelihood, start))
+        run = executor.minimise(objective, _valid_start(executor, likelihood, start), watch_drift=watch_drift)
     if run.status == Status.BOUNDARY and run.n_iter and start.ndim > 1:
         again = by_component(executor, objective, start)
+        run = again if is_better(again, run) else run
+    has_jammed = run.status == Status.BOUNDARY and not can_reach_edge(likelihood)
+    if (has_jammed or is_stuck(run, executor.settings.method)) and executor.data.devices.any(executor.data.offset):
+        again = executor.minimise(objective, _start_by_growing_offset(executor, objective), watch_drift=watch_drift)
         run = again if is_better(again, run) else run
     if from_given is not None and from_given.status == run.status == Status.MAX_ITER:
         return from_given
     return run
+
+
+def _start_by_growing_offset(executor: Executor, objective: Objective) -> np.ndarray:
+    """Follow the fit as the offset grows from zero. Fitting an outlying offset can put other rows far in a tail."""
+    offset = executor.data.offset
+    start = constant_coefficients(executor.with_rows(offset=0 * offset), objective.likelihood)
+    for share in _OFFSET_SHARES:
+        start = executor.with_rows(offset=share * offset).minimise(objective, start).params
+    return start
 
 
 def choose_coordinates(

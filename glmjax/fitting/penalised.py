@@ -16,7 +16,7 @@ from glmjax.fitting.boundary import settle
 from glmjax.fitting.centring import centred, rough_centre
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import constant_coefficients, descend
-from glmjax.fitting.errors import UnpenalisedSeparation
+from glmjax.fitting.errors import NoValidStart, UnpenalisedSeparation
 from glmjax.fitting.estimate import fit_unshrunk
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.restarts import without_loose_rows
@@ -70,7 +70,10 @@ def _fit_null(data: Data, likelihood: Likelihood, settings: Settings, is_penalis
         return null
     if part.intercept and len(columns) == 1:  # no need to read the whole design for its ones
         part = replace(part, matrix=ArrayMatrix(np.ones((data.matrix.n, 1)), False))
-    fitted = fit_unshrunk(part, likelihood, settings.for_refit(part.free.size))
+    try:
+        fitted = fit_unshrunk(part, likelihood, settings.for_refit(part.free.size))
+    except NoValidStart:  # with an offset, valid means may need the penalised columns too
+        return null
     if fitted.separation is not None:
         raise UnpenalisedSeparation(columns[by_column(fitted.separation.limits != 0)])
     null.params[columns] = fitted.params

@@ -32,10 +32,10 @@ def reweighted(executor: Executor, weights: np.ndarray) -> Executor | None:
     return Executor(data, replace(basis, aliasing=old.aliasing, groups=old.groups), executor.settings)
 
 
-def _loose_rows(executor: Executor, run: Run) -> np.ndarray:
+def _row_variances(executor: Executor, run: Run) -> np.ndarray:
     flat = run._replace(params=run.params.ravel())
     with np.errstate(all="ignore"):
-        return restarts.loose_rows(executor.block, executor.form, flat, executor.basis.free.ravel())
+        return restarts.row_variances(executor.block, executor.form, flat, executor.basis.free.ravel())
 
 
 def without_loose_rows(executor: Executor, objective: Objective, run: Run, start: np.ndarray) -> tuple[Executor, Run]:
@@ -46,7 +46,7 @@ def without_loose_rows(executor: Executor, objective: Objective, run: Run, start
     data = executor.data
     anywhere = data.devices.any
     start = executor.basis.outer(start)
-    loose = _loose_rows(executor, run)
+    loose = restarts.loose_rows(_row_variances(executor, run))
     dropped = restored = np.zeros_like(loose)
     for _ in range(restarts.LOOSE_ROUNDS):
         if not anywhere(dropped != (loose & ~restored)):
@@ -58,7 +58,7 @@ def without_loose_rows(executor: Executor, objective: Objective, run: Run, start
             break
         part = whole.with_rows(prior=data.prior * ~dropped)
         partial_run = part.minimise(objective, whole.basis.inner(start))
-        loose = dropped | _loose_rows(part, partial_run)
+        loose = dropped | restarts.loose_rows(_row_variances(part, partial_run))
         at_limit = restarts.rows_at_limit(whole.block, objective.likelihood, partial_run.params)
         restored = restored | (dropped & ~at_limit)
         if anywhere(dropped & restored):
@@ -67,7 +67,9 @@ def without_loose_rows(executor: Executor, objective: Objective, run: Run, start
         if restarts.is_better(again, run):
             executor = whole
             run = again._replace(n_iter=run.n_iter + partial_run.n_iter + again.n_iter)
-    if data.t.ndim > 1 and anywhere(restored & _loose_rows(executor, run)):
+    if data.t.ndim == 1:
+        return executor, run
+    if anywhere(restored & restarts.uncertain_rows(_row_variances(executor, run), run, executor.settings.tol)):
         # A row can constrain one component and be at its limit in another, which no restart sorts out.
         run = run._replace(status=Status.MAX_ITER)
     return executor, run

@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-_MAX_REFITS = 100
+_MAX_REFITS = 150
+_SECANT_REFITS = 8  # after these every other step is a bisection, since the secant can creep
 _FARTHEST = 2.0**12  # first steps, beyond which a limit is taken to be infinite
 
 # excess(which, values) is how far the root of each test statistic is over its critical value, when the coefficients
-# at the positions `which` are held at `values`. It is NaN where no valid model has that value.
+# at the positions `which` are held at `values`. It is infinite where no valid model has that value, and NaN
+# where the refit failed.
 Excess = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -42,23 +44,28 @@ def crossings(
     """Where each `excess` is zero, given that it rises from its origin in the direction of its step.
 
     This is the secant method, kept inside a bracket by bisection. Positions are counted in steps from the origin.
+    A failed refit sends the search back, and the answer is NaN if the zero does not lie before the failure.
     """
     is_below = at_origins < 0
     low = np.where(is_below, 0, -np.inf)
     high = np.where(is_below, np.inf, 0)
+    at_high = np.array(at_origins)
     last = np.zeros(len(which))
     last_excess = np.array(at_origins)
     positions = np.where(is_below, 1.0, -1.0)
     active = np.arange(len(which))
-    for _ in range(_MAX_REFITS):
+    for count in range(_MAX_REFITS):
         if not len(active):
             break
         here = positions[active]
         value = excess(which[active], origins[active] + here * steps[active])
         low[active] = np.where(value < 0, here, low[active])
         high[active] = np.where(value < 0, high[active], here)
+        at_high[active] = np.where(value < 0, at_high[active], value)
         with np.errstate(all="ignore"):
             secant = here - value * (here - last[active]) / (value - last_excess[active])
+        if count >= _SECANT_REFITS and count % 2:
+            secant[:] = np.nan
         last[active] = here
         last_excess[active] = value
 
@@ -66,8 +73,8 @@ def crossings(
         is_zero = abs(value) <= tol
         is_jump = high[active] - low[active] <= tol  # as at the last value for which a valid model exists
         is_unbounded = abs(proposal) > _FARTHEST
-        endings = [is_zero, is_jump, is_unbounded]
-        positions[active] = np.select(endings, [here, high[active], np.copysign(np.inf, here)], proposal)
+        endings = [is_zero, is_jump & np.isnan(at_high[active]), is_jump, is_unbounded]
+        positions[active] = np.select(endings, [here, np.nan, high[active], np.copysign(np.inf, here)], proposal)
         active = active[~np.any(endings, axis=0)]
     positions[active] = np.nan
     return origins + positions * steps

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from glmjax.fitting.data import Data
+from glmjax.fitting.errors import NoValidStart
 from glmjax.inference.crossings import crossings, profile_limits
 from glmjax.inference.firth import PenalisedLikelihood
 from glmjax.inference.rows import deviance_difference
 from glmjax.inference.training import Refitter
 from glmjax.solver.start import towards_mean
+from glmjax.solver.status import Status
 
 _FIRST_STEP = 1.2  # times the Wald interval's reach
 _SAME_MAXIMUM = 1e-5  # two maxima whose root statistics differ by less are one
@@ -100,7 +102,7 @@ def _column(data: Data, cell: int) -> np.ndarray:
 
 
 def _deviance_gained(training: Refitter, cell: int, value: float) -> float:
-    """By holding one flat coefficient at `value`. NaN if no valid model has that value."""
+    """By holding one flat coefficient at `value`. Infinite if no valid model has that value, and NaN if unknown."""
     data = training.data
     estimate = training.estimate
     others = ~_only(data, cell)
@@ -112,6 +114,10 @@ def _deviance_gained(training: Refitter, cell: int, value: float) -> float:
         slopes = covariances.reshape(others.shape) / covariances[cell]
         start = (estimate.params + (value - estimate.params.ravel()[cell]) * slopes) * others
     held = replace(data, offset=data.offset + value * _column(data, cell), free=estimate.estimable & others)
-    if (other := training.refit(held, start)) is None:
+    try:
+        other = training.fit(held, start)
+    except NoValidStart:
+        return np.inf
+    if other.status == Status.MAX_ITER:
         return np.nan
     return deviance_difference(data, estimate.likelihood, other.predictor, estimate.predictor)

@@ -27,6 +27,7 @@ from glmjax.solver.status import Status
 LOOSE_ROUNDS = 8  # refits without loose rows; each uncovers those of the next order of magnitude
 
 _LOOSE_VARIANCE = 1e3
+_NOTICED_MOVE = 0.01  # in a linear predictor
 _PROBES = 4  # random directions from which the rows' variances are estimated
 _NEGLIGIBLE = 1e-3  # a difference in log-likelihood, or a row's share of the score, that decides nothing
 _PREDICTORS = np.array([-3, -1.5, -0.7, -0.1, 0.1, 0.3, 0.7, 1.5, 3])  # at which convexity is checked
@@ -83,21 +84,35 @@ def _working_response(likelihood: Likelihood, t: Array, offset: Array, level: Ar
 
 def is_better(new: Run, old: Run) -> Values:
     """Whether the run `new` ended clearly lower than `old`, or as low and alone in having converged."""
-    margin = _NEGLIGIBLE * old.dispersion + _LOSS_ULPS * np.finfo(old.loss.dtype).eps * abs(old.loss)
+    size = namespace(old.loss).nan_to_num(abs(old.loss), posinf=0)  # the loss of an invalid start is infinite
+    margin = _NEGLIGIBLE * old.dispersion + _LOSS_ULPS * np.finfo(old.loss.dtype).eps * size
     only_new_converged = (new.status == Status.CONVERGED) & (old.status != Status.CONVERGED)
     return (new.loss < old.loss - margin) | (only_new_converged & (new.loss <= old.loss + margin))
 
 
-def loose_rows(block: Block, form: Form, run: Run, free: Values) -> Values:
-    """Which of one model's rows are loose. A large dispersion alone makes none so.
+def loose_rows(variances: Values) -> Values:
+    """Which rows are loose, from their `row_variances`."""
+    return variances > _LOOSE_VARIANCE
+
+
+def uncertain_rows(variances: Values, run: Run, tol: Values) -> Values:
+    """Which loose rows leave it open whether `run` is at the optimum.
+
+    If it converged, those are only the ones whose linear predictor the step that is left could move noticeably.
+    """
+    squared_step = namespace(variances).maximum(tol**2, np.finfo(run.loss.dtype).eps)
+    return loose_rows(variances) & ((run.status != Status.CONVERGED) | (variances * squared_step > _NOTICED_MOVE**2))
+
+
+def row_variances(block: Block, form: Form, run: Run, free: Values) -> Values:
+    """About the variance of each linear predictor of one model. A large dispersion does not count.
 
     For the inverse root R and a random Z with E[Z Z'] = I, the squares of X R Z sum to about a row's variance.
     """
     draws = np.random.default_rng(0).normal(size=(len(run.params), _PROBES)) / np.sqrt(_PROBES)
     deviations = form.deviations(run.metric, free, draws.astype(run.metric.dtype))
     moves = block.design.predict(deviations.reshape(block.design.width, -1))
-    variances = (moves**2).sum(1) * run.dispersion.clip(max=1)
-    return (variances > _LOOSE_VARIANCE) & (block.weights > 0)
+    return namespace(moves).where(block.weights > 0, (moves**2).sum(1) * run.dispersion.clip(max=1), 0)
 
 
 def rows_at_limit(block: Block, likelihood: Likelihood, params: Values) -> Values:

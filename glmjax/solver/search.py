@@ -35,7 +35,11 @@ class _Result(NamedTuple):
     """Where one stage ended."""
 
     run: Run  # without its metric
-    loose: Array  # for each row
+    variances: Array  # of the rows' linear predictors
+
+    @property
+    def loose(self) -> Array:
+        return restarts.loose_rows(self.variances)
 
 
 class _Stage(NamedTuple):
@@ -76,9 +80,9 @@ def search(block: Block, objective: Objective, method: Method, limits: Limits, s
 
     def run_stage(progress: _Progress) -> _Progress:
         stage = progress.stage
-        run, loose = _minimise(block, objective, method, limits, stage)
+        run, variances = _minimise(block, objective, method, limits, stage)
         run = run._replace(n_iter=run.n_iter + jnp.where(progress.exists, progress.best.run.n_iter, 0))
-        latest = _Result(run, loose)
+        latest = _Result(run, variances)
         is_whole = stage.free.all() & ~stage.dropped.any()
         improved = (progress.number == 0) | (is_whole & restarts.is_better(run, progress.best.run))
         progress = progress._replace(
@@ -96,14 +100,14 @@ def search(block: Block, objective: Objective, method: Method, limits: Limits, s
         return progress._replace(number=number, stage=following._replace(wanted=ahead.any()))
 
     zero = jnp.zeros((), start.dtype)
-    unfitted = _Result(Run(start, None, jnp.int32(Status.INVALID), jnp.int32(0), zero, zero, zero), no_rows)
+    unfitted = _Result(Run(start, None, jnp.int32(Status.INVALID), jnp.int32(0), zero, zero, zero), zero * no_rows)
     first = _Progress(jnp.int32(0), whole, unfitted, no_rows, jnp.bool(False))
     end = lax.while_loop(lambda progress: progress.stage.wanted, run_stage, first)
     best = end.best.run
     if not block.is_vector:
         return best
     # A row can constrain one component and be at its limit in another, which no restart sorts out.
-    unsure = end.restored.any() & end.exists & end.best.loose.any()
+    unsure = end.restored.any() & end.exists & restarts.uncertain_rows(end.best.variances, best, limits.tol).any()
     return best._replace(status=jnp.where(unsure, Status.MAX_ITER, best.status))
 
 
@@ -115,10 +119,10 @@ def _minimise(block: Block, objective: Objective, method: Method, limits: Limits
     if objective.form.is_factorised:
         unresolved = inflation(run.metric) * jnp.finfo(run.metric.dtype).eps > _RESOLVED
         run = run._replace(status=jnp.where(unresolved & (run.status == Status.CONVERGED), Status.BOUNDARY, run.status))
-    loose = jnp.zeros_like(stage.dropped)
+    variances = jnp.zeros_like(block.weights)
     if objective.form.is_matrix and not objective.penalty.keeps_finite:
-        loose = restarts.loose_rows(block, objective.form, run, np.ones(len(run.params), bool))
-    return _Result(run._replace(metric=None), loose)
+        variances = restarts.row_variances(block, objective.form, run, np.ones(len(run.params), bool))
+    return _Result(run._replace(metric=None), variances)
 
 
 def _by_component(whole: _Stage, count: int, progress: _Progress, latest: _Result) -> list[_Stage]:

@@ -10,8 +10,12 @@ from jax import Array
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.runtime.arrays import Values, expand, namespace
 from glmjax.solver.block import Block
+from glmjax.solver.methods import Method
 from glmjax.solver.row import for_all_rows
+from glmjax.solver.state import Run
+from glmjax.solver.status import Status
 
+_STUCK = 50  # Newton steps
 _NEAR_EDGE = 1e-5  # a row this close to an edge, as a share of the rows' mean distance, may be pressing on it
 _ALL_ON_EDGE = 1e-6  # a mean distance from the edge so small that it is no yardstick for the least
 UNDETERMINED_VARIANCE = 1e5  # of the linear predictors, summed over the rows, from which a fit may be separated
@@ -64,6 +68,11 @@ def edge_gaps(block: Block, likelihood: Likelihood, predictor: Values) -> EdgeGa
         mean.append(block.design.sum(block.weigh(gaps)) / block.design.sum(block.weights))
     is_reached = expand(xp.isfinite(edge_predictors), out_of_reach)
     return EdgeGaps(*(xp.where(is_reached, xp.stack(gaps), np.inf) for gaps in (least, mean)))
+
+
+def is_stuck(run: Run, method: Method) -> Values:
+    """Whether a run has used up more Newton steps than being short of iterations would explain."""
+    return (run.status == Status.MAX_ITER) & (run.n_iter >= _STUCK) & method.second_order
 
 
 def predictor_variance(root: Values, squared_lengths: Values) -> Values:
