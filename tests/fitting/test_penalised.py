@@ -74,7 +74,7 @@ def test_no_intercept_where_zero_coefficients_are_not_valid():
     y = rng.gamma(5, 1 / (5 * X[:, :2].sum(1)))
     fit = gj.fit(X, y, "gamma", False, link="inverse", penalty=gj.ElasticNet(0.05))
     assert_optimal(X, y - 1 / (X @ fit.params.to_numpy()), fit.params, 0.05, intercept=False)
-    with pytest.raises(ValueError, match="Add an intercept"):
+    with pytest.raises(ValueError, match="add an intercept"):
         gj.path(X, y, "gamma", intercept=False, link="inverse")
 
 
