@@ -26,6 +26,8 @@ from glmjax.runtime.precision import on_host
 from glmjax.runtime.progress import Tick, unwatched
 from glmjax.solver.status import RUNNING, Status
 
+_OUTLYING = 1e4  # a column's mean size over its median
+
 Chunks = Iterator[tuple[slice, Any]]  # runs of the models asked for, each with its results
 
 
@@ -99,14 +101,17 @@ class BatchExecutor:
 
     def _shared_basis(self, used: np.ndarray) -> Basis:
         width = len(self.free)
+        may_mix = not _has_outlier(self.X[used])
         if not self.settings.term.ties_columns:
             basis = choose_basis(ArrayMatrix(self.X, False), used.astype(float), self.free, Devices(), 0)
+            if not may_mix:
+                return replace(basis, free=basis.estimable, transform=np.eye(width), inverse=np.eye(width))
             # At full width, a reduced model needs no program of its own.
             return _widened(basis, width if self.plan.route == Route.COMPILED else 1)
         # The columns must stay as they are, but an intercept can take up their means.
         transform = np.eye(width)
         inverse = np.eye(width)
-        if self.stack.layout.has_intercept and self.free[0].all():
+        if may_mix and self.stack.layout.has_intercept and self.free[0].all():
             inverse[0, 1:] = self.X[used, 1:].mean(0)
             transform[0, 1:] = -inverse[0, 1:]
         return replace(Basis.plain(self.free), transform=transform, inverse=inverse)
@@ -284,6 +289,14 @@ def _joined(chunks: Chunks, count: int) -> Any:
         whole = jax.tree.map(room_for, part) if whole is None else whole
         put(whole, here, part)
     return whole
+
+
+def _has_outlier(X: np.ndarray) -> bool:
+    """Whether some column has values so far beyond its usual ones that centring it would round those away."""
+    for column in abs(X.T):
+        if column.any() and column.mean() > _OUTLYING * np.quantile(column[column > 0], 0.5, method="lower"):
+            return True
+    return False
 
 
 def _widened(basis: Basis, width: int) -> Basis:

@@ -109,8 +109,15 @@ def loss_difference(family: RowFamily, t: Array, eta: Array, reference_eta: Arra
     after = family.log_partition(eta)
     linear = jnp.sum(t * move)
     refined = _bregman(family, eta, reference) + (slope - linear)
-    size = jnp.abs(after) + jnp.abs(before) + jnp.sum(jnp.abs(t * eta))
-    return _more_accurate(after - before - linear, refined, size)
+    loss, size = _loss_and_size(after, t, eta)
+    reference_loss, reference_size = _loss_and_size(before, t, reference)
+    return _more_accurate(loss - reference_loss, refined, size + reference_size)
+
+
+def _loss_and_size(log_partition: Array, t: Array, eta: Array) -> tuple[Array, Array]:
+    """Return a row's loss, and the size of the terms that cancel in it. Far in a tail they do so exactly."""
+    loss = log_partition - jnp.sum(t * eta)
+    return loss, jnp.where(loss == 0, 0, jnp.abs(log_partition) + jnp.sum(jnp.abs(t * eta)))
 
 
 def _bregman(family: RowFamily, eta: Array, start: Array) -> Array:

@@ -48,6 +48,7 @@ def without_loose_rows(executor: Executor, objective: Objective, run: Run, start
     start = executor.basis.outer(start)
     loose = restarts.loose_rows(_row_variances(executor, run))
     dropped = restored = np.zeros_like(loose)
+    when_left_out = np.zeros(len(loose))
     for _ in range(restarts.LOOSE_ROUNDS):
         if not anywhere(dropped != (loose & ~restored)):
             break
@@ -58,7 +59,9 @@ def without_loose_rows(executor: Executor, objective: Objective, run: Run, start
             break
         part = whole.with_rows(prior=data.prior * ~dropped)
         partial_run = part.minimise(objective, whole.basis.inner(start))
-        loose = dropped | restarts.loose_rows(_row_variances(part, partial_run))
+        variances = _row_variances(whole, partial_run)
+        when_left_out = np.where(dropped, variances, when_left_out)
+        loose = dropped | restarts.loose_rows(variances)
         at_limit = restarts.rows_at_limit(whole.block, objective.likelihood, partial_run.params)
         restored = restored | (dropped & ~at_limit)
         if anywhere(dropped & restored):
@@ -69,7 +72,8 @@ def without_loose_rows(executor: Executor, objective: Objective, run: Run, start
             run = again._replace(n_iter=run.n_iter + partial_run.n_iter + again.n_iter)
     if data.t.ndim == 1:
         return executor, run
-    if anywhere(restored & restarts.uncertain_rows(_row_variances(executor, run), run, executor.settings.tol)):
+    uncertain = restarts.uncertain_rows(_row_variances(executor, run), when_left_out, run, executor.settings.tol)
+    if anywhere(restored & uncertain):
         # A row can constrain one component and be at its limit in another, which no restart sorts out.
         run = run._replace(status=Status.MAX_ITER)
     return executor, run

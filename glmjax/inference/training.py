@@ -41,7 +41,8 @@ class Refitter:
         estimate = self.estimate
         predictor = data.matrix.times(estimate.params) + data.offset
         size = data.matrix.by_rows(lambda _, x: abs(x) @ abs(estimate.params), predictor.shape[1:])
-        allowed = _PREDICTOR_ULPS * np.finfo(self.settings.dtype).eps * (size + abs(data.offset))
+        # Centred columns give every row the rounding error of the average one.
+        allowed = _PREDICTOR_ULPS * np.finfo(self.settings.dtype).eps * (size + size.mean() + abs(data.offset))
         same = abs(predictor - estimate.predictor) <= allowed
         if estimate.separation is not None:
             same |= np.isinf(estimate.predictor) & (

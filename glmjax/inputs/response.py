@@ -116,9 +116,8 @@ def refuse_impossible(family: Family, response: Response, name: str) -> None:
     elif family.is_vector:
         why = "it has zero density"
     else:
-        why = (
-            f"it needs {_inequality(family.get_domain(), f'{subject} / trials' if response.counts_trials else subject)}"
-        )
+        subject += " / trials" if response.counts_trials else ""
+        why = f"it needs {_inequality(family.get_domain(), subject)}"
     raise _refusal(family, response, name, is_impossible, why)
 
 

@@ -28,6 +28,7 @@ LOOSE_ROUNDS = 8  # refits without loose rows; each uncovers those of the next o
 
 _LOOSE_VARIANCE = 1e3
 _NOTICED_MOVE = 0.01  # in a linear predictor
+_NOTICED_DISTANCE = 1e-4  # in standard errors
 _PROBES = 4  # random directions from which the rows' variances are estimated
 _NEGLIGIBLE = 1e-3  # a difference in log-likelihood, or a row's share of the score, that decides nothing
 _PREDICTORS = np.array([-3, -1.5, -0.7, -0.1, 0.1, 0.3, 0.7, 1.5, 3])  # at which convexity is checked
@@ -95,13 +96,17 @@ def loose_rows(variances: Values) -> Values:
     return variances > _LOOSE_VARIANCE
 
 
-def uncertain_rows(variances: Values, run: Run, tol: Values) -> Values:
+def uncertain_rows(variances: Values, when_left_out: Values, run: Run, tol: Values) -> Values:
     """Which loose rows leave it open whether `run` is at the optimum.
 
-    If it converged, those are only the ones whose linear predictor the step that is left could move noticeably.
+    If it converged, a row must have two signs. The step that is left, of `tol` standard errors, could move its
+    linear predictor. And its curvature could hide a distance that matters: at most tol^2 times the standard error
+    that its predictor has `when_left_out`.
     """
-    squared_step = namespace(variances).maximum(tol**2, np.finfo(run.loss.dtype).eps)
-    return loose_rows(variances) & ((run.status != Status.CONVERGED) | (variances * squared_step > _NOTICED_MOVE**2))
+    squared_tol = namespace(variances).maximum(tol**2, np.finfo(run.loss.dtype).eps)
+    could_move = variances * squared_tol > _NOTICED_MOVE**2
+    could_hide = ~(squared_tol * when_left_out**0.5 <= _NOTICED_DISTANCE)
+    return loose_rows(variances) & ((run.status != Status.CONVERGED) | (could_move & could_hide))
 
 
 def row_variances(block: Block, form: Form, run: Run, free: Values) -> Values:

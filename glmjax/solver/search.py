@@ -57,6 +57,7 @@ class _Progress(NamedTuple):
     stage: _Stage
     best: _Result  # of the stages with all rows and coefficients
     restored: Array  # loose rows that were left out, and then turned out to constrain the fit
+    when_left_out: Array  # the variances of those rows' linear predictors
     exists: Array  # whether some of the rows have an optimum, so that the data are not separated
 
 
@@ -88,6 +89,7 @@ def search(block: Block, objective: Objective, method: Method, limits: Limits, s
         progress = progress._replace(
             best=choose(improved, latest, progress.best),
             restored=progress.restored | (stage.dropped & ~restarts.rows_at_limit(block, likelihood, run.params)),
+            when_left_out=jnp.where(stage.dropped, variances, progress.when_left_out),
             exists=progress.exists | (stage.dropped.any() & (run.status == Status.CONVERGED)),
         )
         return go_to_next(progress, latest)
@@ -101,21 +103,22 @@ def search(block: Block, objective: Objective, method: Method, limits: Limits, s
 
     zero = jnp.zeros((), start.dtype)
     unfitted = _Result(Run(start, None, jnp.int32(Status.INVALID), jnp.int32(0), zero, zero, zero), zero * no_rows)
-    first = _Progress(jnp.int32(0), whole, unfitted, no_rows, jnp.bool(False))
+    first = _Progress(jnp.int32(0), whole, unfitted, no_rows, unfitted.variances, jnp.bool(False))
     end = lax.while_loop(lambda progress: progress.stage.wanted, run_stage, first)
     best = end.best.run
     if not block.is_vector:
         return best
     # A row can constrain one component and be at its limit in another, which no restart sorts out.
-    unsure = end.restored.any() & end.exists & restarts.uncertain_rows(end.best.variances, best, limits.tol).any()
+    uncertain = restarts.uncertain_rows(end.best.variances, end.when_left_out, best, limits.tol)
+    unsure = end.exists & (end.restored & uncertain).any()
     return best._replace(status=jnp.where(unsure, Status.MAX_ITER, best.status))
 
 
 def _minimise(block: Block, objective: Objective, method: Method, limits: Limits, stage: _Stage) -> _Result:
-    block = block._replace(weights=jnp.where(stage.dropped, 0, block.weights))
+    kept = block._replace(weights=jnp.where(stage.dropped, 0, block.weights))
     if block.is_vector:
         objective = replace(objective, free=stage.free)
-    run = minimise(total_of(block), objective, method, limits._replace(watch_drift=stage.watch_drift), stage.start)
+    run = minimise(total_of(kept), objective, method, limits._replace(watch_drift=stage.watch_drift), stage.start)
     if objective.form.is_factorised:
         unresolved = inflation(run.metric) * jnp.finfo(run.metric.dtype).eps > _RESOLVED
         run = run._replace(status=jnp.where(unresolved & (run.status == Status.CONVERGED), Status.BOUNDARY, run.status))

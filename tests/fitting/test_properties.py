@@ -14,7 +14,8 @@ from glmjax.solver.information import Cholesky
 from glmjax.solver.objective import block_sums
 
 N = 120
-SHAPES = {"negative_binomial": {"alpha": 0.4}, "tweedie": {"power": 1.5}}
+# No other test has these values, or a remembered domain could stand in for a program that has since been freed.
+SHAPES = {"negative_binomial": {"alpha": 0.413}, "tweedie": {"power": 1.513}}
 X = np.random.default_rng(0).uniform(-1, 1, (N, 2))
 
 

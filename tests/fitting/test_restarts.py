@@ -1,6 +1,7 @@
 """CONVERGED means at the optimum, in `fit`, `fit_many` and `solve` alike."""
 
 import contextlib
+import warnings
 
 import jax
 import numpy as np
@@ -200,3 +201,46 @@ def test_steps_that_jam_on_the_edge_of_a_vector_domain(route):
     status, params = run(route, TRANSFERS, BROKEN, "conway_maxwell_poisson")
     assert status == gj.Status.CONVERGED
     assert com_poisson_loss(params) == pytest.approx(minimum(com_poisson_loss, [13, 5, 1, 0]).fun, abs=1e-8)
+
+
+@pytest.mark.parametrize("huge", [1e8, 1e15, 1e30])
+def test_a_batchs_deviance_and_test_survive_a_huge_covariate(huge):
+    X, y = np.vstack([[huge, 0], COVARIATES]), np.r_[1, EVENTS]
+    fits = gj.fit_many(X, np.c_[y, y], "bernoulli")
+
+    def deviance(X, y):
+        predictor = np.c_[np.ones(len(y)), X] @ logistic(X, y)
+        return -2 * special.log_expit((2 * y - 1) * predictor).sum()
+
+    full = deviance(COVARIATES, EVENTS)  # the first row is fitted exactly
+    np.testing.assert_allclose(fits.deviance, full, rtol=1e-9)
+    np.testing.assert_allclose(fits.test("x0")["statistic"], deviance(X[:, 1], y) - full, rtol=1e-8)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("huge", [1e6, 1e8, 1e30])
+def test_a_huge_covariate_that_holds_two_classes_slopes_together(route, huge):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    classes = np.argmax(np.outer(x, [0, 1, 2]) + rng.gumbel(size=(60, 3)), axis=1)
+
+    def loss(params):  # the row of class 1 keeps the steeper class 2 from overtaking it
+        etas = np.r_[0, params[:2]] + np.outer(x, [0, params[2], params[2]])
+        return -special.log_softmax(etas, 1)[np.arange(60), classes].sum()
+
+    counts = np.eye(3)[np.r_[1, classes]]
+    if route == "fit_many":
+        with warnings.catch_warnings(action="ignore", category=gj.FitWarning):
+            fits = gj.fit_many(np.r_[huge, x], counts[:, None], "multinomial")
+        status, params = fits.status[0], fits.params[0]
+    else:
+        with warnings.catch_warnings(action="ignore", category=gj.FitWarning):
+            status, params = run(route, np.r_[huge, x], counts, "multinomial")
+    assert status == gj.Status.CONVERGED or huge == 1e30
+    if status == gj.Status.CONVERGED:
+        np.testing.assert_allclose(params.ravel(), minimum(loss, np.zeros(3)).x[[0, 1, 2, 2]], atol=1e-4)
+
+
+def test_a_huge_covariate_is_not_taken_for_a_changed_design():
+    X, y = np.vstack([[1e7, 0], COVARIATES]), np.r_[1, EVENTS]
+    assert (gj.fit(X, y, "bernoulli").drop1()["p_value"] < 0.001).all()

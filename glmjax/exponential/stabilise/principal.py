@@ -14,8 +14,9 @@ from glmjax.exponential.stabilise.graph import Node
 _ANY = (-math.inf, math.inf)
 _POSITIVE = (0, math.inf)
 _ONE_TURN = (-math.pi, math.pi)
-# The range of each operand. `gamma`, `beta`, `betaln`, `factorial` and `multigammaln` are made of `lgamma`.
+# The range of each operand. `gamma`, `beta`, `factorial` and `multigammaln` are made of the first two.
 _RANGES = {
+    "betaln": (_POSITIVE, _POSITIVE),
     "lgamma": (_POSITIVE,),
     "digamma": (_POSITIVE,),
     "polygamma": (_ANY, _POSITIVE),

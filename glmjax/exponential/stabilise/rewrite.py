@@ -263,6 +263,7 @@ def _gamma(x: Node) -> Node:
 
 # JAX's own functions that hide an exponential or whose derivative rules lose digits, as their definitions.
 _LIBRARY: dict[str, Callable[..., Node]] = {
+    "betaln": lambda a, b: call(jax.scipy.special.betaln, a, b),
     "gamma_real": _gamma,
     "hypot": lambda a, b: node("sqrt", jnp.sqrt, _plus(times(a, a), times(b, b))),
     "i0": _i0,
@@ -270,5 +271,6 @@ _LIBRARY: dict[str, Callable[..., Node]] = {
     "i1": lambda x: times(_exp(logs.absolute(x)), call(jax.scipy.special.i1e, x)),
     "log_ndtr": lambda x: call(stable.log_ndtr, x),
     "logaddexp": lambda a, b: _log(_plus(_exp(a), _exp(b))),
+    "ndtr": lambda x: times(number(0.5), call(lax.erfc, times(number(-math.sqrt(0.5)), x))),
     "zeta": lambda s, q: call(jax.scipy.special.zeta, s, q),
 }
