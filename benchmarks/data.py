@@ -54,6 +54,17 @@ def softmax(scale: float, folder: Path) -> Data:
     return {"X": X, "y": utility.argmax(axis=1)}
 
 
+def inflated(scale: float, folder: Path, rows: int | None = None) -> Data:
+    """Designs `X` for the mean and `Z` for the structural zeros, without their intercepts, and overdispersed counts."""
+    rng = np.random.default_rng(14)
+    rows = rows or round(100_000 * scale)
+    X = correlated(rng, rows, 9)
+    Z = correlated(rng, rows, 4)
+    counts = rng.poisson(np.exp(1 + X @ rng.normal(0, 0.15, 9)) * rng.gamma(1 / ALPHA, ALPHA, rows))
+    is_structural = rng.random(rows) < special.expit(-1 + Z @ rng.normal(0, 0.4, 4))
+    return {"X": X, "Z": Z, "y": 1.0 * counts * ~is_structural}
+
+
 def sparse_counts(scale: float, folder: Path) -> Data:
     """A CSR design with one entry a row in each of 20 bands of 100 columns, and counts."""
     rng = np.random.default_rng(4)

@@ -28,6 +28,26 @@ lasso_path <- function(data) {
   }
 }
 
+zeroinfl <- function(data) {
+  loadNamespace("pscl")
+  frame <- list(y = data$y, X = t(data$X), Z = t(data$Z))
+  function(tol) {
+    fit <- pscl::zeroinfl(y ~ X | Z, frame, dist = "negbin", reltol = tol, hessian = FALSE)
+    list(params = unlist(fit$coefficients), alpha = 1 / fit$theta)
+  }
+}
+
+template_model <- function(data) {
+  loadNamespace("glmmTMB")
+  frame <- data.frame(y = data$y, X = I(t(data$X)), Z = I(t(data$Z)))
+  control <- glmmTMB::glmmTMBControl(parallel = parallel::detectCores())
+  function(tol) {
+    fit <- glmmTMB::glmmTMB(y ~ X, frame, glmmTMB::nbinom2, ziformula = ~Z, se = FALSE, control = control)
+    estimates <- glmmTMB::fixef(fit)
+    list(params = c(estimates$cond, estimates$zi), alpha = exp(-estimates$disp))
+  }
+}
+
 arguments <- commandArgs(trailingOnly = TRUE)
 folder <- arguments[2]
 shapes <- jsonlite::fromJSON(file.path(folder, "shapes.json"), simplifyMatrix = FALSE)

@@ -26,7 +26,8 @@ from glmjax.fitting.ties import lasso_ties, shortest
 from glmjax.inference import prediction, rows
 from glmjax.inputs.arrays import Layout
 from glmjax.inputs.options import Options
-from glmjax.inputs.problem import Problem, make_problem, with_starting_shapes
+from glmjax.inputs.parameters import Request
+from glmjax.inputs.problem import Problem, make_problem
 from glmjax.inputs.sources import from_arrays
 from glmjax.penalties import ElasticNet, Penalty, Shrinkage
 from glmjax.penalties.base import ShrinkageTerm
@@ -129,11 +130,16 @@ class _GLM(BaseEstimator):
         names = ("link", "penalty", "solver", "max_iter", "tol")
         settings = {name: getattr(self, name) for name in names}
         options = Options.of("The estimator", settings | {"weights": sample_weight}, unknown={})
+        request = Request.of(family, options.link)
+        if request.is_joint:
+            raise ValueError(
+                f"The estimators have one coef_, and so one parameter, unlike {family!r} here. Use gj.fit."
+            )
         source = from_arrays(X, y, self.fit_intercept, options.per_row)
         if hasattr(self, "feature_names_in_"):  # for a penalty's factors, and for warnings
             assert isinstance(source.layout, Layout)
             source = replace(source, layout=replace(source.layout, parts=(tuple(self.feature_names_in_),)))
-        return make_problem(source, family, options)
+        return make_problem(source, request, options)
 
     def _fit(self, X: ArrayLike, y: ArrayLike, family: Family, sample_weight: ArrayLike | None) -> Self:
         problem = self._problem(X, y, family, sample_weight)
@@ -187,7 +193,7 @@ class GLMRegressor(RegressorMixin, _GLM):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         try:
-            family = with_starting_shapes(families.resolve(self.family or "gaussian"))[0]
+            family = Request.of(self.family or "gaussian", None).bound({})
             domain = None if family.is_vector else family.prepared().domain
         except ValueError:  # `fit` will say what is wrong with it
             return tags
@@ -253,7 +259,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         self, X: ArrayLike, codes: np.ndarray, family: Family, sample_weight: ArrayLike | None
     ) -> None:
         """With a scalar family, whose mean is the probability of the second of two classes."""
-        domain = with_starting_shapes(family)[0].prepared().domain
+        domain = Request.of(family, None).bound({}).prepared().domain
         is_probability = domain is not None and np.allclose([domain.mean_lower, domain.mean_upper], [0, 1])
         if len(self.classes_) > 2 or not is_probability:
             raise ValueError(f"Family {family.name} cannot model {len(self.classes_)} classes. Leave family out.")

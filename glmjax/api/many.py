@@ -7,7 +7,6 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike, DTypeLike
 
-from glmjax import families
 from glmjax.api.single import callers_variables
 from glmjax.batch.diagnose import fit_models
 from glmjax.batch.executor import BatchExecutor
@@ -17,11 +16,12 @@ from glmjax.batch.plan import has_fixed_domain
 from glmjax.batch.shapes import fit_with_shapes
 from glmjax.batch.verification import refuse_unverified
 from glmjax.exponential.family import Family
-from glmjax.exponential.likelihood import Likelihood
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.link import Link
 from glmjax.fitting.data import Settings
 from glmjax.inputs.options import Options, Solver, check_exposure
-from glmjax.inputs.problem import free_coefficients, read_start, with_starting_shapes
+from glmjax.inputs.parameters import Request, free_coefficients, split_designs, split_formulas, with_constant
+from glmjax.inputs.problem import read_start
 from glmjax.inputs.stack import Stack
 from glmjax.inputs.stack_reading import check_size, read_stack
 from glmjax.penalties import Penalty
@@ -72,10 +72,12 @@ def fit_many(
     An option with a value for each row takes one number, (n,), (n, m), or a column's name with `data`.
 
     Args:
-        X: An (n, p) design that all share, (m, n, p) designs, or a one-sided formula with `data`.
+        X: An (n, p) design that all share, (m, n, p) designs, or a one-sided formula with `data`. For
+            several parameters, a list of formulas as in `glm`, or a dict of designs as in `fit`.
         Y: (n, m) responses, dense or SciPy sparse; or (n,), for one response under m sets of weights. A
             vector family adds a last axis, but class labels need none. A NaN drops that row for that model only.
-        family: A shape parameter may be bound to one value for each model. Unbound ones are estimated.
+        family: A shape parameter may be bound to one value for each model, (m,), or to known values by row:
+            (n, 1), (n, m) or a column's name. Unbound ones are estimated.
         intercept: Whether to put a column of ones first.
         data: The frame for a formula, and for options given as column names.
         shape_method: "ml", or "cox_reid" to adjust for the coefficients estimated. The default is
@@ -110,9 +112,13 @@ def fit_many(
     devices = Devices(mesh)
     if devices.spans_processes:
         raise ValueError("Models are independent, so give each process its own columns of Y and a mesh of its devices.")
-    family = families.resolve(family)
-    stack = read_stack(X, Y, family, intercept, data, options.per_row, callers_variables())
-    executor, shapes = _executor(stack, family, options, devices)
+    is_formula = isinstance(X, str) or (isinstance(X, list) and all(isinstance(text, str) for text in X))
+    X, predicted = split_formulas(X, family) if is_formula else split_designs(X)
+    request = Request.of(family, link, predicted, in_batch=True)
+    X = with_constant(X) if is_formula and request.is_joint else X
+    per_row = options.per_row | request.per_row
+    stack = read_stack(X, Y, request.family, link, intercept, data, per_row, callers_variables())
+    executor, shapes = _executor(stack, request, options, devices)
     settings = executor.settings
     cox_reid = _wants_cox_reid(shape_method, executor.likelihood.family, settings)
 
@@ -129,24 +135,39 @@ def fit_many(
     outcome.estimates[outcome.status == Status.INVALID] = np.nan
     inference = Inference(executor, outcome)
     _warn(executor, outcome, inference)
-    return Fits(executor, outcome, inference)
+    return Fits(executor, outcome, inference, predicted)
 
 
 def _executor(
-    stack: Stack, family: Family, options: Options, devices: Devices
+    stack: Stack, request: Request, options: Options, devices: Devices
 ) -> tuple[BatchExecutor, dict[str, np.ndarray]]:
     """Settle the likelihood and the settings. Also returns the shapes that differ by model, or their starts."""
-    family, estimated = with_starting_shapes(family.by_position(stack.classes))
+    known = _known_values(stack)
+    estimated = request.held_in_turn
+    family = request.bound({name: values[0] for name, values in known.items()}).by_position(stack.classes)
     varying = {name: value for name, value in family.params.items() if np.ndim(value) or name in estimated}
     shapes = {name: np.array(np.broadcast_to(value, stack.m)) for name, value in varying.items()}
-    family, branch = _peek(stack, family(**{name: values[0] for name, values in shapes.items()}))
-    likelihood = Likelihood.of(family.prepared(branch), options.link)
+    family, branch = _peek(stack, family(**{name: values[0] for name, values in shapes.items()}), request.is_joint)
+    likelihood = request.likelihood(family.prepared(None if known else branch), known)
     check_exposure(likelihood, options.per_row)
-    free = free_coefficients(stack.layout, family.dim)
+    free = free_coefficients(stack.layout, likelihood, request.predicted)
     check_size(free.size)
     settings = options.settings(likelihood, stack.layout, free.size, estimated)
     keeps_domain = has_fixed_domain(likelihood.family, shapes, estimated)
     return BatchExecutor(stack, likelihood, branch, settings, free, devices, keeps_domain), shapes
+
+
+def _known_values(stack: Stack) -> dict[str, np.ndarray]:
+    """The shape values that are known by row, in the complete rows of a few models."""
+    if not (stack.shared.known or stack.own.known):
+        return {}
+    with on_host():
+        own = jax.device_get(stack.rows(np.linspace(0, stack.m - 1, _PEEKED).astype(int), np.float64))
+    known = stack.shared.updated(own).known or {}
+    table = np.array([values.ravel() for values in np.broadcast_arrays(*known.values())])
+    if not np.isfinite(table).all(0).any():
+        raise ValueError(f"No row has a value of {' and '.join(known)}.")
+    return {name: values[np.isfinite(table).all(0)] for name, values in zip(known, table, strict=True)}
 
 
 def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings) -> bool:
@@ -159,7 +180,7 @@ def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings
     return shape_method == "cox_reid"
 
 
-def _peek(stack: Stack, family: Family) -> tuple[Family, np.ndarray | None]:
+def _peek(stack: Stack, family: Family, is_joint: bool) -> tuple[Family, np.ndarray | None]:
     """The family with its `dim`, and a typical mean of T(y) if its domain has to be probed."""
     is_declared = family.facts.stable and family.facts.domain is not None
     count = 1 if is_declared else _PEEKED
@@ -171,7 +192,7 @@ def _peek(stack: Stack, family: Family) -> tuple[Family, np.ndarray | None]:
         t = family.read(y, trials if trials is None or trials.ndim == 1 else None).t
     family = family.sized_for(t)
     for name, values in rows._replace(y=None).given().items():
-        if values.shape[2:] != ((family.dim,) if family.is_vector and name == "offset" else ()):
+        if values.shape[2:] != ((family.dim,) if family.is_vector and name == "offset" and not is_joint else ()):
             raise ValueError(
                 f"{name} must be (n,) or (n, m); a vector family's offset adds an axis for its components."
             )
@@ -186,6 +207,8 @@ def _starts(executor: BatchExecutor, start: Any) -> np.ndarray:
     shape = executor.free.shape
     if start is None:
         return executor.default_starts(m)
+    if isinstance(executor.likelihood, JointLikelihood):
+        raise ValueError("A batch of models with several parameters finds its own starts. Leave start_params out.")
     if np.shape(start) != (m, *shape):
         start = read_start(start, executor.stack.layout.names, tuple(range(shape[1])) if shape[1:] else None)
     elif hasattr(start, "columns") and set(start.columns) == set(executor.stack.layout.names):

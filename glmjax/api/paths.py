@@ -20,8 +20,7 @@ from glmjax.fitting.result import Estimate
 from glmjax.inference.verification import verify_family
 from glmjax.inputs.agreement import require_same
 from glmjax.inputs.options import Options, Solver
-from glmjax.inputs.problem import Problem, formula_problem, make_problem
-from glmjax.inputs.sources import from_arrays
+from glmjax.inputs.problem import Problem, array_problem, formula_problem
 from glmjax.penalties import ElasticNet, Penalty, Shrinkage
 from glmjax.results.fit import Fit
 from glmjax.runtime.devices import Devices
@@ -127,7 +126,7 @@ def path_problem(
     if data is None:
         if y is None or family is None:
             raise ValueError(f"Call {caller}(X, y, family), or {caller}(formula, data=frame, family=family).")
-        return make_problem(from_arrays(X, y, intercept, options.per_row), family, options)
+        return array_problem(X, y, family, intercept, options)
     if (y is None) == (family is None) or intercept is not True:
         raise ValueError(f"With data, call {caller}(formula, data=frame, family=family): the formula says the rest.")
     return formula_problem(X, data, y if family is None else family, options, context, reserved)

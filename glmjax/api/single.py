@@ -16,8 +16,7 @@ from glmjax.fitting.penalised import fit_model
 from glmjax.fitting.result import Estimate
 from glmjax.inference.verification import verify_family
 from glmjax.inputs.options import CovType, Options, Solver
-from glmjax.inputs.problem import Problem, formula_problem, make_problem
-from glmjax.inputs.sources import from_arrays
+from glmjax.inputs.problem import Problem, array_problem, formula_problem
 from glmjax.penalties import Penalty
 from glmjax.results.fit import Fit, model_of
 from glmjax.results.troubles import troubles
@@ -151,7 +150,7 @@ def fit(
     """
     options = Options.of("gj.fit", locals(), unknown)
     with Devices(mesh).together():
-        return _fitted(make_problem(from_arrays(X, y, intercept, options.per_row), family, options))
+        return _fitted(array_problem(X, y, family, intercept, options))
 
 
 def callers_variables() -> Mapping[str, Any]:

@@ -1,6 +1,6 @@
 """`solve`: the core as a pure function, for `jit`, `vmap` and `grad`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Never
@@ -9,29 +9,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import block_diag, solve_triangular
 from jax.sharding import NamedSharding, PartitionSpec
 from numpy.typing import DTypeLike
 
-from glmjax import families
 from glmjax.designs.kernels import Dense
 from glmjax.exponential.family import Family
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import Link
 from glmjax.inputs.arrays import Layout
 from glmjax.inputs.options import Options, Solver, check_exposure
+from glmjax.inputs.parameters import Request, split_designs
+from glmjax.inputs.side_by_side import SideBySide
 from glmjax.penalties import Penalty
 from glmjax.runtime.arrays import matmul
 from glmjax.runtime.compilation import compiled
 from glmjax.runtime.precision import is_traced
 from glmjax.solver.conditioning import orthogonalise
 from glmjax.solver.implicit import at_optimum, gate
+from glmjax.solver.joint_start import joint_start
 from glmjax.solver.methods import Method
 from glmjax.solver.objective import Objective, Term
 from glmjax.solver.observations import Observations, RowArrays, observe, penalise, without_gaps
-from glmjax.solver.search import search
+from glmjax.solver.search import search, search_jointly
 from glmjax.solver.start import constant_predictor, default_start
-from glmjax.solver.state import Limits
+from glmjax.solver.state import Limits, Run
 from glmjax.solver.status import Status
 from glmjax.solver.valid_start import valid_start
 
@@ -40,12 +43,13 @@ class Solution(NamedTuple):
     """What `solve` returns.
 
     Attributes:
-        params: (p,), or (p, k) for a vector family. NaN unless `status` is CONVERGED or MAX_ITER.
+        params: (p,), or (p, k) for a vector family. A model with several named predictors has a dict of them, in
+            which a constant is one number on the scale of its link. NaN unless `status` is CONVERGED or MAX_ITER.
         status: A `Status` as an integer array.
         n_iter: The steps taken.
     """
 
-    params: Array
+    params: Any
     status: Array
     n_iter: Array
 
@@ -57,10 +61,11 @@ class _Inputs(NamedTuple):
     rows: RowArrays
     likelihood: Likelihood
     penalty: Term
+    free: Array | None  # a joint model's flat coefficients
 
 
 def solve(
-    X: jax.typing.ArrayLike,
+    X: jax.typing.ArrayLike | Mapping[str, jax.typing.ArrayLike],
     y: jax.typing.ArrayLike,
     family: Family | str,
     *,
@@ -72,7 +77,7 @@ def solve(
     trials: jax.typing.ArrayLike | None = None,
     solver: Solver = "newton",
     penalty: Penalty | None = None,
-    start_params: jax.typing.ArrayLike | None = None,
+    start_params: jax.typing.ArrayLike | Mapping[str, jax.typing.ArrayLike] | None = None,
     max_iter: int | None = None,
     tol: float | None = None,
     dtype: DTypeLike | None = None,
@@ -85,9 +90,10 @@ def solve(
     A model without estimates has derivatives of zero.
 
     Args:
-        X: An (n, p) array, used as given: no intercept is added, and no column is dropped.
+        X: An (n, p) array, used as given: no intercept is added, and no column is dropped. For several
+            parameters, a dict of such arrays by name; a parameter without one is a constant.
         y: (n,) numbers. For the multinomial, (n, classes) counts or indicators.
-        family: With every shape parameter bound.
+        family: With its shape parameters bound, to numbers or to (n,) known values, unless they are predictors.
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
         offset: Added to the linear predictor.
         exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
@@ -112,32 +118,42 @@ def solve(
         [-0.5, 0.25]
     """
     options = Options.of("gj.solve", locals(), unknown)
-    family = families.resolve(family)
-    if any(np.ndim(value) for value in family.params.values()):
-        raise ValueError(f"solve takes one value of each shape parameter of {family.name}. Use jax.vmap for more.")
-    precision = jnp.result_type(_numbers(X, "X"), float) if dtype is None else jnp.dtype(dtype)
+    listed, predicted = split_designs(X)
+    request = Request.of(family, link, predicted)
+    given = listed if isinstance(X, Mapping) and listed is not X else [X]
+    precision = jnp.result_type(*(_numbers(each, "X") for each in given), float) if dtype is None else jnp.dtype(dtype)
     if jax.dtypes.canonicalize_dtype(precision) != precision:
         raise ValueError(f"solve follows JAX's precision, so {precision} needs jax.enable_x64. gj.fit does not.")
-    design = _numbers(X, "X", precision)
+    designs = [_numbers(each, "X", precision) for each in given]
     response = _numbers(y, "y", precision)
-    if design.ndim != 2 or not design.size or response.shape[:1] != design.shape[:1]:
-        raise ValueError(f"X must be (n, p) and y must have n rows, not shapes {design.shape} and {response.shape}.")
-    n, width = design.shape
+    for design in designs:
+        if design.ndim != 2 or not design.size or response.shape[:1] != design.shape[:1]:
+            raise ValueError(
+                f"X must be (n, p) and y must have n rows, not shapes {design.shape} and {response.shape}."
+            )
+    n = len(response)
 
     def broadcast(name: str, values: Any, shape: tuple[int, ...]) -> Array:
         if isinstance(values, str) or np.shape(values) not in ((), shape):
             raise ValueError(f"{name} must be a number or an array of shape {shape}.")
         return jnp.broadcast_to(_numbers(values, name, precision), shape)
 
+    known = {name: broadcast(name, values, (n,)) for name, values in request.known.items()}
+    family = request.bound({name: values[0] for name, values in known.items()}) if request.is_joint else request.family
     t = family.read(response, None if trials is None else broadcast("trials", trials, (n,))).t
+    offset_shape = (n,) if request.is_joint else t.shape
     rows = {
-        name: broadcast(name, values, t.shape if name == "offset" else (n,)) for name, values in options.per_row.items()
+        name: broadcast(name, values, offset_shape if name == "offset" else (n,))
+        for name, values in options.per_row.items()
     }
     mean = jnp.mean(lax.stop_gradient(t), axis=0, where=jnp.isfinite(t))
-    likelihood = Likelihood.of(family.sized_for(t).prepared(mean), link)
+    likelihood = request.likelihood(family.sized_for(t).prepared(None if known else mean), known)
     check_exposure(likelihood, rows)
-    shape = (width, *t.shape[1:])
-    columns = Layout((tuple(f"x{j}" for j in range(width)),), by_name=(False,), has_intercept=False)
+
+    parts = SideBySide.of(likelihood, predicted, designs) if isinstance(likelihood, JointLikelihood) else None
+    design = designs[0] if parts is None else jnp.column_stack([*designs, jnp.ones(n, precision)])
+    shape = likelihood.predictor_shape(design.shape[1])
+    columns = Layout((tuple(f"x{j}" for j in range(shape[0])),), by_name=(False,), has_intercept=False)
     settings = replace(options, dtype=precision).settings(likelihood, columns, int(np.prod(shape)))
     if settings.needs_dispersion(likelihood):
         raise ValueError("Firth's penalty needs the dispersion, which gj.solve does not estimate. Use gj.fit.")
@@ -145,10 +161,18 @@ def solve(
     def in_precision(leaf: Any) -> Array:
         return jnp.asarray(leaf, precision if jnp.result_type(leaf).kind == "f" else None)
 
-    inputs = _Inputs(design, RowArrays(response, **rows), likelihood, jax.tree.map(in_precision, settings.term))
-    start = None if start_params is None else broadcast("start_params", start_params, shape).ravel()
-    run = partial(_solve, settings.method, np.asarray(settings.tol, precision), np.int32(settings.max_iter))
-    return _with_automatic_sharding(run, inputs, start)
+    penalty_term = jax.tree.map(in_precision, settings.term)
+    free = None if parts is None else jnp.asarray(parts.free.ravel())
+    inputs = _Inputs(design, RowArrays(response, **rows, known=known or None), likelihood, penalty_term, free)
+    start = None
+    if start_params is not None:
+        start = (
+            broadcast("start_params", start_params, shape) if parts is None else parts.joined(start_params, precision)
+        )
+    widths = shape[:1] if parts is None else parts.widths
+    run = partial(_solve, widths, settings.method, np.asarray(settings.tol, precision), np.int32(settings.max_iter))
+    solution = _with_automatic_sharding(run, inputs, None if start is None else start.ravel())
+    return solution if parts is None else solution._replace(params=parts.by_name(solution.params))
 
 
 def _with_automatic_sharding(function: Callable[..., Solution], *arguments: Any) -> Solution:
@@ -176,8 +200,27 @@ def _numbers(values: Any, name: str, dtype: Any = None) -> Any:
 def _set_up(inputs: _Inputs, method: Method) -> tuple[Observations, Objective]:
     design, gaps = without_gaps(inputs.X)
     observations, penalty = penalise(observe(inputs.likelihood, design, inputs.rows, gaps), inputs.penalty)
-    form = method.form(design.width * observations.mean.size)
-    return observations, Objective(inputs.likelihood, None, penalty, form)
+    form = method.form(design.width * (inputs.likelihood.size or 1))
+    return observations, Objective(inputs.likelihood, inputs.free, penalty, form)
+
+
+def _search(
+    inputs: _Inputs,
+    observations: Observations,
+    objective: Objective,
+    method: Method,
+    limits: Limits,
+    given: Array | None,
+) -> Run:
+    """Minimise from the start that was `given`, or from the default. Rows that are not valid get no start."""
+    block = observations.block
+    likelihood = inputs.likelihood
+    if isinstance(likelihood, JointLikelihood):
+        default = jnp.where(observations.valid, joint_start(block, likelihood, observations.mean, inputs.free), jnp.nan)
+        return search_jointly(block, objective, method, limits, default if given is None else given, default)
+    level, _ = constant_predictor(likelihood, observations.mean)
+    start = jnp.where(observations.valid, _start(inputs, observations, objective, level, given), jnp.nan)
+    return search(block, objective, method, limits, start, level)
 
 
 def _start(
@@ -195,21 +238,24 @@ def _with_design(observations: Observations, values: Array) -> Observations:
     return observations._replace(block=observations.block._replace(design=Dense(values)))
 
 
-@compiled
-def _solve(method: Method, tol: Array, max_iter: Array, inputs: _Inputs, start: Array | None) -> Solution:
+@partial(compiled, static=1)
+def _solve(
+    widths: tuple[int, ...], method: Method, tol: Array, max_iter: Array, inputs: _Inputs, start: Array | None
+) -> Solution:
     fixed, start = lax.stop_gradient((inputs, start))
     observations, objective = _set_up(fixed, method)
     limits = Limits(tol, max_iter, observations.frequency.sum(), watch_drift=not objective.penalty.keeps_finite)
     X = without_gaps(fixed.X)[0].values
     transform = None
     if objective.form.is_matrix and not objective.penalty.ties_columns:
-        columns, transform = orthogonalise(X)
+        # Each design is orthogonalised by itself, as a predictor may use only its own.
+        parts = [orthogonalise(part) for part in jnp.split(X, np.cumsum(widths[:-1], dtype=int), axis=1)]
+        columns = jnp.hstack([part[0] for part in parts])
+        transform = block_diag(*(part[1] for part in parts))
         observations = _with_design(observations, columns)
         if start is not None:
             start = solve_triangular(transform, start.reshape(len(transform), -1), unit_diagonal=True).ravel()
-    level, _ = constant_predictor(fixed.likelihood, observations.mean)
-    start = jnp.where(observations.valid, _start(fixed, observations, objective, level, start), jnp.nan)
-    run = search(observations.block, objective, method, limits, start, level)
+    run = _search(fixed, observations, objective, method, limits, start)
     status = jnp.where(observations.valid, run.status, Status.INVALID)
     usable = (status == Status.CONVERGED) | (status == Status.MAX_ITER)
 

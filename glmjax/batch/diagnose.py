@@ -14,6 +14,7 @@ from glmjax.batch.on_edge import settle_on_edge
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.separated import mark_separated
 from glmjax.exponential.errors import FamilyError
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.fitting.dispersion import match_dispersions
 from glmjax.fitting.errors import Unfittable, UnpenalisedSeparation
 from glmjax.fitting.estimate import AT_LIMIT, INFIMUM_TOL
@@ -36,7 +37,8 @@ def fit_models(
     values = ModelValues(start, shapes, np.zeros(len(models)) if needs_dispersion else None)
     fitted = executor.fit(models, values, tick)
     unticked = fitted.run.status != Status.CONVERGED
-    if not are_convex(executor, shapes):
+    is_joint = isinstance(executor.likelihood, JointLikelihood)  # whose remedies are all the single fit's
+    if not (is_joint or are_convex(executor, shapes)):
         _refit_from_responses(executor, models, values, fitted)
     has_no_dispersion = False
     if needs_dispersion:
@@ -44,14 +46,14 @@ def fit_models(
         has_no_dispersion = fitted.valid & (fitted.run.status != Status.CONVERGED)
         _match_dispersions(executor, models, values, fitted)
 
-    on_edge = settle_on_edge(executor, models, values, fitted)
+    on_edge = np.arange(0) if is_joint else settle_on_edge(executor, models, values, fitted)
     may_be_separated, needs_remedy = _symptoms(executor, fitted)
     needs_remedy |= has_no_dispersion
     needs_remedy[on_edge] = False
     outcome = Outcome.of(fitted, executor, shapes)
     outcome.withhold_variances(on_edge)
     suspects = np.flatnonzero(may_be_separated & ~needs_remedy)
-    if len(suspects) and settings.penalty is None and settings.tol <= INFIMUM_TOL:
+    if len(suspects) and settings.penalty is None and settings.tol <= INFIMUM_TOL and not is_joint:
         may_be_separated[mark_separated(executor, models, outcome, suspects)] = False
     alone = may_be_separated | needs_remedy
     tick(np.count_nonzero(unticked & ~alone))

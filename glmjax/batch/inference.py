@@ -14,6 +14,7 @@ from glmjax.batch.outcome import Outcome
 from glmjax.batch.quasi import quasi_likelihood
 from glmjax.batch.restricted import can_refit, contrast_as_coefficient
 from glmjax.exponential.family import Family
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.inference.tails import critical_value, two_sided
 from glmjax.penalties import Firth
 from glmjax.runtime.progress import progress_bar
@@ -38,7 +39,9 @@ class Inference:
         self._outcome = outcome
         self._family = executor.likelihood.family
         estimates_overdispersion = self._family.facts.overdispersion in executor.settings.estimated
-        self._estimates_variance = self._family.dispersion or estimates_overdispersion
+        self._has_scale = executor.likelihood.has_scale
+        self._estimates_variance = self._has_scale or estimates_overdispersion
+        self._is_joint = isinstance(executor.likelihood, JointLikelihood)
         self._is_firth = isinstance(executor.settings.penalty, Firth)
         self._is_shrunk = executor.settings.shrinks
         # Under the canonical link the coefficients change their meaning with the shapes, which cannot then be held.
@@ -49,7 +52,7 @@ class Inference:
 
     @cached_property
     def df_resid(self) -> np.ndarray:
-        return self._outcome.df_resid(self._family)
+        return self._outcome.df_resid(self._executor.likelihood)
 
     @property
     def lacks_replicates(self) -> bool:
@@ -57,10 +60,12 @@ class Inference:
 
     @cached_property
     def scale(self) -> np.ndarray:
-        return self._outcome.dispersion(self._family)
+        return self._outcome.dispersion(self._executor.likelihood)
 
     @cached_property
     def deviance(self) -> np.ndarray:
+        if self._is_joint:
+            return np.full(len(self.df_resid), np.nan)
         self._check_unchanged()
         return hypothesis_tests.residual_sums(self._executor, self._outcome).deviance
 
@@ -146,7 +151,7 @@ class Inference:
         if method is None and (needs_wald or not (is_plain or self.is_quasi)):
             method = "wald"
         elif method is None:
-            method = "ql" if self.is_quasi else "F" if family.dispersion else "lrt"
+            method = "ql" if self.is_quasi else "F" if self._has_scale else "lrt"
         if method not in ("lrt", "F", "ql", "wald"):
             raise ValueError(f'method must be "lrt", "F", "ql" or "wald", not {method!r}.')
         if needs_wald and method != "wald":
@@ -155,8 +160,10 @@ class Inference:
             )
         if method == "ql" and self._is_firth:
             raise ValueError('The quasi-likelihood test is for unpenalised fits. With Firth\'s penalty, use "lrt".')
-        if method == "F" and not family.dispersion:
-            raise ValueError(f'An F test needs a dispersion, which {family.name} lacks. Use "lrt" or "ql".')
+        if method == "F" and not self._has_scale:
+            raise ValueError(f'An F test needs a dispersion of Pearson\'s, which {family.name} lacks here. Use "lrt".')
+        if method == "ql" and self._is_joint:
+            raise ValueError('The quasi-likelihood test needs a deviance, which a joint model lacks. Use "lrt".')
         if (method == "ql" or self._estimates_variance) and self.lacks_replicates:
             raise ValueError(no_replicates(family))
         return method

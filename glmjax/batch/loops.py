@@ -9,9 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from glmjax.batch.setup import Common, Own, Recipe, Setup, checksum, set_up
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.runtime.arrays import Values, choose, expand, namespace, take_models, when
 from glmjax.runtime.linalg import inflation
 from glmjax.solver.block import Block, total_of
+from glmjax.solver.joint_start import joint_start
 from glmjax.solver.loop import begin, end, turn
 from glmjax.solver.objective import Objective
 from glmjax.solver.observations import Observations
@@ -112,8 +114,12 @@ def fit_on_host(recipe: Recipe, setup: Setup, start: np.ndarray, leave: int) -> 
 
 def _start(observations: Observations, objective: Objective, has_offset: bool, given: Values) -> Values:
     xp = namespace(given)
-    level, _ = constant_predictor(objective.likelihood, observations.mean)
-    default = default_start(observations.block, objective.likelihood, level, observations.mean, has_offset)
+    likelihood = objective.likelihood
+    if isinstance(likelihood, JointLikelihood):
+        default = joint_start(observations.block, likelihood, observations.mean, objective.free)
+    else:
+        level, _ = constant_predictor(likelihood, observations.mean)
+        default = default_start(observations.block, likelihood, level, observations.mean, has_offset)
     return xp.where(xp.isnan(given).any(0), default, given) * expand(objective.free, given)
 
 

@@ -104,7 +104,7 @@ def has_fixed_domain(family: Family, shapes: Shapes, estimated: tuple[str, ...])
     for name, values in shapes.items():
         others = [values.min(), values.max()]
         if name in estimated:
-            limits = Range(*family.ranges[name])
+            limits = Range(*family.density_ranges[name])
             others = limits.back(limits.forward(values[0]) + np.array([-_PROBE, _PROBE]))[0].tolist()
         if not all(
             np.array_equal(_support(family(**{name: value})), _support(family), equal_nan=True) for value in others

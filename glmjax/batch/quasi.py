@@ -27,7 +27,7 @@ def quasi_likelihood(executor: BatchExecutor, own_shapes: Outcome) -> ScaledFit:
     full = _refit_at_trend(executor, own_shapes, abundance) if at_trend else own_shapes
 
     sums = residual_sums(executor, full)
-    residual_df = np.where(full.usable, full.df_resid(executor.likelihood.family) - full.separated_df, np.nan)
+    residual_df = np.where(full.usable, full.df_resid(executor.likelihood) - full.separated_df, np.nan)
     own_df = np.where(full.informative & (residual_df > 0), residual_df, np.nan)
     dispersion = sums.deviance / own_df
     df = residual_df

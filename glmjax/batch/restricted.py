@@ -32,7 +32,7 @@ class Gain(NamedTuple):
 
 def can_refit(executor: BatchExecutor, matrix: np.ndarray) -> bool:
     """A vector family's components share one design, so its restrictions can only fix coefficients."""
-    return not executor.likelihood.family.is_vector or np.count_nonzero(matrix.any(0)) == len(matrix)
+    return not executor.likelihood.is_vector or np.count_nonzero(matrix.any(0)) == len(matrix)
 
 
 def deviance_gained(
@@ -116,6 +116,8 @@ class _Shifted(Stack):
         X = self.X if self.shares_design else self.designs(models, dtype)
         shift = _product(X, held.reshape(*held.shape[:2], -1)).reshape(len(models), self.n, *held.shape[2:])
         offset = self.shared.updated(rows).offset
+        if offset is not None and shift.ndim == 3 and offset.ndim <= (1 if rows.offset is None else 2):
+            offset = offset[..., None] * (np.arange(shift.shape[-1]) == 0)
         return rows._replace(offset=(shift if offset is None else offset + shift).astype(dtype))
 
 

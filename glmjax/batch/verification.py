@@ -7,6 +7,7 @@ from glmjax.batch.executor import BatchExecutor, take
 from glmjax.batch.member import fit_member
 from glmjax.batch.outcome import Outcome
 from glmjax.exponential.errors import FamilyError
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.fitting.errors import Unfittable
 from glmjax.solver.status import Status
 
@@ -29,6 +30,8 @@ def refuse_unverified(executor: BatchExecutor, outcome: Outcome) -> None:
     refuse_ambiguous_branch(family)
     if family.facts.stable or not len(models):
         return
+    if isinstance(executor.likelihood, JointLikelihood):
+        return _verify_extremes(executor, outcome, models)
     etas = executor.map(statistics.extreme_etas, models, outcome.at(models))
 
     def verify_all(rows: np.ndarray) -> None:
@@ -64,3 +67,11 @@ def refuse_unverified(executor: BatchExecutor, outcome: Outcome) -> None:
             refused += 1
             if refused == len(models) or refused > _MOST_REFUSED:
                 raise
+
+
+def _verify_extremes(executor: BatchExecutor, outcome: Outcome, models: np.ndarray) -> None:
+    """A joint model's A differs from row to row, so the models with the extreme coefficients stand for the others."""
+    inner = outcome.inner[models]
+    extremes = np.unique([inner.argmin(0), inner.argmax(0)])
+    for model in models[extremes[:: -(-len(extremes) // _SHAPES_TRIED)]]:
+        fit_member(executor, model, take(outcome.shapes, model))

@@ -10,6 +10,15 @@ def _read(name: str) -> pd.DataFrame:
         return pd.read_csv(file)
 
 
+def biochemists() -> pd.DataFrame:
+    """The number of articles, `art`, of 915 biochemists in the last three years of their doctorates.
+
+    `fem` is men or women, `mar` is married or single, and `kid5` counts their children aged five or under. `phd` is the
+    prestige of the department, and `ment` counts their mentor's articles in those years.
+    """
+    return _read("biochemists")
+
+
 def insurance() -> pd.DataFrame:
     """Car insurance `claims` in the third quarter of 1973, in 64 cells of `holders` policyholders each.
 

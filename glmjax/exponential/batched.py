@@ -10,12 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from glmjax.exponential import calculus, conjugate, inverse_mean
+from glmjax.exponential import calculus, conjugate, density, inverse_mean
 from glmjax.exponential.row_family import RowFamily
 from glmjax.runtime.compilation import Effort, compiled
 from glmjax.runtime.precision import as_caller_wants
 
 _FEW_VALUES = 4096  # On no more than this, XLA's optimiser takes longer than it saves.
+
+
+def log_partition(family: RowFamily, eta: Any) -> Any:
+    """Return A for each eta."""
+    return run(_log_partition, ready_for(family, eta), eta)
+
+
+def log_prob(family: RowFamily, y: Any, eta: Any, dispersion: Any, trials: Any) -> Any:
+    """Return the log-density for each row."""
+    return run(_log_prob, ready_for(family, eta), y, eta, dispersion, trials)
 
 
 def cumulant(family: RowFamily, eta: Any, order: int) -> Any:
@@ -84,10 +94,19 @@ def _response_rank(family: RowFamily, eta: Array) -> int:
         return 1
 
 
+def _log_partition(family: RowFamily, eta: Array) -> Array:
+    return broadcast_rows(RowFamily.A, family, (eta, family.is_vector))
+
+
+def _log_prob(family: RowFamily, y: Array, eta: Array, dispersion: Array, trials: Array) -> Array:
+    arguments = (y, _response_rank(family, eta)), (eta, family.is_vector), (dispersion, 0), (trials, 0)
+    return broadcast_rows(density.log_prob, family, *arguments)
+
+
 def _cumulant(order: int, family: RowFamily, eta: Array) -> Array:
     def one(family: RowFamily, eta: Array) -> Array:
-        is_invalid = jnp.isnan(family.log_partition(eta))
-        return calculus.cumulant(family.log_partition, eta, order) + jnp.where(is_invalid, jnp.nan, 0)
+        is_invalid = jnp.isnan(family.A(eta))
+        return calculus.cumulant(family.A, eta, order) + jnp.where(is_invalid, jnp.nan, 0)
 
     return broadcast_rows(one, family, (eta, family.is_vector))
 

@@ -60,14 +60,14 @@ def saturate(family: RowFamily, t: Array) -> Saturated:
     # The conjugate is stationary in eta, so the root's rounding error does not reach it.
     if family.is_vector:
         eta = lax.stop_gradient(natural(family, t))
-        return Saturated(eta, jnp.sum(t * eta) - family.log_partition(eta))
+        return Saturated(eta, jnp.sum(t * eta) - family.A(eta))
     domain = family.domain_as(t.dtype)
     on_lower_edge = t == domain.mean_lower
     on_upper_edge = t == domain.mean_upper
     # On an edge the root is not used, but an infinite one would put NaN into gradients.
     ordinary_mean = between(domain.mean_lower, domain.mean_upper)
     eta = natural(family, jnp.where(on_lower_edge | on_upper_edge, ordinary_mean, t))
-    conjugate = t * eta - family.log_partition(eta)
+    conjugate = t * eta - family.A(eta)
     conjugate = jnp.where(on_upper_edge, domain.conjugate_upper, conjugate)
     conjugate = jnp.where(on_lower_edge, domain.conjugate_lower, conjugate)
     eta = jnp.where(on_lower_edge, domain.lower, jnp.where(on_upper_edge, domain.upper, eta))
@@ -87,7 +87,7 @@ def unit_deviance(family: RowFamily, t: Array, eta: Array, saturated: Saturated 
     eta = floating(eta)
     best = saturate(family, t) if saturated is None else saturated
     linear = t * eta
-    value = family.log_partition(eta)
+    value = family.A(eta)
     direct = best.conjugate - jnp.sum(linear) + value
     is_on_edge = jnp.isinf(best.eta)
     integral = _bregman(family, eta, jnp.where(is_on_edge, eta, best.eta))
@@ -105,8 +105,8 @@ def loss_difference(family: RowFamily, t: Array, eta: Array, reference_eta: Arra
     """Return one row's loss, A(eta) - t . eta, less its loss at `reference_eta`, without cancellation."""
     t, eta, reference = map(floating, (t, eta, reference_eta))
     move = eta - reference
-    before, slope = jax.jvp(family.log_partition, (reference,), (move,))
-    after = family.log_partition(eta)
+    before, slope = jax.jvp(family.A, (reference,), (move,))
+    after = family.A(eta)
     linear = jnp.sum(t * move)
     refined = _bregman(family, eta, reference) + (slope - linear)
     loss, size = _loss_and_size(after, t, eta)
@@ -126,7 +126,7 @@ def _bregman(family: RowFamily, eta: Array, start: Array) -> Array:
     With d = eta - start, Taylor's remainder is the integral over [0, 1] of (1 - u) d' A''(start + u d) d.
     """
     move = eta - start
-    curvature = jax.jit(along(family.log_partition, move, order=2))  # Traced once for all the nodes.
+    curvature = jax.jit(along(family.A, move, order=2))  # Traced once for all the nodes.
     first, *rest = (weight * curvature(start + node * move) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
     return sum(rest, first)
 

@@ -8,7 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from glmjax.exponential.calculus import floating
-from glmjax.exponential.facts import Facts, Function, call
+from glmjax.exponential.facts import Facts
+from glmjax.exponential.signatures import Function, call
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +40,11 @@ class Definition:
     def is_vector(self) -> bool:
         """Whether eta is a vector."""
         return self.facts.dim is not None
+
+    @property
+    def has_base_measure(self) -> bool:
+        """Whether the log-likelihood is known, and not only its differences."""
+        return self.facts.log_base_measure is not None or self.facts.saturated_log_density is not None
 
     def apply(self, function: Function, *leading: Array, **extra: Any) -> Any:
         """Call a fact on one row, passing the shape parameters it names in the row's precision."""

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from glmjax.exponential import batched, fourier
-from glmjax.exponential.facts import arguments, call
 from glmjax.exponential.row_family import RowFamily
+from glmjax.exponential.signatures import arguments, call
 from glmjax.runtime.precision import is_traced, on_host
 
 FactArguments = dict[str, Any]  # What a fact may name: eta, mean, dispersion, trials and the shape parameters.
@@ -64,6 +64,16 @@ def log_tails(family: RowFamily, y: np.ndarray, eta: Any, dispersion: Any, trial
     return np.array([_blank(tail, valid, np) for tail in tails])
 
 
+def check_sizes(family: RowFamily, dispersion: Any, trials: Any) -> None:
+    """Raise a ValueError if the family needs a `dispersion` and has none, or is given what it does not take."""
+    if (dispersion is None) == family.dispersion:
+        remedy = "needs `dispersion`, such as a fit's `scale`" if family.dispersion else "has no `dispersion`"
+        if dispersion is None or (not is_traced(dispersion) and np.any(np.asarray(dispersion) != 1)):
+            raise ValueError(f"Family {family.name} {remedy}.")
+    if not family.encoding.has_trials and trials is not None and (is_traced(trials) or np.any(np.asarray(trials) != 1)):
+        raise ValueError(f"Family {family.name} takes no `trials`.")
+
+
 def _draw(family: RowFamily, key: Any, seed: Any, rows: FactArguments) -> np.ndarray:
     # Without the spawn key, key 0 would repeat the stream of the caller's own default_rng(0).
     rng = np.random.default_rng(np.random.SeedSequence(np.asarray(seed, np.uint32).tolist(), spawn_key=(1, 1)))
@@ -102,12 +112,7 @@ def _rows(
     family: RowFamily, eta: Any, dispersion: Any, trials: Any, xp: ModuleType, shape: tuple = ()
 ) -> tuple[FactArguments, Any]:
     """Broadcast what the facts may name. Invalid rows get the anchor, and are marked to be blanked."""
-    if (dispersion is None) == family.dispersion:
-        remedy = "needs `dispersion`, such as a fit's `scale`" if family.dispersion else "has no `dispersion`"
-        if dispersion is None or (not is_traced(dispersion) and np.any(np.asarray(dispersion) != 1)):
-            raise ValueError(f"Family {family.name} {remedy}.")
-    if not family.encoding.has_trials and trials is not None and (is_traced(trials) or np.any(np.asarray(trials) != 1)):
-        raise ValueError(f"Family {family.name} takes no `trials`.")
+    check_sizes(family, dispersion, trials)
     given = {"dispersion": dispersion, "trials": trials, **family.bound}
     rows = {name: xp.asarray(1 if value is None else value, float) for name, value in given.items()}
     if xp is np and not np.all((rows["trials"] >= 0) & (rows["trials"] % 1 == 0)):

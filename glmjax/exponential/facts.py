@@ -5,13 +5,13 @@ import importlib
 import inspect
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from glmjax.exponential.link import LINKS, Link, resolve_link
+from glmjax.exponential.link import LINKS, EtaMap, Link, resolve_link
+from glmjax.exponential.signatures import Function, arguments
 
-Function = Callable[..., Any]
 PIVOTS = ("identity", "log", "logit")
 
 
@@ -32,15 +32,18 @@ class Facts:
     anchor: float | tuple | Function | None = None
     stable: bool = False
     link: str | Link | None = None
+    to_eta: EtaMap | None = None
     shortcuts: tuple[tuple[str, Function], ...] = ()
     pivot: str | None = None
     ranges: tuple[tuple[str, tuple[float, float]], ...] = ()
+    density_ranges: tuple[tuple[str, tuple[float, float]], ...] = ()
     shape_start: tuple[tuple[str, float], ...] = ()
     overdispersion: str | None = None
     sampler: Function | None = None
     cdf: Function | None = None
     log_tails: Function | None = None
     validity_hint: str | None = None
+    support_hint: str | None = None
 
     def __hash__(self) -> int:
         # Every jitted call hashes this, and equality still compares all the fields.
@@ -64,7 +67,7 @@ class Facts:
     def example_shape(self) -> dict[str, float]:
         """Return a valid value of each shape parameter."""
         defaults = {name: 1.0 if value is None else float(value) for name, value in self.shapes.items()}
-        inside = {name: _inside(*ends) for name, ends in self.ranges if self.shapes[name] is None}
+        inside = {name: _inside(*ends) for name, ends in self.ranges + self.density_ranges if self.shapes[name] is None}
         return defaults | inside | dict(self.shape_start)
 
 
@@ -78,20 +81,6 @@ def _inside(low: float, high: float) -> float:
     if math.isfinite(high - low):
         return (low + high) / 2
     return low + 1.0 if high == math.inf else high - 1.0
-
-
-def arguments(function: Function | None, skip: int = 1) -> dict[str, Any]:
-    """Return the names and defaults of a function's arguments after the first `skip`."""
-    if function is None:
-        return {}
-    listed = list(inspect.signature(function).parameters.values())[skip:]
-    return {p.name: p.default for p in listed if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-
-
-def call(function: Function, *leading: Any, **offered: Any) -> Any:
-    """Call a fact with those of the offered keywords that it names."""
-    wanted = arguments(function, len(leading))
-    return function(*leading, **{name: value for name, value in offered.items() if name in wanted})
 
 
 def refuse_unknown(names: Iterable[str]) -> None:
@@ -135,7 +124,7 @@ def _check_structure(facts: Facts) -> None:
     domain = facts.domain
     if not (domain is None or callable(domain) or (isinstance(domain, tuple) and len(domain) == 2)):
         raise ValueError(f"`domain` is (lower, upper), or a function that returns them; got {domain!r}.")
-    named = [*dict(facts.ranges), *dict(facts.shape_start)]
+    named = [*dict(facts.ranges), *dict(facts.density_ranges), *dict(facts.shape_start)]
     if facts.overdispersion:
         named.append(facts.overdispersion)
     for name in named:
@@ -154,6 +143,10 @@ def _check_structure(facts: Facts) -> None:
 def _check_links(facts: Facts) -> None:
     if facts.link not in (None, "canonical"):
         resolve_link(facts.link)
+    if facts.to_eta is not None and not (isinstance(facts.to_eta, EtaMap) and facts.to_eta.takes_link):
+        raise ValueError(
+            "`to_eta` is Link.to_eta(f) for an f with an argument `link`. Give any other map as the default `link`."
+        )
     for name, shortcut in facts.shortcuts:
         if name not in LINKS or not callable(shortcut) or facts.dim is not None:
             raise ValueError(

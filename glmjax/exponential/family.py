@@ -12,10 +12,11 @@ from jax.typing import ArrayLike
 
 from glmjax.exponential import batched, distribution
 from glmjax.exponential.encoding import Classes, Statistics, Values
-from glmjax.exponential.facts import Function, collect_facts, refuse_unknown
+from glmjax.exponential.facts import collect_facts, refuse_unknown
 from glmjax.exponential.link import Link
 from glmjax.exponential.row_family import RowFamily
 from glmjax.exponential.shortcuts import check_shortcuts
+from glmjax.exponential.signatures import Function
 
 Batch = ArrayLike | Sequence[Any]
 EtaLike = ArrayLike | Sequence[float]  # One eta, or one number for all its components.
@@ -24,15 +25,18 @@ _EXAMPLE_DIM = 2  # At which a family that takes its dim from the data is checke
 
 
 @functools.partial(
-    jax.tree_util.register_dataclass, data_fields=["bound", "domain"], meta_fields=["facts", "dim", "baseline"]
+    jax.tree_util.register_dataclass,
+    data_fields=["bound", "domain"],
+    meta_fields=["facts", "dim", "baseline"],
+    drop_fields=["by_row"],
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class Family(RowFamily):
     """An exponential family, p(y | eta) = h(y) exp(eta . T(y) - A(eta)). Made by `family`.
 
-    Calling it binds shape parameters. `mean`, `variance`, `cumulant`, `natural`, `deviance`, `sample` and `cdf` take
-    batches, with a vector's components on the last axis. NumPy and Python input gives float64 NumPy output, and JAX
-    arrays keep their precision and can be traced.
+    Calling it binds shape parameters. `log_partition`, `log_prob`, `mean`, `variance`, `cumulant`, `natural`,
+    `deviance`, `sample` and `cdf` take batches, with a vector's components on the last axis. NumPy and Python input
+    gives float64 NumPy output, and JAX arrays keep their precision and can be traced.
 
     It is an immutable pytree whose leaves are the bound shape values and the domain. With shape values
     of length m, every leaf of the prepared family has a leading axis of length m, ready for `jax.vmap`.
@@ -43,6 +47,8 @@ class Family(RowFamily):
         dim: Length of eta; None if eta is a scalar, or until the data have set it.
         baseline: The class that a categorical family compares the others with; None for the first.
         domain: Eta's domain and the range of the mean, once `prepared` has found them.
+        by_row: Shape values as they were given, where a fit must pair them with its rows: a column's name, a
+            labelled column or a matrix.
 
     Example:
         >>> from glmjax.families import negative_binomial
@@ -64,11 +70,6 @@ class Family(RowFamily):
         return {} if self.baseline is None else {"baseline": self.baseline}
 
     @property
-    def has_base_measure(self) -> bool:
-        """Whether the log-likelihood is known, and not only its differences."""
-        return self.facts.log_base_measure is not None or self.facts.saturated_log_density is not None
-
-    @property
     def validity_hint(self) -> str | None:
         """Why A may be NaN inside its domain, for error messages."""
         return self.facts.validity_hint
@@ -87,7 +88,8 @@ class Family(RowFamily):
 
     def __repr__(self) -> str:
         settings = [f"{name}={value}" for name, value in self.bound.items()]
-        settings += [f"{name}={value!r}" for name, value in self.options.items()]
+        columns = {name: value for name, value in self.by_row.items() if isinstance(value, str)}
+        settings += [f"{name}={value!r}" for name, value in (columns | self.options).items()]
         return f"{self.name}({', '.join(settings)})" if settings else self.name
 
     def by_position(self, classes: Sequence | None) -> "Family":
@@ -111,6 +113,42 @@ class Family(RowFamily):
         A scalar family's support follows from its domain, but a vector family's does not.
         """
         return self.encoding.has_density(self, y)
+
+    def log_partition(self, eta: Batch) -> np.ndarray | Array:
+        """Return A for a batch of eta, evaluated stably; NaN outside the domain.
+
+        Example:
+            >>> from glmjax.families import poisson
+            >>> poisson.log_partition([0.0, 1.0]).round(4).tolist()
+            [1.0, 2.7183]
+        """
+        return batched.log_partition(self, eta)
+
+    def log_prob(
+        self, y: Batch, eta: Batch, *, dispersion: Batch | None = None, trials: Batch | None = None
+    ) -> np.ndarray | Array:
+        """Return each row's log-density, with its constants: -inf off the support, and NaN where eta is invalid.
+
+        Args:
+            y: The responses, as `sample` gives them.
+            eta: A batch of natural parameters.
+            dispersion, trials: As in `sample`.
+
+        Raises:
+            ValueError: If the family has no base measure.
+
+        Example:
+            >>> from glmjax.families import binomial
+            >>> np.exp(binomial.log_prob([0, 1, 3], 0.0, trials=2)).round(6).tolist()
+            [0.25, 0.5, 0.0]
+        """
+        distribution.check_sizes(self, dispersion, trials)
+        if not self.has_base_measure:
+            raise ValueError(
+                f"Family {self.name} has no log_base_measure, so its density is not known. "
+                "For a loss, log_partition(eta) - eta * T(y) has the same gradient."
+            )
+        return batched.log_prob(self, y, eta, *(1.0 if size is None else size for size in (dispersion, trials)))
 
     def mean(self, eta: Batch) -> np.ndarray | Array:
         """Return the mean of T(y), A'(eta), for a batch of eta; NaN outside the domain.
@@ -250,15 +288,18 @@ def family(
     anchor: EtaLike | Function | None = None,
     stable: bool = False,
     link: str | Link | None = None,
+    to_eta: Link | None = None,
     shortcuts: Mapping[str, Function] | None = None,
     pivot: Literal["identity", "log", "logit"] | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    density_ranges: Mapping[str, tuple[float, float]] | None = None,
     shape_start: Mapping[str, float] | None = None,
     overdispersion: str | None = None,
     sampler: Function | None = None,
     cdf: Function | None = None,
     log_tails: Function | None = None,
     validity_hint: str | None = None,
+    support_hint: str | None = None,
 ) -> Family: ...
 @overload
 def family(
@@ -276,15 +317,18 @@ def family(
     anchor: EtaLike | Function | None = None,
     stable: bool = False,
     link: str | Link | None = None,
+    to_eta: Link | None = None,
     shortcuts: Mapping[str, Function] | None = None,
     pivot: Literal["identity", "log", "logit"] | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    density_ranges: Mapping[str, tuple[float, float]] | None = None,
     shape_start: Mapping[str, float] | None = None,
     overdispersion: str | None = None,
     sampler: Function | None = None,
     cdf: Function | None = None,
     log_tails: Function | None = None,
     validity_hint: str | None = None,
+    support_hint: str | None = None,
 ) -> Callable[[Function], Family]: ...
 def family(
     A: Function | None = None,
@@ -301,15 +345,18 @@ def family(
     anchor: EtaLike | Function | None = None,
     stable: bool = False,
     link: str | Link | None = None,
+    to_eta: Link | None = None,
     shortcuts: Mapping[str, Function] | None = None,
     pivot: Literal["identity", "log", "logit"] | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    density_ranges: Mapping[str, tuple[float, float]] | None = None,
     shape_start: Mapping[str, float] | None = None,
     overdispersion: str | None = None,
     sampler: Function | None = None,
     cdf: Function | None = None,
     log_tails: Function | None = None,
     validity_hint: str | None = None,
+    support_hint: str | None = None,
     **unknown: Never,
 ) -> Family | Callable[[Function], Family]:
     """Make a family from its log-partition. Also a decorator, with or without arguments.
@@ -334,9 +381,11 @@ def family(
         anchor: A valid eta with an ordinary mean, or a function that returns one. By default one is chosen.
         stable: True if A and its derivatives are accurate as written, so that A is neither rewritten nor verified.
         link: The default link; by default the canonical one.
+        to_eta: `Link.to_eta(f)` for an f that names `link`. With it a vector family takes ordinary links.
         shortcuts: For links by name, eta as a function of the linear predictor. They spare root finding.
         pivot: A link whose shortcut reaches every valid mean. That shortcut then serves all other links too.
         ranges: For shape parameters by name, (lowest, highest); by default the whole line.
+        density_ranges: The same, where the base measure holds on only a part of the range. Estimates keep to it.
         shape_start: For shape parameters by name, the value from which to estimate them.
         overdispersion: The shape parameter that only adds variance. A batch estimates it with the Cox-Reid
             adjustment and pools it for its tests.
@@ -345,6 +394,7 @@ def family(
         cdf: P(Y <= y) for whole arrays. It takes y, and is passed what it names as `sampler` is.
         log_tails: Like `cdf`, but the pair log P(Y <= y), log P(Y > y), for accuracy far out.
         validity_hint: A sentence for error messages on why A may be NaN.
+        support_hint: A sentence for the error on a response that the family cannot produce, with the remedy.
         **unknown: Refused, with a list of the facts.
 
     Returns:
@@ -380,15 +430,18 @@ def family(
         "anchor": anchor,
         "stable": stable,
         "link": link,
+        "to_eta": to_eta,
         "shortcuts": shortcuts,
         "pivot": pivot,
         "ranges": ranges,
+        "density_ranges": density_ranges,
         "shape_start": shape_start,
         "overdispersion": overdispersion,
         "sampler": sampler,
         "cdf": cdf,
         "log_tails": log_tails,
         "validity_hint": validity_hint,
+        "support_hint": support_hint,
     }
     if A is None:
         return lambda function: family(function, **given)

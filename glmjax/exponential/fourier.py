@@ -13,8 +13,9 @@ import jax
 import numpy as np
 
 from glmjax.exponential import batched
-from glmjax.exponential.facts import Facts, call
+from glmjax.exponential.facts import Facts
 from glmjax.exponential.row_family import RowFamily
+from glmjax.exponential.signatures import call
 from glmjax.runtime.compilation import compiled
 
 MAX_WINDOW = 2**20

@@ -64,6 +64,6 @@ def _root_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     family_change, mean_change, _ = tangents
     eta = _root(*primals)
     if family.bound:
-        mean_change -= jax.jvp(lambda f: cumulant(f.log_partition, eta, 1), (family,), (family_change,))[1]
-    variance = cumulant(family.log_partition, eta, 2)
+        mean_change -= jax.jvp(lambda f: cumulant(f.A, eta, 1), (family,), (family_change,))[1]
+    variance = cumulant(family.A, eta, 2)
     return eta, jnp.linalg.solve(variance, mean_change) if eta.ndim else mean_change / variance

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from glmjax.exponential.calculus import cumulant, floating
 from glmjax.exponential.domain import limit_of
 from glmjax.exponential.family import Family
 from glmjax.exponential.inverse_mean import eta_of_predictor, natural
-from glmjax.exponential.link import LINKS, Link, resolve_link
+from glmjax.exponential.link import LINKS, EtaMap, Link, resolve_link
 from glmjax.exponential.shortcuts import check_shortcuts, is_proportional
 from glmjax.runtime.caches import Cache
 
@@ -25,6 +25,24 @@ _FAR = np.array([1, 4, 8, 16, 32, 64, 512, 2.0**20, 2.0**40, 2.0**60, 2.0**100])
 _TEST_ETAS = np.array([-2.0, 0.5, 3.0])
 
 _exponential_means: Cache[bool] = Cache(256)
+
+
+def link_for(family: Family, link: str | Link | None) -> Link | None:
+    """Return the link that a name, or None for the default, stands for in a family. The canonical link is None."""
+    link = family.facts.link if link is None else link
+    resolved = None if link is None or link == "canonical" else resolve_link(link)
+    if resolved is None or isinstance(resolved, EtaMap):
+        return resolved
+    if family.facts.to_eta is not None:
+        return replace(family.facts.to_eta, inner=resolved)
+    if not family.is_vector:
+        return resolved
+    if resolved != LINKS.get(family.encoding.canonical_link_name):
+        raise ValueError(
+            f"Family {family.name} has a vector eta, so it takes only its canonical link, not {resolved.name!r}. "
+            "Leave `link` out, or map your own predictors to eta with gj.Link.to_eta."
+        )
+    return None
 
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["family"], meta_fields=["link"])
@@ -43,15 +61,11 @@ class Likelihood:
     @classmethod
     def of(cls, family: Family, link: str | Link | None = None) -> "Likelihood":
         """Pair a family with a link: a name, a `Link`, "canonical", or None for the family's default."""
-        link = family.facts.link if link is None else link
-        resolved = None if link is None or link == "canonical" else resolve_link(link)
-        if family.is_vector and resolved is not None:
-            if resolved != LINKS.get(family.encoding.canonical_link_name):
-                raise ValueError(
-                    f"Family {family.name} has a vector eta, so it takes only its canonical link, not "
-                    f"{resolved.name!r}. Leave `link` out."
-                )
-            resolved = None
+        resolved = link_for(family, link)
+        if isinstance(resolved, EtaMap):
+            raise ValueError(
+                f"Family {family.name} has several predictors under this link, so it needs a joint likelihood."
+            )
         if not family.facts.stable:
             check_shortcuts(family.example())
         return cls(family.prepared(), resolved)
@@ -60,6 +74,25 @@ class Likelihood:
     def link_name(self) -> str:
         """The link's name."""
         return self.family.encoding.canonical_link_name if self.link is None else self.link.name
+
+    @property
+    def size(self) -> int | None:
+        """The number of a row's linear predictors, or None if it has just one and no axis for them."""
+        return self.family.dim
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether a row's linear predictors are a vector."""
+        return self.size is not None
+
+    def predictor_shape(self, n: int) -> tuple[int, ...]:
+        """The shape of the linear predictors of `n` rows, or of the coefficients of `n` columns."""
+        return (n,) if self.size is None else (n, self.size)
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether the loss is in units of a dispersion that is estimated afterwards, from Pearson's statistic."""
+        return self.family.dispersion
 
     @property
     def linear(self) -> bool:
@@ -85,8 +118,8 @@ class Likelihood:
         lp = floating(lp)
         if self.link is not None:
             return self._valid(self.link.inverse_link(lp))
-        invalid = jnp.isnan(self.family.log_partition(lp))
-        mean = cumulant(self.family.log_partition, lp, 1) + jnp.where(invalid, np.nan, 0)
+        invalid = jnp.isnan(self.family.A(lp))
+        mean = cumulant(self.family.A, lp, 1) + jnp.where(invalid, np.nan, 0)
         if self.family.is_vector:
             return mean
         domain = self.family.domain_as(lp.dtype)
@@ -99,11 +132,11 @@ class Likelihood:
         The baseline must be a position. See `by_position`.
         """
         lp = floating(lp)
-        return self.family.encoding.all_means(self.mean(lp), self.family.log_partition, lp)
+        return self.family.encoding.all_means(self.mean(lp), self.family.A, lp)
 
     def by_position(self, classes: Sequence | None) -> "Likelihood":
         """Return the likelihood for the same response with its classes, if it has any, numbered from zero."""
-        return Likelihood(self.family.by_position(classes), self.link)
+        return replace(self, family=self.family.by_position(classes))
 
     def predictor(self, mean: ArrayLike) -> Array:
         """Return the linear predictor that gives this mean, or NaN if none does."""

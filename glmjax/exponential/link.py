@@ -1,4 +1,4 @@
-"""Links: maps from the linear predictor to the mean of T(y)."""
+"""Links: maps from the linear predictor to the mean of T(y), or from several to eta."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from glmjax.exponential.calculus import Map
+from glmjax.exponential.signatures import Function, arguments, required
 from glmjax.exponential.stable import log1mexp, softplus
 
 # A link without a closed form is inverted between two of the powers of two up to this, by this many bisections.
@@ -52,6 +53,45 @@ class Link:
                 'Pass a built-in link by name, as in link="log".'
             )
 
+    @staticmethod
+    def to_eta(
+        f: Function, mean: Function | None = None, *, start: Function | None = None, name: str | None = None
+    ) -> "EtaMap":
+        """Make a link from any number of linear predictors, by name, to eta.
+
+        A model with such a link is fitted by joint maximum likelihood. A formula "name ~ ..." gives a predictor its
+        terms, and one without a formula is a constant.
+
+        Args:
+            f: Gives one row's eta, in JAX. Its first argument is the predictor of the first formula. An argument that
+                has the name of a shape parameter, or `dispersion`, is passed that. `link` is passed the ordinary
+                `Link` that the fit names. `thresholds` is passed a constant for each component of eta, in place of
+                the first predictor's intercept, and needs a response of ordered classes.
+            mean: Gives the response's mean from the same arguments, where that is no component of T(y).
+            start: Gives starting values for some predictors, as a dict, from the data's average T(y). It may name
+                `link` and the shape parameters. By default they start at zero.
+            name: What summaries call the link; by default the name of `f`.
+
+        Example:
+            >>> import jax
+            >>> import jax.numpy as jnp
+            >>> import glmjax as gj
+            >>> def mean_precision(mean, precision):
+            ...     return jnp.exp(precision) * jax.nn.sigmoid(jnp.array([mean, -mean]))
+            >>> shares = {"y": [0.1, 0.3, 0.2, 0.6, 0.8, 0.7], "x": [0, 0, 0, 1, 1, 1]}
+            >>> gj.glm("y ~ x", shares, "beta", link=gj.Link.to_eta(mean_precision)).params.round(2)
+                       mean  precision
+            Intercept -1.40       3.25
+            x          2.24       0.00
+        """
+        for function in (f, *(each for each in (mean, start) if each is not None)):
+            if not callable(function):
+                raise ValueError(f"Link.to_eta takes functions, not {function!r}.")
+        if required(f)[:1] in ([], ["link"], ["thresholds"], ["dispersion"]):
+            raise ValueError("The first argument of the function for Link.to_eta must be a linear predictor, by name.")
+        own_name = getattr(f, "__name__", "<lambda>")
+        return EtaMap(f, mean=mean, start=start, name=name or ("custom" if own_name == "<lambda>" else own_name))
+
     def logs(self, lp: Array) -> tuple[Array, Array]:
         """Return the logs of the mean and of one minus the mean, at one linear predictor."""
         log_mean = self.log_mean(lp) if self.log_mean else jnp.log(self.inverse_link(lp))
@@ -68,6 +108,24 @@ class Link:
             2.0
         """
         return self.link(mean) if self.link else _invert(self.inverse_link, mean)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EtaMap(Link):
+    """A link whose `inverse_link` takes several linear predictors to eta. See `Link.to_eta`.
+
+    Attributes:
+        inner: The ordinary link that its functions are passed as `link`.
+    """
+
+    mean: Function | None = None
+    start: Function | None = None
+    inner: Link | None = None
+
+    @property
+    def takes_link(self) -> bool:
+        """Whether it is passed an ordinary link."""
+        return "link" in arguments(self.inverse_link, 0)
 
 
 def resolve_link(link: Any) -> Link:

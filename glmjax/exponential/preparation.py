@@ -12,7 +12,8 @@ from jax.typing import ArrayLike
 
 from glmjax.exponential.definition import Definition
 from glmjax.exponential.domain import Branch, Domain, Samples, between, read_domain, sample_towards_bounds
-from glmjax.exponential.facts import Facts, Function, arguments
+from glmjax.exponential.facts import Facts
+from glmjax.exponential.signatures import Function, arguments
 from glmjax.exponential.tails import Tail, find_tail
 from glmjax.runtime.caches import Cache
 from glmjax.runtime.compilation import compiled, quick_jit

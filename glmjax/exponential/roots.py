@@ -52,7 +52,7 @@ def scalar_root(family: RowFamily, target: Array, log_gaps: LogGaps) -> Array:
 
     def step(state: _Bracket) -> _Bracket:
         eta = state.eta
-        _, mean, variance, third = derivatives(family.log_partition, eta, order=3)
+        _, mean, variance, third = derivatives(family.A, eta, order=3)
         scale = jnp.where(state.steps == 0, jnp.sqrt(variance), state.scale)
         below, above = _gaps(domain, mean, variance, third)
         log_odds = _log_odds(domain, LogGaps(jnp.log(below), jnp.log(above)))
@@ -136,9 +136,9 @@ def vector_root(family: RowFamily, target: Array) -> Array:
 
     def step(state: _Ascent) -> _Ascent:
         eta = state.eta + state.length * state.direction
-        log_partition = family.log_partition(eta)
-        residual = target - cumulant(family.log_partition, eta, 1)
-        variance = cumulant(family.log_partition, eta, 2)
+        log_partition = family.A(eta)
+        residual = target - cumulant(family.A, eta, 1)
+        variance = cumulant(family.A, eta, 2)
         ridged = variance + jnp.diag(4 * eps * jnp.diag(variance))
         direction = jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(ridged), True), residual)
         value = jnp.sum(target * eta) - log_partition

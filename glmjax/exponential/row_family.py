@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -27,6 +27,7 @@ class RowFamily(Definition):
 
     baseline: Any = None
     domain: Domain | None = None
+    by_row: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # A family inside a trace may be kept by its own program, so it must not keep that program in turn.
@@ -41,12 +42,17 @@ class RowFamily(Definition):
     @property
     def unbound(self) -> tuple[str, ...]:
         """Names of the shape parameters that have no value."""
-        return tuple(name for name in self.facts.shapes if name not in self.bound)
+        return tuple(name for name in self.facts.shapes if name not in self.bound and name not in self.by_row)
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         """The closed range of each shape parameter."""
         return dict.fromkeys(self.facts.shapes, (-math.inf, math.inf)) | dict(self.facts.ranges)
+
+    @property
+    def density_ranges(self) -> dict[str, tuple[float, float]]:
+        """The range within which each shape parameter is estimated."""
+        return self.ranges | dict(self.facts.density_ranges)
 
     @property
     def shape_start(self) -> dict[str, float]:
@@ -57,7 +63,8 @@ class RowFamily(Definition):
         """Return the family with these shape parameters, or a categorical family's `baseline`, bound.
 
         Args:
-            **shape: For each shape parameter a number, or an array with one for each model of a batch.
+            **shape: For each shape parameter a number, an array, or the name of a column of the data. One fit reads
+                an array as a value for each row. A batch reads (m,) as one for each model, and (n, 1) or (n, m) by row.
 
         Raises:
             ValueError: If a name is not that of a shape parameter, or a value is outside its range.
@@ -65,18 +72,27 @@ class RowFamily(Definition):
         baseline = shape.pop("baseline", self.baseline) if isinstance(self.encoding, Classes) else None
         if isinstance(baseline, np.generic):
             baseline = baseline.item()
-        bound = self.bound | {name: self._checked(name, value) for name, value in shape.items()}
-        return replace(self, bound=bound, baseline=baseline, domain=None if shape else self.domain)
+        bound = {name: value for name, value in self.bound.items() if name not in shape}
+        by_row = {name: value for name, value in self.by_row.items() if name not in shape}
+        for name, value in shape.items():
+            if name not in self.facts.shapes:
+                has = ", ".join(self.facts.shapes) or "none"
+                raise ValueError(f"Family {self.name} has no shape parameter {name!r}; it has {has}.")
+            needs_rows = isinstance(value, str) or np.ndim(value) == 2
+            if needs_rows or hasattr(value, "reindex"):
+                by_row[name] = value
+            if not needs_rows:
+                bound[name] = self.checked_shape(name, value)
+        bound = {name: bound[name] for name in self.bound | shape if name in bound}
+        return replace(self, bound=bound, by_row=by_row, baseline=baseline, domain=None if shape else self.domain)
 
-    def _checked(self, name: str, value: Any) -> Any:
-        if name not in self.facts.shapes:
-            has = ", ".join(self.facts.shapes) or "none"
-            raise ValueError(f"Family {self.name} has no shape parameter {name!r}; it has {has}.")
+    def checked_shape(self, name: str, value: Any) -> Any:
+        """Return one or more values of a shape parameter in float64, or raise a ValueError."""
         if is_traced(value):
             return value
         values = np.asarray(value)
         if values.dtype.kind not in "iuf" or values.ndim > 1:
-            raise ValueError(f"{name} of family {self.name} must be a number or one per model, not {value!r}.")
+            raise ValueError(f"{name} of family {self.name} must be numbers or the name of a column, not {value!r}.")
         low, high = self.ranges[name]
         bad = ~(np.isfinite(values) & (values >= low) & (values <= high))
         if bad.any():
@@ -101,7 +117,16 @@ class RowFamily(Definition):
 
     def example(self) -> Self:
         """Return the family with every shape parameter at its starting value."""
-        return replace(self, bound=self.shape_start, domain=None)
+        return replace(self, bound=self.shape_start, by_row={}, domain=None)
+
+    def with_shapes(self, shapes: dict[str, Any]) -> Self:
+        """Return the family at other shape values, with its domain kept: to differentiate, or if that does not move."""
+        family = replace(self, bound=self.bound | shapes)
+        if not (callable(family.facts.anchor) and is_traced(shapes)):
+            return family
+        assert family.domain is not None
+        anchor = jnp.broadcast_to(jnp.asarray(family.apply(family.facts.anchor)), jnp.shape(family.domain.anchor))
+        return replace(family, domain=family.domain._replace(anchor=jax.lax.stop_gradient(anchor)))
 
     def prepared(self, mean: ArrayLike | None = None) -> Self:
         """Return the family with A rewritten and its `domain` filled in. Traceable.
@@ -114,8 +139,8 @@ class RowFamily(Definition):
             mean = None
         if self.domain is not None and mean is None:
             return self
-        if self.unbound:
-            name = self.unbound[0]
+        if lacking := [name for name in self.facts.shapes if name not in self.bound]:
+            name = lacking[0]
             example = f"{self.name}({name}={self.shape_start[name]:g})"
             raise ValueError(f"Family {self.name} needs a value for {name}. Bind it, as in {example}.")
         if self.is_vector and self.dim is None:
@@ -140,8 +165,8 @@ class RowFamily(Definition):
         upper = jnp.asarray(domain.upper, eta.dtype)
         return eta + jnp.where((eta >= lower) & (eta <= upper), 0, np.nan)
 
-    def log_partition(self, eta: ArrayLike) -> Array:
-        """Return A at one eta, evaluated stably, or NaN outside the domain."""
+    def A(self, eta: ArrayLike) -> Array:
+        """Return the log-partition at one eta, evaluated stably, or NaN outside the domain."""
         eta = floating(eta)
         family = self.sized_for(eta).prepared()
         tails = jax.tree.map(lambda leaf: jnp.asarray(leaf, eta.dtype), family.get_domain().tails)

@@ -7,9 +7,10 @@ import numpy as np
 from jax import Array
 
 from glmjax.exponential.calculus import along
-from glmjax.exponential.facts import Facts, call
+from glmjax.exponential.facts import Facts
 from glmjax.exponential.link import LINKS
 from glmjax.exponential.row_family import RowFamily
+from glmjax.exponential.signatures import call
 from glmjax.runtime.caches import Cache
 from glmjax.runtime.compilation import quick_jit
 from glmjax.runtime.precision import on_host
@@ -84,7 +85,7 @@ def _round_trips(family: RowFamily, etas: Array) -> dict[str, tuple[Array, Array
     """Return for each shortcut the linear predictors of these etas, and the etas that it makes of them."""
 
     def one(eta: Array) -> dict[str, tuple[Array, Array]]:
-        mean = along(family.log_partition)(eta)
+        mean = along(family.A)(eta)
         round_trips = {}
         for name, shortcut in family.facts.shortcuts:
             predictor = LINKS[name].predictor(mean)

@@ -7,9 +7,11 @@ its argument, and has accurate derivatives to fourth order at zero and in both t
 import math
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -20,6 +22,7 @@ __all__ = [
     "log_i0",
     "log_i0_norm",
     "log_ndtr",
+    "log_series",
     "log_sinhc",
     "logexpm1",
     "logsumexp",
@@ -60,6 +63,34 @@ def logsumexp(x: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Array:
     axes = (axis,) if isinstance(axis, int) else axis
     x = jnp.moveaxis(x, axes, range(-len(axes), 0))
     return _logsumexp(lax.collapse(x, x.ndim - len(axes)))
+
+
+def log_series(log_term: Callable[[np.ndarray], ArrayLike], terms: int = 500, *, start: int = 0) -> Array:
+    """Return the log of the sum of exp(log_term(k)) over k = start, start + 1, ..., or NaN where the cut matters.
+
+    It is NaN unless the terms are falling at the cut, and a geometric series with their last ratio would add less
+    than the sum's rounding error. That bounds what is left out if the ratios do not rise again, as for log-concave
+    terms. For terms that fall like a power of k, it is too small by a factor of about the power over one less.
+
+    Args:
+        log_term: Gives the logs of the terms for a NumPy array of k, along its last axis.
+        terms: How many are summed.
+        start: The first k.
+
+    Example:
+        >>> from jax.scipy.special import gammaln
+        >>> poisson = lambda eta: log_series(lambda k: k * eta - gammaln(k + 1), terms=50)
+        >>> [round(float(poisson(eta)), 4) for eta in (1.0, 4.0)]
+        [2.7183, nan]
+    """
+    if not (isinstance(terms, Integral) and int(terms) >= 2):
+        raise ValueError(f"terms must be a whole number of at least 2, not {terms!r}.")
+    logs = _floating(log_term(start + np.arange(terms, dtype=jnp.result_type(float))))
+    total = logsumexp(logs, axis=-1)
+    before, last, whole = lax.stop_gradient((logs[..., -2], logs[..., -1], total))
+    left_out = jnp.exp(last - whole) / jnp.expm1(before - last)
+    is_complete = (last == -jnp.inf) | ((last < before) & (left_out < jnp.finfo(logs.dtype).eps / 2))
+    return total * jnp.where(is_complete, 1, jnp.nan)
 
 
 def log_exprel(x: ArrayLike) -> Array:

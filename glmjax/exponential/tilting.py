@@ -71,7 +71,7 @@ def _tilt(family: Family, y: Array, eta: Array, trials: Array) -> tuple[Array, A
         t = family.statistic(y) / trials
         if family.is_vector:
             # One observation has no saturated fit, so go half way to it.
-            theta = inverse_mean.natural(family, (t + jax.grad(family.log_partition)(eta)) / 2)
+            theta = inverse_mean.natural(family, (t + jax.grad(family.A)(eta)) / 2)
             return theta, conjugate.loss_difference(family, t, eta, theta)
         saturated = conjugate.saturate(family, t)
         return saturated.eta, conjugate.unit_deviance(family, t, eta, saturated) / 2

@@ -1,8 +1,7 @@
 """The built-in families. Each is made by the same `family` call that users have."""
 
-from typing import Any
-
 from glmjax.exponential.family import Family
+from glmjax.families.built_in import BUILT_IN, resolve
 from glmjax.families.catalogue import (
     continuous_bernoulli,
     exponential,
@@ -11,6 +10,9 @@ from glmjax.families.catalogue import (
     laplace,
     zero_truncated_poisson,
 )
+from glmjax.families.operations import hurdle, rebuilt, truncated, zero_inflated
+from glmjax.families.ordered import ordinal
+from glmjax.families.power_variance import tweedie
 from glmjax.families.standard import (
     bernoulli,
     binomial,
@@ -22,7 +24,6 @@ from glmjax.families.standard import (
     poisson,
     quasibinomial,
     quasipoisson,
-    tweedie,
 )
 from glmjax.families.vector import beta, conway_maxwell_poisson, heteroscedastic_gaussian, von_mises
 
@@ -37,36 +38,32 @@ __all__ = [
     "gaussian",
     "geometric",
     "heteroscedastic_gaussian",
+    "hurdle",
     "hyperbolic_secant",
     "inverse_gaussian",
     "laplace",
     "multinomial",
     "name_of",
     "negative_binomial",
+    "ordinal",
     "poisson",
     "quasibinomial",
     "quasipoisson",
     "resolve",
+    "truncated",
     "tweedie",
     "von_mises",
+    "zero_inflated",
     "zero_truncated_poisson",
 ]
 
-BUILT_IN = {name: value for name, value in sorted(globals().items()) if isinstance(value, Family)}
 
-
-def resolve(family: Any) -> Family:
-    """Return the built-in family with this name, or the family itself."""
-    if isinstance(family, Family):
-        return family
-    if isinstance(family, str) and family in BUILT_IN:
-        return BUILT_IN[family]
-    if callable(family):
-        raise ValueError("A log-partition is not yet a family. Pass glmjax.family(A), or decorate it with that.")
-    raise ValueError(f"Unknown family {family!r}. Use one of {', '.join(BUILT_IN)}, or glmjax.family(A).")
+def by_name(name: str) -> Family | None:
+    """Return the built-in family with this name, or the operation on one, if there is such a family."""
+    return BUILT_IN.get(name) or rebuilt(name, BUILT_IN)
 
 
 def name_of(family: Family) -> str | None:
-    """Return the name of a built-in family, whatever is bound in it, or None for a user's."""
-    known = BUILT_IN.get(family.name)
+    """Return the name that `by_name` knows a family by, whatever is bound in it, or None for a user's."""
+    known = by_name(family.name)
     return family.name if known is not None and known.facts == family.facts else None

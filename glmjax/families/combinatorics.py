@@ -102,6 +102,11 @@ def log_power_over_gamma(x: Array) -> Array:
     return (_SHIFT - x * jnp.log1p(_SHIFT / x)) + log_rest - shifted.series - _HALF_LOG_TAU
 
 
+def log_gamma(x: Array) -> Array:
+    """Return gammaln(x), for x > 0, with derivatives that cost little."""
+    return x * (jnp.log(x) - 1) - log_power_over_gamma(x)
+
+
 def on_counts(value: Array | float, *counts: Array) -> Array:
     """Return `value` if all the counts are whole and not negative, to within rounding, and otherwise -inf."""
     for count in counts:

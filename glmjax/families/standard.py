@@ -1,4 +1,4 @@
-"""The families of R's `glm`, with the negative binomial, Tweedie and multinomial.
+"""The families of R's `glm`, with the negative binomial and the multinomial.
 
 Every function is at module level, so that the families can be pickled.
 """
@@ -122,7 +122,7 @@ def _gamma_inverse_link(lp: Array) -> Array:
     return -lp
 
 
-def _gamma_saturated(y: Array, dispersion: Array) -> Array:
+def gamma_saturated(y: Array, dispersion: Array) -> Array:
     return log_power_over_gamma(1 / dispersion) - jnp.log(y)
 
 
@@ -137,7 +137,7 @@ gamma = family(
     name="gamma",
     sampler=sampling.draw_gamma,
     log_tails=sampling.scaled_gamma_tails,
-    saturated_log_density=_gamma_saturated,
+    saturated_log_density=gamma_saturated,
     dispersion=True,
     link="inverse",
     **SCALE_FAMILY,
@@ -156,7 +156,7 @@ def _inverse_gaussian_inverse_squared_link(lp: Array) -> Array:
     return -lp / 2
 
 
-def _inverse_gaussian_saturated(y: Array, dispersion: Array) -> Array:
+def inverse_gaussian_saturated(y: Array, dispersion: Array) -> Array:
     return -(jnp.log(math.tau * dispersion) + 3 * jnp.log(y)) / 2
 
 
@@ -165,7 +165,7 @@ inverse_gaussian = family(
     name="inverse_gaussian",
     sampler=sampling.draw_inverse_gaussian,
     log_tails=sampling.inverse_gaussian_tails,
-    saturated_log_density=_inverse_gaussian_saturated,
+    saturated_log_density=inverse_gaussian_saturated,
     dispersion=True,
     domain=NEGATIVE,
     stable=True,
@@ -216,46 +216,8 @@ negative_binomial = family(
 )
 
 
-def _tweedie(eta: Array, power: Array) -> Array:
-    # A = mean^(2 - power) / (2 - power), where eta = mean^(1 - power) / (1 - power).
-    # That is 0/0 at powers 1 and 2, where the family is the Poisson and the gamma.
-    first = jnp.where(power == 1, 1, 1 - power)
-    second = jnp.where(power == 2, 1, 2 - power)
-    log_mean = jnp.where(power == 1, eta, jnp.log(jnp.where(power == 1, 1, first * eta)) / first)
-    return jnp.where(power == 2, log_mean, jnp.exp((2 - power) * jnp.where(power == 2, 0, log_mean)) / second)
-
-
-def _tweedie_log_link(lp: Array, power: Array) -> Array:
-    first = jnp.where(power == 1, 1, 1 - power)
-    return jnp.where(power == 1, lp, jnp.exp((1 - power) * lp) / first)
-
-
-def _tweedie_domain(power: Array) -> tuple[float, Array]:
-    return -math.inf, jnp.where(power == 1, math.inf, 0)
-
-
-def _tweedie_anchor(power: Array) -> Array:
-    return _tweedie_log_link(jnp.zeros_like(power), power)
-
-
-tweedie = family(
-    _tweedie,
-    name="tweedie",
-    sampler=sampling.draw_tweedie,
-    log_tails=sampling.tweedie_tails,
-    dispersion=True,
-    domain=_tweedie_domain,
-    anchor=_tweedie_anchor,
-    stable=True,
-    link="log",
-    shortcuts={"log": _tweedie_log_link},
-    pivot="log",
-    ranges={"power": (1.0, math.inf)},
-    shape_start={"power": 1.5},
-)
-
-
-def _multinomial(eta: Array) -> Array:
+def multinomial_log_partition(eta: Array) -> Array:
+    """Return A for the multinomial and ordinal families."""
     return logsumexp(jnp.append(eta, 0))
 
 
@@ -264,12 +226,11 @@ def _multinomial_measure(y: Array, trials: Array) -> Array:
     return on_counts(gammaln(trials + 1) - jnp.sum(gammaln(counts + 1)), counts)
 
 
-multinomial = family(
-    _multinomial,
-    name="multinomial",
-    sampler=sampling.draw_multinomial,
-    log_base_measure=_multinomial_measure,
-    categorical=True,
-    domain=REAL_LINE,
-    stable=True,
-)
+MULTINOMIAL: dict = {
+    "sampler": sampling.draw_multinomial,
+    "log_base_measure": _multinomial_measure,
+    "categorical": True,
+    "domain": REAL_LINE,
+    "stable": True,
+}
+multinomial = family(multinomial_log_partition, name="multinomial", **MULTINOMIAL)

@@ -13,7 +13,8 @@ from numpy import ndarray
 from numpy.random import Generator
 
 from glmjax.exponential.family import family
-from glmjax.exponential.stable import log_i0_norm, logsumexp
+from glmjax.exponential.link import Link
+from glmjax.exponential.stable import log_i0_norm, log_series
 from glmjax.families import sampling
 from glmjax.families.combinatorics import on_counts
 from glmjax.families.incomplete import LogTails, beta_tails
@@ -54,7 +55,8 @@ heteroscedastic_gaussian = family(
     log_tails=_gaussian_tails,
 )
 
-# Beta: eta holds the two shapes. Reference: scipy.stats.beta.
+# Beta: eta holds the two shapes. Under a link, the predictors are its mean and its log precision.
+# Reference: scipy.stats.beta.
 
 
 def _beta(eta: Array) -> Array:
@@ -67,6 +69,20 @@ def _beta_statistic(y: Array) -> Array:
 
 def _beta_measure(y: Array) -> Array:
     return -jnp.log(y) - jnp.log1p(-y)
+
+
+def _beta_shapes(mean: Array, precision: Array, link: Link) -> Array:
+    return jnp.exp(precision + jnp.stack(link.logs(mean)))
+
+
+def _beta_mean(mean: Array, link: Link) -> Array:
+    return link.inverse_link(mean)
+
+
+def _beta_start(logs: Array, link: Link) -> dict[str, Array]:
+    # The geometric means of y and of 1 - y fall short of adding up to 1 by about half the inverse precision.
+    geometric = jnp.exp(logs)
+    return {"mean": link.predictor(geometric[0] / geometric.sum()), "precision": -jnp.log(2 - 2 * geometric.sum())}
 
 
 def _draw_beta(rng: Generator, eta: ndarray) -> Any:
@@ -85,8 +101,13 @@ beta = family(
     log_base_measure=_beta_measure,
     domain=(0.0, math.inf),
     stable=True,
+    to_eta=Link.to_eta(_beta_shapes, _beta_mean, start=_beta_start),
     sampler=_draw_beta,
     log_tails=_beta_tails,
+    support_hint=(
+        "It needs 0 < y < 1. For shares that are exactly 0 or 1, use quasibinomial, or move all n of them inwards "
+        "with (y * (n - 1) + 0.5) / n."
+    ),
 )
 
 # Von Mises: eta points in the mean direction, and its length is the concentration. Angles are in radians,
@@ -158,22 +179,16 @@ von_mises = family(
 # Conway-Maxwell-Poisson: eta = (log lambda, nu). Reference: com.compute.z in R's compoisson.
 
 _TERMS = 500
-_LEFT_OUT = 1e-16  # The largest share of the series that the cut may drop.
+_COUNTS = np.arange(float(_TERMS))
 _BLOCK = 4096  # Rows whose terms are held at once.
 
 
-def _log_terms(eta: Any, first: Any = 0) -> Any:
-    counts = first + np.arange(_TERMS, dtype=eta.dtype)
+def _log_terms(eta: Any, counts: ndarray = _COUNTS) -> Any:
     return eta[..., :1] * counts - eta[..., 1:] * scipy.special.gammaln(counts + 1)
 
 
 def _com_poisson(eta: Array) -> Array:
-    terms = _log_terms(eta)
-    total = logsumexp(terms)
-    # Later terms fall at least as fast as the first one left out, so a geometric series bounds them all.
-    log_ratio = eta[0] - eta[1] * math.log(_TERMS)
-    left_out = jnp.exp(terms[-1] - total) / jnp.expm1(-log_ratio)
-    return total * jnp.where((log_ratio < 0) & (left_out < _LEFT_OUT), 1, math.nan)
+    return log_series(lambda counts: _log_terms(eta, counts.astype(eta.dtype)), _TERMS)
 
 
 def _com_poisson_statistic(y: Array) -> Array:
@@ -204,8 +219,8 @@ def _draw_com_poisson(rng: Generator, eta: ndarray) -> ndarray:
 
 def _com_poisson_tails(y: ndarray, eta: ndarray) -> LogTails:
     def log_odds(count: ndarray, eta: ndarray) -> ndarray:
-        lower = scipy.special.logsumexp(np.where(np.arange(_TERMS) <= count, _log_terms(eta), -np.inf), axis=1)
-        return lower - scipy.special.logsumexp(_log_terms(eta, first=count + 1), axis=1)
+        lower = scipy.special.logsumexp(np.where(count >= _COUNTS, _log_terms(eta), -np.inf), axis=1)
+        return lower - scipy.special.logsumexp(_log_terms(eta, count + 1 + _COUNTS), axis=1)
 
     odds = _com_poisson_rows(log_odds, np.maximum(np.floor(y), -1), eta)
     return scipy.special.log_expit(odds), scipy.special.log_expit(-odds)

@@ -26,11 +26,11 @@ class Data:
 
     matrix: Matrix
     y: np.ndarray
-    t: np.ndarray  # T(y) per trial: (n,) or (n, k)
+    t: np.ndarray  # T(y) per trial: (n,) or (n, k). In a joint model, packed `Observation`s
     prior: np.ndarray
     trials: np.ndarray
     frequency: np.ndarray
-    offset: np.ndarray  # the shape of t
+    offset: np.ndarray  # the shape of the linear predictors
     free: np.ndarray  # (p,) or (p, k): the coefficients that the model has
     intercept: bool  # whether column 0 is ones
     devices: Devices = field(default_factory=Devices)

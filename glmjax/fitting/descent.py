@@ -7,6 +7,7 @@ import numpy as np
 from glmjax.designs.basis import Basis, choose_basis
 from glmjax.designs.kernels import Dense, Stored
 from glmjax.designs.matrix import Matrix
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.errors import NoValidStart
@@ -14,6 +15,7 @@ from glmjax.fitting.executor import Executor
 from glmjax.fitting.restarts import by_component
 from glmjax.runtime import sizes
 from glmjax.runtime.arrays import Values
+from glmjax.solver.joint_start import joint_start
 from glmjax.solver.objective import Objective
 from glmjax.solver.restarts import is_better, is_convex, response_start
 from glmjax.solver.start import constant_predictor, constant_start, towards_mean
@@ -43,6 +45,8 @@ def shrink_responses(executor: Executor, likelihood: Likelihood, fraction: float
 
 def constant_coefficients(executor: Executor, likelihood: Likelihood) -> np.ndarray:
     """The coefficients nearest to a constant mean."""
+    if isinstance(likelihood, JointLikelihood):
+        return executor.shaped(joint_start(executor.block, likelihood, executor.data.mean, executor.basis.free.ravel()))
     level, _ = constant_predictor(likelihood, executor.data.mean)
     return executor.shaped(constant_start(executor.block, level))
 
@@ -139,7 +143,8 @@ def choose_coordinates(
     executor = Executor(data, basis.scaled(1 / share), settings, column_max_abs)
     if not wants_pilot:
         return executor, None
-    on_sample = shrink_responses(on_sample, objective.likelihood, sample.n_rows**-0.5)
+    if not objective.is_joint:  # whose density needs responses that are possible
+        on_sample = shrink_responses(on_sample, objective.likelihood, sample.n_rows**-0.5)
     pilot = on_sample.minimise(objective, constant_coefficients(on_sample, objective.likelihood), watch_drift=False)
     return executor, pilot._replace(metric=pilot.metric * share**0.5) if pilot.status == Status.CONVERGED else None
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.boundary import settle
 from glmjax.fitting.data import Data, Settings
@@ -11,17 +12,17 @@ from glmjax.fitting.descent import choose_coordinates, constant_coefficients, de
 from glmjax.fitting.dispersion import match_dispersions
 from glmjax.fitting.errors import Unfittable
 from glmjax.fitting.executor import Executor
-from glmjax.fitting.restarts import without_loose_rows
+from glmjax.fitting.joint import fit_jointly
+from glmjax.fitting.restarts import is_surely_optimum, without_loose_rows
 from glmjax.fitting.result import Estimate, collect
 from glmjax.fitting.separation import Separation, find_separation, joined
-from glmjax.fitting.shape_fit import fit_shapes
+from glmjax.fitting.shape_fit import fit_shapes, shape_errors
 from glmjax.fitting.unfactorised import withhold_undetermined
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.objective import Objective, Term
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
-from glmjax.solver.symptoms import is_well_determined, predictor_variance
 
 AT_LIMIT = 40  # a linear predictor this far out is at its limit, to within rounding
 INFIMUM_TOL = 1e-4  # a fit with a looser `tol` may stop before its separated rows are at their limits
@@ -30,6 +31,8 @@ _ON_EDGE = 1e-6  # a fitted mean this near to an edge of its range is on it, eve
 
 def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: np.ndarray | None = None) -> Estimate:
     """Fit by maximum likelihood, or with a penalty that does not depend on the coordinates, as Firth's."""
+    if isinstance(likelihood, JointLikelihood):
+        return fit_jointly(data, likelihood, settings, start)
     with on_host():
         objective = Objective(likelihood, penalty=settings.term)
         executor, pilot = choose_coordinates(data, objective, settings, wants_pilot=start is None)
@@ -60,6 +63,13 @@ def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: 
         return withhold_undetermined(executor, result) if is_unchecked else result
 
 
+def errors_of_shapes(data: Data, settings: Settings, estimate: Estimate, names: tuple[str, ...]) -> dict[str, float]:
+    """The standard errors of the shape parameters `names`, which were estimated with a fit that converged."""
+    with on_host():
+        executor, _ = choose_coordinates(data, Objective(estimate.likelihood), settings, wants_pilot=False)
+        return shape_errors(executor, estimate, names, lambda moved, params: _refit(executor, moved, params))
+
+
 def _refit(executor: Executor, likelihood: Likelihood, start: np.ndarray) -> Estimate:
     """The same rows, which are known not to be separated, under other shape values."""
     objective = Objective(likelihood)
@@ -78,26 +88,12 @@ def _all_on_edge(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> b
     return not data.devices.any(abs(rowwise(Likelihood.mean, likelihood, predictor) - data.t) > _ON_EDGE)
 
 
-def _is_surely_optimum(executor: Executor, run: Run) -> bool:
-    """Whether the fit converged with every linear predictor well determined."""
-    data = executor.data
-    basis = executor.basis
-    if run.status != Status.CONVERGED or not executor.form.is_factorised:
-        return False
-    mean_squares = np.ones(len(basis.free))
-    if basis.transform is None:
-        mean_squares = basis.groups[0][1].norms ** 2 / data.total_weight
-    squared_lengths = (basis.free.T * mean_squares * data.n_rows).T.ravel()
-    variance = predictor_variance(run.metric, squared_lengths)
-    return bool(is_well_determined(variance, run.pearson, data.nobs, executor.settings.tol))
-
-
 def _optimum_or_separation(
     executor: Executor, objective: Objective, run: Run
 ) -> tuple[Executor, Run, Separation | None]:
     """Account for loose rows: they are separated, or else they may have stopped the fit early."""
     likelihood = objective.likelihood
-    if _is_surely_optimum(executor, run):
+    if is_surely_optimum(executor, run):
         return executor, run, None
     separation = _look_for_separation(executor, likelihood, run)
     if separation is not None or not executor.form.is_factorised:
@@ -108,7 +104,7 @@ def _optimum_or_separation(
 
 def _look_for_separation(executor: Executor, likelihood: Likelihood, run: Run) -> Separation | None:
     """Run the structural test if the fit gives cause: it drifted, stuck, or left a direction unconstrained."""
-    if _is_surely_optimum(executor, run):
+    if is_surely_optimum(executor, run):
         return None
     data = executor.data
     basis = executor.basis

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmjax.exponential.family import Family
+from glmjax.exponential.joint import JointLikelihood
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.runtime.arrays import Values
 from glmjax.solver.status import Status
 
@@ -21,14 +22,15 @@ class Figures:
     nobs: Values
     rank: Values  # the coefficients estimated; under a shrinking penalty, those that are not zero
 
-    def df_resid(self, family: Family) -> Values:
-        """Observations less coefficients. A vector family has one observation for each component of a row."""
-        return np.where(self.status == Status.INVALID, np.nan, self.nobs * (family.dim or 1) - self.rank)[()]
+    def df_resid(self, likelihood: Likelihood) -> Values:
+        """Observations less coefficients. Under its canonical link, a vector family has one for each component."""
+        per_row = 1 if isinstance(likelihood, JointLikelihood) else likelihood.size or 1
+        return np.where(self.status == Status.INVALID, np.nan, self.nobs * per_row - self.rank)[()]
 
-    def dispersion(self, family: Family) -> Values:
-        """Pearson's statistic over `df_resid` if the family has a dispersion, and otherwise 1."""
-        df_resid = self.df_resid(family)
-        if not family.dispersion:
+    def dispersion(self, likelihood: Likelihood) -> Values:
+        """Pearson's statistic over `df_resid` if the loss has a scale, and otherwise 1."""
+        df_resid = self.df_resid(likelihood)
+        if not likelihood.has_scale:
             return np.where(np.isnan(df_resid), np.nan, 1)[()]
         return self.pearson / np.where(df_resid > 0, df_resid, np.nan)
 

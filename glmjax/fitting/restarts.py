@@ -10,6 +10,21 @@ from glmjax.solver import restarts
 from glmjax.solver.objective import Objective
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
+from glmjax.solver.symptoms import is_well_determined, predictor_variance
+
+
+def is_surely_optimum(executor: Executor, run: Run) -> bool:
+    """Whether the fit converged with every linear predictor well determined."""
+    data = executor.data
+    basis = executor.basis
+    if run.status != Status.CONVERGED or not executor.form.is_factorised:
+        return False
+    mean_squares = np.ones(len(basis.free))
+    if basis.transform is None:
+        mean_squares = basis.groups[0][1].norms ** 2 / data.total_weight
+    squared_lengths = (basis.free.T * mean_squares * data.n_rows).T.ravel()
+    variance = predictor_variance(run.metric, squared_lengths)
+    return bool(is_well_determined(variance, run.pearson, data.nobs, executor.settings.tol))
 
 
 def by_component(executor: Executor, objective: Objective, start: np.ndarray) -> Run:

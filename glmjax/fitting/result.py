@@ -30,6 +30,7 @@ class Estimate:
     shape_at_bound: bool = False
     confounded: np.ndarray | None = None  # in a wide fit, every coefficient that takes part in an aliasing
     shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
+    best_dispersion: float | None = None  # by maximum likelihood, if it was estimated along with the shapes
     mean_on_edge: bool = False  # whether some fitted mean is on the edge of its range, at a finite linear predictor
     route: Route | None = None  # None for a loaded model
     solver: str | None = None  # the name of the method that ran

@@ -28,14 +28,9 @@ def fit_shapes(executor: Executor, first: Estimate, refit: Refit) -> Estimate:
     start = {name: np.array([family.bound[name]]) for name in settings.estimated}
     if family.dispersion:
         start[DISPERSION] = np.array([first.pearson / executor.data.nobs])
-    is_plain = first.status == Status.CONVERGED and first.root is not None
-    takes_steps = is_plain and bool(likelihood.linear or is_convex(likelihood))
-
-    fitter = _OneModel(executor, first, refit, takes_steps)
-    params = executor.basis.inner(first.params).reshape(1, -1)
-    profile = Profile(fitter, start, params, np.array([takes_steps]), settings.tol)
+    fitter, profile = _profile(executor, first, refit, start)
     with np.errstate(all="ignore"):
-        _, (status,), root = profile.maximise(family, with_root=likelihood.link is None and first.root is not None)
+        values, (status,), root = profile.maximise(family, with_root=likelihood.link is None and first.root is not None)
     if status == Status.INVALID:
         raise Unfittable(
             f"{' and '.join(settings.estimated)} of family {family.name} cannot be estimated, because the "
@@ -48,7 +43,27 @@ def fit_shapes(executor: Executor, first: Estimate, refit: Refit) -> Estimate:
         n_iter=first.n_iter + best.n_iter,
         shape_at_bound=status == Status.BOUNDARY,
         shape_root=root[0] if root is not None and status == Status.CONVERGED else None,
+        best_dispersion=float(values[DISPERSION][0]) if family.dispersion else None,
     )
+
+
+def shape_errors(executor: Executor, estimate: Estimate, names: tuple[str, ...], refit: Refit) -> dict[str, float]:
+    """The standard errors of the estimated shapes `names`, from the curvature of their profile likelihood."""
+    values = {name: np.array([estimate.likelihood.family.bound[name]]) for name in names}
+    if estimate.best_dispersion is not None:
+        values[DISPERSION] = np.array([estimate.best_dispersion])
+    with np.errstate(all="ignore"):
+        root = _profile(executor, estimate, refit, values)[1].roots(values, np.arange(1)).of_shapes[0]
+    return dict(zip(names, np.linalg.norm(root, axis=1).tolist(), strict=False))
+
+
+def _profile(executor: Executor, first: Estimate, refit: Refit, shapes: Shapes) -> tuple["_OneModel", Profile]:
+    likelihood = first.likelihood
+    is_plain = first.status == Status.CONVERGED and first.root is not None
+    takes_steps = is_plain and bool(likelihood.linear or is_convex(likelihood))
+    fitter = _OneModel(executor, first, refit, takes_steps)
+    params = executor.basis.inner(first.params).reshape(1, -1)
+    return fitter, Profile(fitter, shapes, params, np.array([takes_steps]), executor.settings.tol)
 
 
 class _OneModel:

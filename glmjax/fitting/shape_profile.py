@@ -10,7 +10,7 @@ import numpy as np
 
 from glmjax.exponential.family import Family
 from glmjax.fitting.shape_score import DISPERSION, ShapeTerms
-from glmjax.fitting.shape_search import Shapes, estimate_shapes, shape_covariance_root
+from glmjax.fitting.shape_search import ShapeRoots, Shapes, estimate_shapes, shape_covariance_roots
 from glmjax.solver.status import Status
 
 _NEAR_SHARE = 0.1  # the coefficients' distance from their optimum may be this share of the shape's from its own
@@ -60,7 +60,7 @@ class Profile:
 
     def search(self, family: Family, tol: float) -> tuple[Shapes, np.ndarray]:
         """The best values, and how each model's search ended."""
-        return estimate_shapes(self._score, dict(self._shapes), family.ranges, tol)
+        return estimate_shapes(self._score, dict(self._shapes), family.density_ranges, tol)
 
     def maximise(self, family: Family, with_root: bool) -> ShapeEstimates:
         """Search, and leave the fitter with its models at the best values."""
@@ -69,12 +69,16 @@ class Profile:
         if with_root:
             root = np.zeros((len(status), self._fitter.user_coefficients(self._params).shape[1], len(values)))
             if len(inside := np.flatnonzero(status == Status.CONVERGED)):
-                self._near_share = 0  # differences need every digit
-                root[inside] = shape_covariance_root(self._score, self._user_coefficients, values, inside)
+                root[inside] = self.roots(values, inside).of_coefficients
         everyone = np.arange(len(status))
         stranded = everyone[~self._solve(everyone, values)]  # a bound of the range need not be a valid value
         self._solve(stranded, _take(self._shapes, stranded))
         return ShapeEstimates(values, status, root)
+
+    def roots(self, values: Shapes, which: np.ndarray) -> ShapeRoots:
+        """The covariance at the best `values`, of the models at the positions `which`."""
+        self._near_share = 0  # differences need every digit
+        return shape_covariance_roots(self._score, self._user_coefficients, values, which)
 
     def _user_coefficients(self, which: np.ndarray) -> np.ndarray:
         return self._fitter.user_coefficients(self._params[which])

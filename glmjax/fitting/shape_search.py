@@ -97,13 +97,20 @@ def estimate_shapes(
     return values, np.max(list(statuses.values()), axis=0)
 
 
-def shape_covariance_root(
-    score: Score, coefficients: Callable[[np.ndarray], np.ndarray], values: Shapes, models: np.ndarray
-) -> np.ndarray:
-    """What estimating the shapes adds to the root of each model's covariance: (models, coefficients, shapes).
+class ShapeRoots(NamedTuple):
+    """Roots of covariances, with a first axis of models and a last one of shapes."""
 
-    Under a link on the mean it adds nothing. On the scale of eta the coefficients move with the shapes, by D. If the
-    profile's curvature is C, that adds D C^-1 D' to their covariance. Both are found by central differences.
+    of_coefficients: np.ndarray  # what estimating the shapes adds
+    of_shapes: np.ndarray
+
+
+def shape_covariance_roots(
+    score: Score, coefficients: Callable[[np.ndarray], np.ndarray], values: Shapes, models: np.ndarray
+) -> ShapeRoots:
+    """The shapes' covariance is the inverse of the profile's curvature C. It is found by central differences.
+
+    Under a link on the mean they add nothing to the coefficients' covariance. On the scale of eta the coefficients move
+    with the shapes, by D, which adds D C^-1 D'.
     """
     at = {name: value[models] for name, value in values.items()}
     drifts = []
@@ -121,7 +128,8 @@ def shape_covariance_root(
         curvature.append((scores[0] - scores[1]) / (2 * step))
         drifts.append((fitted[1] - fitted[0]) / (2 * step))
     eigenvalues, axes = np.linalg.eigh(np.nan_to_num(np.transpose(curvature)))
-    return np.transpose(drifts) @ (axes / np.sqrt(np.where(eigenvalues > 0, eigenvalues, np.nan))[:, None])
+    root = axes / np.sqrt(np.where(eigenvalues > 0, eigenvalues, np.nan))[:, None]
+    return ShapeRoots(np.transpose(drifts) @ root, root)
 
 
 def _find_roots(

@@ -54,6 +54,12 @@ class Encoder:
         """Whether the first column is the intercept."""
         return bool(self.products) and not self.products[0].parts
 
+    def droppable_among(self, is_used: np.ndarray) -> list[str]:
+        """`droppable`, for the part of the model that has only the columns `is_used`."""
+        of_column = [{part.factor for part in each.parts} for each in self.products for _ in range(each.width)]
+        factors = {term: set().union(*(of_column[j] for j in at if is_used[j])) for term, at in self.terms.items()}
+        return [term for term, own in factors.items() if own and not any(own < other for other in factors.values())]
+
     def encode(self, data: Any, all_dense: bool | None = None) -> tuple[Columns, np.ndarray, pd.Index]:
         """Builds the design of new rows, one row for each.
 

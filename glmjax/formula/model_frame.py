@@ -138,6 +138,8 @@ def read_response(
             columns.update(zip(value.names, [source] if is_boolean else value.columns, strict=True))
         elif expression.is_column and not value.data.declared:
             columns[expression.text] = value.data.series().array
+        elif expression.is_column and value.data.ordered:  # an ordinal model must learn of an empty class
+            columns[expression.text] = pd.Categorical.from_codes(value.data.values, value.data.levels, ordered=True)
         else:
             labels = value.data
             order = labels.levels[labels.in_order(labels.levels_present())] if value.levels is None else value.levels

@@ -3,13 +3,20 @@
 import numpy as np
 
 from glmjax.designs.matrix import Matrix
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.separating_directions import SeparatingDirections
 from glmjax.fitting.separation import Separation, corners
 from glmjax.runtime.precision import on_host
+from glmjax.runtime.rowwise import rowwise
 
 _FAR = 1e4  # how far a vector family's separating direction is followed, at least
 _VANISHING_LOG_ODDS = 800  # its exponential underflows to zero
+_STAND_IN = 3.0  # an undetermined predictor is tried this far to each side of zero
+_SAME_MEAN = 1e-12
+_ALONG_RIDGE = 1e-2  # of the longest axis of the covariance
+_NOTICED = 1e-4  # a change in a mean, when a predictor moves by 1
 
 
 def any_component(flags: np.ndarray) -> np.ndarray:
@@ -43,6 +50,52 @@ def at_limit(
         else:
             limit[rows] = _run_off(predictor[rows], _signs(directions, moving, predictor.shape[1:]))
     return limit
+
+
+def joint_predictor(estimate: Estimate, matrix: Matrix, offset: np.ndarray, for_mean: bool) -> np.ndarray:
+    """A joint model's predictors, each at its limit, or NaN where the fit does not determine it.
+
+    With `for_mean`, one that the mean does not depend on gets a value all the same. A row that is sure to be a
+    structural zero has the mean 0 whatever its count part is.
+    """
+    likelihood = estimate.likelihood
+    separation = estimate.separation
+    with np.errstate(invalid="ignore"):
+        predictor = matrix.times(estimate.params) + offset
+        if separation is not None:
+            predictor = at_limit(separation, likelihood, matrix, predictor, for_mean=False)
+        predictor[matrix.departure(estimate.aliasing) != 0] = np.nan
+        if for_mean and len(rows := np.flatnonzero(any_component(np.isnan(predictor) & ~np.isnan(offset)))):
+            low, high = (np.where(np.isnan(predictor[rows]), fill, predictor[rows]) for fill in (-_STAND_IN, _STAND_IN))
+            at_low, at_high = (rowwise(JointLikelihood.all_means, likelihood, each) for each in (low, high))
+            is_settled = ~any_component(~np.isclose(at_low, at_high, rtol=_SAME_MEAN, atol=_SAME_MEAN))
+            predictor[rows[is_settled]] = low[is_settled]
+    if for_mean and separation is not None and (on_ridge := _left_on_ridge(separation)).any():
+        predictor[_moves_along(estimate, matrix, predictor, on_ridge)] = np.nan
+    return predictor
+
+
+def _left_on_ridge(separation: Separation) -> np.ndarray:
+    """The flat coefficients that run off together, and are held far out but finite."""
+    has_direction = (separation.direction != 0) | (separation.unsettled != 0)
+    return (np.isinf(separation.limits) & ~has_direction).ravel()
+
+
+def _moves_along(estimate: Estimate, matrix: Matrix, predictor: np.ndarray, on_ridge: np.ndarray) -> np.ndarray:
+    """The rows whose means change along such a ridge, as in the gap between separated classes.
+
+    The covariance is huge along it, so its leading axes give the ridge's directions.
+    """
+    assert estimate.root is not None
+    axes, lengths, _ = np.linalg.svd(estimate.root * on_ridge[:, None], full_matrices=False)
+    mean = rowwise(JointLikelihood.all_means, estimate.likelihood, predictor)
+    moves = np.zeros(matrix.n, bool)
+    for axis in axes.T[lengths > _ALONG_RIDGE * lengths[0]]:
+        shift = matrix.times(axis.reshape(estimate.params.shape))
+        shift /= np.maximum(abs(shift).max(1, keepdims=True), np.finfo(float).tiny)
+        moved = rowwise(JointLikelihood.all_means, estimate.likelihood, predictor + shift)
+        moves |= any_component(abs(moved - mean) > _NOTICED * np.maximum(abs(mean), 1))
+    return moves
 
 
 def _run_off(predictor: np.ndarray, signs: np.ndarray) -> np.ndarray:

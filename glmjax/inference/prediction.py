@@ -9,15 +9,16 @@ import pandas as pd
 from jax import Array
 
 from glmjax.designs.matrix import Matrix
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.result import Estimate
-from glmjax.inference.limits import any_component, at_limit
+from glmjax.inference.limits import any_component, at_limit, joint_predictor
 from glmjax.inference.sandwich import predictor_covariance
-from glmjax.inputs.problem import Labels, checked_offsets, predictor_shape
+from glmjax.inputs.problem import Labels, checked_offsets
 from glmjax.inputs.sources import new_rows
 from glmjax.runtime.messages import warn
 from glmjax.runtime.rowwise import rowwise
-from glmjax.solver.observations import RowArrays
+from glmjax.solver.observations import KNOWN, RowArrays
 from glmjax.tables.row_values import PerRow, one_per_row, row_values
 
 # The relative error of `Estimate.aliasing`, which a wide fit finds by iteration.
@@ -50,6 +51,13 @@ def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Ma
     matrix, valid, index = new_rows(labels.layout, new)
     shifts = {**labels.shifts, **{name: value for name, value in given.items() if value is not None}}
     for name, value in shifts.items():
+        shape = name.removeprefix(KNOWN)
+        if name != shape and name not in labels.shifts:
+            raise ValueError(f"The model has no known values of {shape!r} by row. Leave it out of `known`.")
+        if value is None and name != shape:
+            raise ValueError(
+                f"The model has known values of {shape}, so pass known={{{shape!r}: ...}} for the new rows."
+            )
         if value is None:
             raise ValueError(f"The model was fitted with an {name}, so pass {name}=... for the new rows too.")
     pandas_index = index if isinstance(new, pd.DataFrame | pd.Series) else None
@@ -58,9 +66,9 @@ def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Ma
         name: one_per_row(name, row_values(name, value, matrix.n, pandas_index, frame))
         for name, value in shifts.items()
     }
-    shape = predictor_shape(likelihood, matrix.n)
+    zeros = np.zeros(likelihood.predictor_shape(matrix.n))
     with np.errstate(divide="ignore"):
-        offset = checked_offsets(likelihood, RowArrays(**values), shape).total_offset(np.zeros(shape))
+        offset = checked_offsets(likelihood, RowArrays.of(values), zeros.shape).total_offset(zeros)
     return NewRows(matrix, np.where(valid, offset.T, np.nan).T, index)
 
 
@@ -69,6 +77,14 @@ def linear_predictor(estimate: Estimate, rows: NewRows, for_mean: bool = False) 
 
     `for_mean` is as in `at_limit`.
     """
+    if isinstance(estimate.likelihood, JointLikelihood):
+        predictor = joint_predictor(estimate, rows.matrix, rows.offset, for_mean)
+        _warn_of_nan(
+            _has_nan(predictor) & ~_has_nan(rows.offset),
+            "the fit does not determine them: they depend on aliased coefficients, or on how separated ones run off. "
+            "Refit without those columns.",
+        )
+        return predictor
     with np.errstate(invalid="ignore"):
         predictor = rows.matrix.times(estimate.params) + rows.offset
         if estimate.aliasing.any():
@@ -101,9 +117,9 @@ def predict(estimate: Estimate, labels: Labels, rows: NewRows) -> np.ndarray:
 
 def means(likelihood: Likelihood, labels: Labels, predictor: np.ndarray) -> np.ndarray:
     """The means, or for a response of classes every class's probability."""
-    if not likelihood.family.is_vector:
+    if not likelihood.is_vector:
         return rowwise(Likelihood.mean, likelihood, predictor)  # the residuals share this program
-    return rowwise(Likelihood.all_means, likelihood.by_position(labels.classes), predictor)
+    return rowwise(type(likelihood).all_means, likelihood.by_position(labels.classes), predictor)
 
 
 def band(estimate: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, critical: float) -> Band:
@@ -116,7 +132,9 @@ def band(estimate: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, cr
     mean, jacobian = rowwise(_mean_and_jacobian, likelihood.by_position(labels.classes), predictor)
     with np.errstate(all="ignore"):
         covariance = predictor_covariance(rows.matrix, root)
-        if likelihood.family.is_vector:
+        if likelihood.is_vector and mean.ndim == 1:
+            se, lower, upper = _joint_band(likelihood, predictor, mean, jacobian, covariance, critical)
+        elif likelihood.is_vector:
             se = _vector_errors(estimate, rows.matrix, jacobian, covariance)
             lower, upper = likelihood.family.encoding.mean_limits(mean, critical * se)
         else:
@@ -141,6 +159,28 @@ def _vector_errors(estimate: Estimate, matrix: Matrix, jacobian: np.ndarray, cov
         runs_off = any_component(matrix.departure(separation.direction) != 0)
         se[runs_off[:, None] & ~settled] = np.nan
     return se
+
+
+def _joint_band(
+    likelihood: Likelihood,
+    predictor: np.ndarray,
+    mean: np.ndarray,
+    gradient: np.ndarray,
+    covariance: np.ndarray,
+    critical: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The standard error and the limits of one mean of several predictors.
+
+    The limits are the means at the two points of the predictors' confidence ellipsoid where the mean's tangent plane
+    is lowest and highest. So they stay in its range, and with one predictor they are the usual ones.
+    """
+    direction = np.einsum("nab,nb->na", covariance, gradient)
+    se = np.sqrt(np.einsum("na,na->n", gradient, direction))
+    se[se == 0] = np.nan  # every predictor that the mean depends on is at a limit
+    move = critical * direction / se[:, None]
+    lower, upper = (rowwise(type(likelihood).all_means, likelihood, predictor + side * move) for side in (-1, 1))
+    margin = critical * se
+    return se, np.where(lower <= mean, lower, mean - margin), np.where(upper >= mean, upper, mean + margin)
 
 
 def _scalar_limits(

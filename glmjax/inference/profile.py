@@ -20,8 +20,8 @@ _SHRINKAGE = 0.1  # the share of its way to the mean response by which a respons
 _LIMIT_TOL = 1e-9  # in the root of the statistic
 
 
-def intervals(training: Refitter, finite: np.ndarray, critical: float, scale: float) -> np.ndarray:
-    """For each flat coefficient, the values at which the deviance has risen by scale * critical^2."""
+def intervals(training: Refitter, finite: np.ndarray, wanted: np.ndarray, critical: float, scale: float) -> np.ndarray:
+    """For each flat coefficient that is `wanted`, the values at which the deviance has risen by scale * critical^2."""
     data = training.checked_data
     estimate = training.estimate
 
@@ -30,8 +30,8 @@ def intervals(training: Refitter, finite: np.ndarray, critical: float, scale: fl
         return np.sqrt(np.maximum(rises, 0) / scale) - critical
 
     first_steps = _FIRST_STEP * critical * _rough_errors(training) * np.sqrt(scale)
-    estimates = np.where(finite & (first_steps > 0), estimate.params.ravel(), np.nan)
-    diverging = estimate.limits.ravel() if scale > 0 else np.zeros(len(estimates))
+    estimates = np.where(finite & wanted & (first_steps > 0), estimate.params.ravel(), np.nan)
+    diverging = np.where(wanted & (scale > 0), estimate.limits.ravel(), 0)
     for cell in np.flatnonzero(np.isinf(diverging)).tolist():
         estimates[cell] = diverging[cell]
         first_steps[cell] = 1 / data.devices.each(abs(_column(data, cell)).max()).max()

@@ -9,6 +9,7 @@ from jax import Array
 
 from glmjax.exponential.conjugate import Saturated, loss_difference, saturate, unit_deviance
 from glmjax.exponential.density import row_log_likelihood
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Data
 from glmjax.runtime.rowwise import rowwise
@@ -44,6 +45,8 @@ def deviance(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> float
 
 
 def row_loss_difference(likelihood: Likelihood, predictor: Array, reference: Array, t: Array) -> Array:
+    if isinstance(likelihood, JointLikelihood):
+        return likelihood.loss(predictor, t)[0] - likelihood.loss(reference, t)[0]
     return loss_difference(likelihood.family, t, likelihood.eta(predictor), likelihood.eta(reference))
 
 
@@ -80,6 +83,8 @@ class Influence(NamedTuple):
 
 def _influence(likelihood: Likelihood, t: Array, predictor: Array) -> Influence:
     row = row_terms(likelihood, predictor, t)
+    if isinstance(likelihood, JointLikelihood):  # a row may be at a limit in one predictor, and count in the others
+        return Influence(row.slope, row.observed, None)
     if predictor.ndim:
         values, vectors = jnp.linalg.eigh(row.expected)
         pearson = -vectors @ jnp.where(

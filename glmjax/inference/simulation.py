@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 
 from glmjax.exponential.encoding import Classes
+from glmjax.exponential.family import Family
+from glmjax.exponential.joint import JointLikelihood, has_thresholds
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.tilting import log_tail_bounds
+from glmjax.fitting.data import Data
 from glmjax.inference.training import Training
 from glmjax.runtime.rowwise import rowwise
 
@@ -16,24 +19,41 @@ _FAR = 700.0  # stands for the infinite eta of a separated row
 _COUNT_DIGITS = 6  # to which a proportion times its weight is rounded, to give the count back
 
 
-def _distributions(training: Training, scale: float) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Each row's eta, and its dispersion or trials."""
-    data = training.data
-    family = training.likelihood.family
-    eta = rowwise(Likelihood.eta, training.likelihood, training.estimate.predictor)
-    eta = np.nan_to_num(eta, posinf=_FAR, neginf=-_FAR)
+def _distributions(
+    training: Training, predictor: np.ndarray, scale: float
+) -> tuple[Family, np.ndarray, dict[str, np.ndarray]]:
+    """The family at each row's shape values, each row's eta, and its dispersion or trials."""
+    likelihood = training.likelihood
+    family = likelihood.family
+    dispersion: Any = scale
+    if isinstance(likelihood, JointLikelihood):
+        is_known = ~np.isnan(predictor).any(1)
+        stand_ins = np.where(is_known[:, None], predictor, training.estimate.predictor)
+        eta, shapes, dispersion = rowwise(JointLikelihood.natural_parameters, likelihood, stand_ins)
+        eta[~is_known] = np.nan
+        family = family(**{name: values if np.ptp(values) else values[0] for name, values in shapes.items()})
+    else:
+        eta = rowwise(Likelihood.eta, likelihood, predictor)
+    return (
+        family.prepared(),
+        np.where(np.isinf(eta), np.sign(eta) * _FAR, eta),
+        _sizes(training.data, family, dispersion),
+    )
+
+
+def _sizes(data: Data, family: Family, dispersion: Any) -> dict[str, np.ndarray]:
     sizes = {"trials": data.trials} if family.encoding.has_trials else {}
-    if family.dispersion and not scale > 0:
+    if family.dispersion and not np.all(dispersion > 0):
         raise ValueError(
             "The fit leaves no residual variation to estimate the dispersion from, so its rows have no distribution. "
             "Fit fewer columns or more rows, and check that the response varies."
         )
     if family.dispersion:
-        return eta, sizes | {"dispersion": scale / data.prior}
+        return sizes | {"dispersion": dispersion / data.prior}
     if (data.prior == 1).all():
-        return eta, sizes
+        return sizes
     if family.facts.trials and (data.trials == 1).all():
-        return eta, {"trials": data.prior}  # as in R, the weight of a proportion is its number of trials
+        return {"trials": data.prior}  # as in R, the weight of a proportion is its number of trials
     raise ValueError(
         f"With `weights`, the rows of a {family.name} fit have no distribution. "
         "Use freq_weights for repeated rows, and exposure or trials for totals."
@@ -69,8 +89,8 @@ def _as_given(training: Training, draws: np.ndarray, trials: np.ndarray | None) 
 def simulate(training: Training, scale: float, seed: int) -> np.ndarray | pd.Series | pd.DataFrame:
     """A new response for each row, with the labels and in the form of the fitted one."""
     _check_seed(seed)
-    eta, sizes = _distributions(training, scale)
-    draws = training.likelihood.family.sample(seed, eta, **sizes)
+    family, eta, sizes = _distributions(training, training.predictor, scale)
+    draws = family.sample(seed, eta, **sizes)
     draws, columns = _as_given(training, draws, sizes.get("trials"))
     if training.index is None:
         return draws
@@ -84,17 +104,30 @@ def quantile_residuals(training: Training, scale: float, seed: int) -> np.ndarra
     from scipy import special  # slow to import
 
     _check_seed(seed)
-    data = training.data
-    family = training.likelihood.family
-    if isinstance(family.encoding, Classes) or data.y.ndim == 2:
-        raise ValueError(f"Quantile residuals need one number for each row, unlike {family.name}'s. Use resid_pearson.")
-    eta, sizes = _distributions(training, scale)
-    y = (data.y * data.prior).round(_COUNT_DIGITS) if sizes.get("trials") is data.prior else data.y
-    lower, upper = log_tail_bounds(family, y, eta, sizes)
+    lower, upper = _tail_bounds(training, scale)
     # The spawn key keeps these draws apart from data that the caller made with the same seed.
-    shares = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))).random(len(y))
+    shares = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))).random(lower.shape[1])
     log_shares = np.log([1 - shares, shares])
     log_level = np.logaddexp(*(lower + log_shares))
     log_complement = np.logaddexp(*(upper + log_shares))
     # The smaller of the two has the digits.
     return np.where(log_level < log_complement, 1, -1) * special.ndtri_exp(np.minimum(log_level, log_complement))
+
+
+def _tail_bounds(training: Training, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """As `log_tail_bounds`, for the training rows."""
+    data = training.data
+    family = training.likelihood.family
+    if has_thresholds(training.likelihood.link) and (data.trials == 1).all():
+        chosen = family.encoding.with_baseline(data.y, None).argmax(1)
+        position = np.arange(training.means.shape[1]) - chosen[:, None]
+        with np.errstate(divide="ignore"):
+            logs = np.log(
+                [(training.means * side).sum(1) for side in (position < 0, position <= 0, position >= 0, position > 0)]
+            )
+        return logs[:2], logs[2:]
+    if isinstance(family.encoding, Classes) or data.y.ndim == 2:
+        raise ValueError(f"Quantile residuals need one number for each row, unlike {family.name}'s. Use resid_pearson.")
+    family, eta, sizes = _distributions(training, training.estimate.predictor, scale)
+    y = (data.y * data.prior).round(_COUNT_DIGITS) if sizes.get("trials") is data.prior else data.y
+    return log_tail_bounds(family, y, eta, sizes)

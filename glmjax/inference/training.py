@@ -11,7 +11,7 @@ from glmjax.designs.basis import choose_basis
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.errors import NoValidStart
-from glmjax.fitting.estimate import fit_unshrunk
+from glmjax.fitting.estimate import errors_of_shapes, fit_unshrunk
 from glmjax.fitting.result import Estimate
 from glmjax.inference import prediction, rows, sandwich
 from glmjax.inputs.problem import Problem
@@ -80,15 +80,19 @@ class Training(Refitter):
     def deviance(self) -> float:
         return rows.deviance(self.data, self.likelihood, self.estimate.predictor)
 
-    def log_likelihood(self, deviance: float) -> float:
-        return self._log_likelihood(self.estimate.predictor, deviance)
+    def log_likelihood(self, dispersion: float) -> float:
+        return self._log_likelihood(self.estimate.predictor, dispersion)
 
-    def _log_likelihood(self, predictor: np.ndarray, deviance: float) -> float:
+    def _log_likelihood(self, predictor: np.ndarray, dispersion: float) -> float:
         if not self.likelihood.family.has_base_measure:
             return np.nan
-        if self.likelihood.family.dispersion and deviance == 0:
+        if self.likelihood.family.dispersion and dispersion == 0:
             return np.inf
-        return rows.log_likelihood(self.data, self.likelihood, predictor, deviance / self.data.nobs)
+        return rows.log_likelihood(self.data, self.likelihood, predictor, dispersion)
+
+    def shape_errors(self, names: tuple[str, ...]) -> dict[str, float]:
+        data = self.checked_data
+        return errors_of_shapes(data, self.settings.for_refit(data.free.size), self.estimate, names)
 
     @cached_property
     def _null_predictor(self) -> np.ndarray:
@@ -102,11 +106,16 @@ class Training(Refitter):
         return rows.deviance(self.data, self.likelihood, self._null_predictor)
 
     def null_log_likelihood(self) -> float:
-        return self._log_likelihood(self._null_predictor, self.null_deviance())
+        return self._log_likelihood(self._null_predictor, self.null_deviance() / self.data.nobs)
+
+    @property
+    def predictor(self) -> np.ndarray:
+        """The linear predictors from which the rows' means and distributions follow."""
+        return self.estimate.predictor
 
     @cached_property
     def means(self) -> np.ndarray:
-        return prediction.means(self.likelihood, self.problem.labels, self.estimate.predictor)
+        return prediction.means(self.likelihood, self.problem.labels, self.predictor)
 
     @cached_property
     def _influence(self) -> rows.Influence:
@@ -116,6 +125,11 @@ class Training(Refitter):
     def _sizes(self) -> np.ndarray:
         """The weight of one observation: a row with a frequency stands for that many, each with this residual."""
         return self.data.prior * self.data.trials
+
+    @property
+    def observed(self) -> np.ndarray:
+        """What the fitted means are the means of."""
+        return self.data.t
 
     def resid_response(self) -> np.ndarray:
         return self.data.t - rowwise(Likelihood.mean, self.likelihood, self.estimate.predictor)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Data
 from glmjax.fitting.result import Estimate
@@ -31,6 +32,8 @@ def verify_family(estimate: Estimate, data: Data | None = None) -> None:
     from glmjax.exponential.stabilise import refuse_ambiguous_branch, verify
 
     refuse_ambiguous_branch(family)
+    if isinstance(estimate.likelihood, JointLikelihood):
+        return _verify_joint(estimate.likelihood, estimate.predictor)
     used = slice(None) if estimate.separation is None else ~estimate.separation.separated_rows
     predictor = estimate.predictor[used]
     if predictor.ndim == 1 and len(predictor) > _ROWS_CONVERTED:
@@ -39,6 +42,21 @@ def verify_family(estimate: Estimate, data: Data | None = None) -> None:
     if len(predictor):
         fitted_rows = None if data is None else partial(_fitted_rows, estimate, data, used)
         verify(family, rowwise(Likelihood.eta, estimate.likelihood, predictor), fitted_rows)
+
+
+def _verify_joint(likelihood: JointLikelihood, predictor: np.ndarray) -> None:
+    """Where the shapes differ by row, the rows with the extremes of each predictor and of eta stand for the others."""
+    from glmjax.exponential.stabilise import verify
+
+    predictor = predictor[np.isfinite(predictor).all(1)]
+    if not len(predictor):
+        return
+    etas, shapes, _ = rowwise(JointLikelihood.natural_parameters, likelihood, predictor)
+    if not any(np.ptp(values) for values in shapes.values()):
+        return verify(likelihood.family(**{name: values[0] for name, values in shapes.items()}).prepared(), etas)
+    figures = np.column_stack([etas, *shapes.values()])
+    for row in np.unique([figures.argmin(0), figures.argmax(0)]):
+        verify(likelihood.family(**{name: values[row] for name, values in shapes.items()}).prepared(), etas[[row]])
 
 
 def _eta_rate_and_mean(likelihood: Likelihood, predictor: Array) -> tuple[Array, Array, Array]:

@@ -64,7 +64,7 @@ def require_same_model(devices: Devices, likelihood: Likelihood) -> None:
 def _values_at(likelihood: Likelihood, eta: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
     family = likelihood.family
     has_statistic = family.facts.statistic is not None and not family.is_vector
-    of_family = jax.numpy.stack([family.log_partition(eta), family.statistic(number) if has_statistic else number])
+    of_family = jax.numpy.stack([family.A(eta), family.statistic(number) if has_statistic else number])
     return of_family, number if likelihood.link is None else likelihood.link.inverse_link(number)
 
 

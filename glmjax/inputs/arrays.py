@@ -49,6 +49,9 @@ class Layout:
     def droppable(self) -> list[str]:
         return self.names[self.has_intercept :]
 
+    def droppable_among(self, is_used: np.ndarray) -> list[str]:
+        return [name for name in self.droppable if is_used[self.names.index(name)]]
+
     @property
     def free(self) -> np.ndarray | None:
         if not self.listed:

@@ -8,7 +8,7 @@ import pandas as pd
 from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
 from glmjax.inputs.arrays import is_sparse
-from glmjax.inputs.response import encode_response
+from glmjax.inputs.response import check_ordered, encode_response
 from glmjax.inputs.sources import with_gaps
 from glmjax.tables.frames import Table, is_frame
 
@@ -42,15 +42,19 @@ def as_frame(Y: Any) -> pd.DataFrame:
     return pd.DataFrame(Y if isinstance(Y, list) else np.asanyarray(Y))
 
 
-def encode_labels(Y: pd.DataFrame, family: Family) -> CodedLabels:
+def encode_labels(Y: pd.DataFrame, family: Family, needs_order: bool) -> CodedLabels:
     """Code the labels of all the columns together, so that a model that lacks a class still has its place."""
     dtypes = set(Y.dtypes)
     ordered = len(dtypes) == 1 and isinstance(Y.dtypes.iloc[0], pd.CategoricalDtype)
     cells = pd.Series(Y.to_numpy().ravel(), dtype=dtypes.pop() if ordered else None)
     codes, labels = pd.factorize(cells, sort=True)
     if isinstance(family.encoding, Classes):
-        classes = encode_response(family, pd.Series(labels), "Y").classes
+        response = encode_response(family, pd.Series(labels), "Y")
+        classes = response.classes
+        if needs_order:
+            check_ordered(response, pd.Series(labels), "Y")
         return CodedLabels(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
+    family = family.example()
     if len(labels) == 2:
         numbers = encode_response(family, pd.Series(labels), "Y").statistics.y
         # The code of a missing label is -1, which picks the NaN.

@@ -10,12 +10,14 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import DTypeLike
 
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import LINKS, Link
-from glmjax.fitting.data import Settings, default_method
+from glmjax.fitting.data import MAX_HESSIAN, Settings, default_method
 from glmjax.penalties import Penalty
 from glmjax.penalties.base import NamedColumns
 from glmjax.runtime.forks import refuse_forked
+from glmjax.runtime.messages import listing
 from glmjax.solver.methods import Method, ProximalNewton
 from glmjax.solver.objective import Term
 from glmjax.solver.optax_method import Optax, lbfgs
@@ -93,6 +95,8 @@ class Options:
     ) -> Settings:
         """The solver's settings, for a model with `size` coefficients."""
         penalty = None if self.penalty is None or self.penalty.is_zero else self.penalty
+        if isinstance(likelihood, JointLikelihood):
+            self._check_joint(likelihood, size)
         if penalty is not None:
             penalty.check(likelihood, size, estimated)
         unit_term = Term() if penalty is None else penalty.unit_term(columns)
@@ -109,6 +113,20 @@ class Options:
             raise ValueError(f"max_iter must be a positive integer, not {max_iter!r}.")
         max_iter = min(int(max_iter), _MOST_ITERATIONS)
         return Settings(method, float(tol), max_iter, dtype, penalty, unit_term, estimated, self.progress)
+
+    def _check_joint(self, likelihood: JointLikelihood, size: int) -> None:
+        subject = (
+            f"A model of family {likelihood.family.name} with the parameters {listing(likelihood.parameters.names)}"
+        )
+        if self.penalty is not None:
+            raise ValueError(f"{subject} is fitted by plain maximum likelihood, and takes no penalty.")
+        if self.cov_type in ("HC2", "HC3"):
+            raise ValueError(f'{subject} has no leverages, which {self.cov_type} needs. Use "HC0", "HC1" or "cluster".')
+        if size > MAX_HESSIAN:
+            raise ValueError(
+                f"{subject} needs a Hessian, so its columns times its parameters may be at most {MAX_HESSIAN:,}, "
+                f"not {size:,}. Use fewer columns."
+            )
 
 
 def _method(solver: Any, size: int, term: Term) -> Method:
@@ -137,8 +155,9 @@ def _precision(dtype: Any) -> type:
 def check_exposure(likelihood: Likelihood, rows: Collection[str]) -> None:
     """An exposure multiplies the mean under a log link, and the hazard under cloglog."""
     if "exposure" in rows and not (likelihood.multiplicative or likelihood.link == LINKS["cloglog"]):
-        is_vector = likelihood.family.is_vector
-        remedy = "Pass an offset for each component" if is_vector else 'Use link="log", or pass an offset'
+        remedy = "Pass an offset for each component" if likelihood.is_vector else 'Use link="log", or pass an offset'
+        if isinstance(likelihood, JointLikelihood):
+            remedy = f"Pass an offset, which is added to the predictor {likelihood.parameters.names[0]}"
         raise ValueError(
             f"exposure adds its log to the linear predictor, which means nothing under the {likelihood.link_name} "
             f"link of family {likelihood.family.name}. {remedy}."

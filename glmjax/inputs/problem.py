@@ -8,18 +8,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from glmjax import families
 from glmjax.designs.kernels import Design
-from glmjax.exponential.family import Family
-from glmjax.exponential.likelihood import Likelihood
+from glmjax.exponential.joint import JointLikelihood, has_thresholds
+from glmjax.exponential.likelihood import Likelihood, link_for
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
 from glmjax.inputs import agreement
 from glmjax.inputs.options import Options, check_exposure
-from glmjax.inputs.response import Response, encode_response, refuse_impossible
-from glmjax.inputs.sources import DesignLayout, Source, from_formula
+from glmjax.inputs.parameters import Request, free_coefficients, split_designs, split_formulas, with_constant
+from glmjax.inputs.response import Response, check_ordered, encode_response, refuse_impossible
+from glmjax.inputs.sources import DesignLayout, Source, from_arrays, from_formula
 from glmjax.runtime.arrays import expand
 from glmjax.runtime.devices import Devices
-from glmjax.solver.observations import Observations, RowArrays, check_rows
+from glmjax.solver.observations import Observations, RowArrays, check_rows, read_rows
 from glmjax.tables.frames import Table
 from glmjax.tables.row_values import columns_named, row_values, which_column
 
@@ -29,9 +29,11 @@ class Labels:
     """What a fitted model needs, besides numbers, to read new rows and to name its results.
 
     Attributes:
-        components: The names of a vector family's components.
+        components: The names of a vector family's components, or of a joint model's predictors.
         classes: A categorical response's classes.
         shifts: For `offset` and `exposure`, if the model has them: their column, or None if they were arrays.
+            Likewise for shape values that are known by row.
+        predicted: As in `Request`.
     """
 
     layout: DesignLayout
@@ -39,6 +41,7 @@ class Labels:
     components: tuple | None
     classes: tuple | None
     shifts: dict[str, str | list[str] | None]
+    predicted: tuple[str | None, ...] = (None,)
 
 
 @dataclass(frozen=True)
@@ -54,26 +57,18 @@ class Problem:
     start: np.ndarray | None
 
 
-def with_starting_shapes(family: Family) -> tuple[Family, tuple[str, ...]]:
-    """Bind each unbound shape parameter to a start, and name them as the ones to estimate."""
-    if family.unbound and not family.has_base_measure:
-        name = family.unbound[0]
-        raise ValueError(
-            f"Family {family.name} needs a value of {name}, as in {family.name}({name}={family.shape_start[name]:g}). "
-            "Estimating it needs the whole density, which a family without a log_base_measure lacks."
-        )
-    return family(**{name: family.shape_start[name] for name in family.unbound}), family.unbound
-
-
-def predictor_shape(likelihood: Likelihood, n: int) -> tuple[int, ...]:
-    return (n,) if likelihood.family.dim is None else (n, likelihood.family.dim)
-
-
 def checked_offsets(likelihood: Likelihood, rows: RowArrays, shape: tuple[int, ...]) -> RowArrays:
     """The same rows, with any offset in the `shape` of the linear predictors. An exposure must suit the link."""
     check_exposure(likelihood, rows.given())
     if rows.offset is None:
         return rows
+    if isinstance(likelihood, JointLikelihood):
+        if rows.offset.size != shape[0]:
+            first = likelihood.parameters.names[0]
+            raise ValueError(
+                f"offset is added to the predictor {first}, so it has one column, not {rows.offset.shape[1]}."
+            )
+        return rows._replace(offset=rows.offset.ravel())
     if rows.offset.size != np.prod(shape):
         raise ValueError(
             f"offset must have a value for each row and component, shape {shape}, not {rows.offset.shape}."
@@ -85,24 +80,25 @@ def _observe(
     source: Source, response: Response, likelihood: Likelihood, rows: RowArrays, options: Options
 ) -> Observations:
     """Check the rows as a batch's are checked. Where that would give INVALID, raise an error that says why."""
-    rows = checked_offsets(likelihood, rows, response.statistics.t.shape)
+    rows = checked_offsets(likelihood, rows, likelihood.predictor_shape(source.matrix.n))
     with np.errstate(all="ignore"):
         checked = check_rows(likelihood, Design(), response.statistics, rows, gaps=None)  # the source has no gaps
         if checked.valid:
             return checked
-        refuse_impossible(likelihood.family, response, source.response_name)
-        _refuse_infinite_offsets(source, response, rows, checked.block.weights > 0, options)
+        offset = rows.total_offset(np.zeros(checked.block.offset.shape))
+        is_possible = read_rows(likelihood, response.statistics, checked.prior, offset)[1]
+        refuse_impossible(likelihood.family, response, source.response_name, is_possible, bool(rows.known))
+        _refuse_infinite_offsets(source, response, rows, offset, checked.block.weights > 0, options)
     if checked.block.weights.any():
         raise ValueError("The weights add up to more than a number can hold. Divide them by a constant.")
     raise ValueError("No rows are left to fit: none has any exposure or trials.")
 
 
 def _refuse_infinite_offsets(
-    source: Source, response: Response, rows: RowArrays, is_used: np.ndarray, options: Options
+    source: Source, response: Response, rows: RowArrays, offset: np.ndarray, is_used: np.ndarray, options: Options
 ) -> None:
     """A row with no exposure and no events says nothing, and is not used. In any other, that is an error."""
-    y, t, _ = response.statistics
-    offset = rows.total_offset(np.zeros(t.shape))
+    y = response.statistics.y
     wrong = np.argwhere(~np.isfinite(offset) & expand(is_used, offset))
     if not wrong.size:
         return
@@ -112,16 +108,22 @@ def _refuse_infinite_offsets(
         column = which_column(options.exposure)
     else:
         fault = f"offset is {offset[tuple(wrong[0])]}"
-        column = which_column(options.offset, wrong[0])
+        column = which_column(options.offset, wrong[0].tolist()[: 1 if rows.offset is None else rows.offset.ndim])
+    rule = "Only a row with no events can have no exposure" if offset.ndim == 1 else "This model needs a finite one"
     raise ValueError(
         f"{fault} in row {source.kept[row]}{column}, where the response {source.response_name!r} is {y[row]}. "
-        "Only a row with no events can have no exposure. Correct or drop such rows."
+        f"{rule}. Correct or drop such rows."
     )
 
 
-def read_start(start: Any, names: list[str], components: tuple | None) -> np.ndarray:
-    """`start_params` as an array in the order of the coefficients. A NaN, as of an aliased column, is zero."""
+def read_start(start: Any, names: list[str], components: tuple | None, partial: bool = False) -> np.ndarray:
+    """`start_params` as an array in the order of the coefficients. A NaN, as of an aliased column, is zero.
+
+    If it may be `partial`, labels may leave coefficients out. Those are NaN, and take the default start.
+    """
     shape = (len(names),) if components is None else (len(names), len(components))
+    if partial and components is not None and (table := _labelled_start(start, names, components)) is not None:
+        return table
     if isinstance(start, Mapping):
         start = pd.Series(start)
     if isinstance(start, pd.Series | pd.DataFrame) and not isinstance(start.index, pd.RangeIndex):
@@ -139,50 +141,69 @@ def read_start(start: Any, names: list[str], components: tuple | None) -> np.nda
     return np.where(np.isfinite(values), values, 0)
 
 
-def free_coefficients(layout: DesignLayout, dim: int | None) -> np.ndarray:
-    if layout.free is None:
-        return np.ones((len(layout.names), *([] if dim is None else [dim])), bool)
-    if layout.free.shape[1] != (dim or 1):
+def _labelled_start(start: Any, names: list[str], components: tuple) -> np.ndarray | None:
+    """From values by parameter and column, or for the first parameter by column alone. None if it has no labels."""
+    if isinstance(start, Mapping):
+        is_nested = all(isinstance(values, Mapping | pd.Series) for values in start.values())
+        start = pd.DataFrame(dict(start)) if is_nested else pd.Series(start)
+    if isinstance(start, pd.Series):
+        start = start.to_frame(components[0])
+    if not isinstance(start, pd.DataFrame):
+        return None
+    if not (set(start.index) <= set(names) and set(start.columns) <= set(components)):
         raise ValueError(
-            f"There are {layout.free.shape[1]} formulas or designs for a family with {dim or 1} component(s). "
-            "Give one for each, or a single one for all."
+            f"start_params must be labelled with the model's parameters, {', '.join(components)}, and their columns: "
+            f"{', '.join(names)}."
         )
-    return layout.free if dim else layout.free[:, 0]
+    values = start.reindex(index=names, columns=list(components)).to_numpy(float)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
-def make_problem(source: Source, family: Any, options: Options) -> Problem:
+def make_problem(source: Source, request: Request, options: Options) -> Problem:
     """Check the rows against the family, and settle every option."""
     if source.response is None:
         raise ValueError('The formula has no response. Write it as "y ~ x".')
-    family = families.resolve(family)
-    if any(np.ndim(value) for value in family.params.values()):
-        raise ValueError(f"One fit takes one value of each shape parameter of {family.name}. Use gj.fit_many.")
     rows = jax.tree.map(np.array, source.options)  # copies, as the fit keeps them
+    known = {name: request.family.checked_shape(name, values) for name, values in (rows.known or {}).items()}
+    family = request.bound({name: values[0] for name, values in known.items()})
     response = encode_response(family, source.response, source.response_name, rows.trials)
+    if has_thresholds(link_for(family, options.link)):
+        check_ordered(response, source.response, source.response_name)
     devices = Devices(options.mesh)
+    if request.is_joint and devices.spans_processes:
+        raise ValueError("A model with several parameters needs all its rows in one process.")
     agreement.require_same(devices, "columns", source.layout.names)
     agreement.require_same_classes(devices, response)
-    family, estimated = with_starting_shapes(response.family)
     with np.errstate(all="ignore"):
         total, count = devices.sum((response.statistics.t.sum(0), source.matrix.n))
-    likelihood = Likelihood.of(family.prepared(total / count if np.isfinite(total).all() else None), options.link)
+    mean = total / count if np.isfinite(total).all() and not known else None
+    likelihood = request.likelihood(response.family.prepared(mean), known)
 
     checked = _observe(source, response, likelihood, rows, options)
-    free = free_coefficients(source.layout, family.dim)
+    free = free_coefficients(source.layout, likelihood, request.predicted)
     data = Data.of(checked, source.matrix, free, source.layout.has_intercept, devices)
     source = source.take(checked.block.weights > 0)
-    settings = options.settings(likelihood, source.layout, free.size, estimated)
+    settings = options.settings(likelihood, source.layout, free.size, request.held_in_turn)
     cov_type = options.cov_type
     _check_size(data, settings, cov_type)
-    shifts = {key: _column_name(value) for key, value in options.per_row.items() if key in ("offset", "exposure")}
-    labels = Labels(source.layout, source.response_name, response.components, response.classes, shifts)
+    per_row = {key: options.per_row[key] for key in ("offset", "exposure") if key in options.per_row} | request.per_row
+    shifts = {key: _column_name(value) for key, value in per_row.items()}
+    components = likelihood.parameters.names if isinstance(likelihood, JointLikelihood) else response.components
+    labels = Labels(source.layout, source.response_name, components, response.classes, shifts, request.predicted)
     start = options.start_params
     if start is not None:
-        start = read_start(start, source.layout.names, response.components)
+        start = read_start(start, source.layout.names, components, partial=request.is_joint)
     agreement.require_same_model(devices, likelihood)
     others = {"cov_type": cov_type, "start_params": start, "row options": sorted(options.per_row)}
     agreement.require_same_options(devices, settings, others)
     return Problem(source, labels, data, likelihood, settings, cov_type, start)
+
+
+def array_problem(X: Any, y: Any, family: Any, intercept: bool, options: Options) -> Problem:
+    """The problem of a design, or of one for each of several parameters."""
+    designs, predicted = split_designs(X)
+    request = Request.of(family, options.link, predicted)
+    return make_problem(from_arrays(designs, y, intercept, options.per_row | request.per_row), request, options)
 
 
 def _column_name(option: Any) -> Any:
@@ -213,11 +234,13 @@ def formula_problem(
     """The problem of a formula on a data frame. "." leaves out the `reserved` columns."""
     if Devices(options.mesh).spans_processes:
         raise ValueError("A formula learns its levels from one process's rows. Across processes, use gj.fit.")
-    families.resolve(family)  # fail before a long read
-    per_row = options.per_row
+    formula, predicted = split_formulas(formula, family)
+    request = Request.of(family, options.link, predicted)
+    formula = with_constant(formula) if request.is_joint else formula
+    per_row = options.per_row | request.per_row
     reserved = [*reserved, *columns_named(per_row.values())]
     source = from_formula(formula, data, per_row, context, reserved)
-    problem = make_problem(source, family, options)
+    problem = make_problem(source, request, options)
     if problem.source.matrix.n == source.matrix.n or source.frame is None:
         return problem
     # Rows without exposure must not contribute levels or knots, so read again with their weights at zero.
@@ -225,4 +248,4 @@ def formula_problem(
     counts = np.array(row_values("freq_weights", per_row.get("freq_weights", 1.0), table.n, table.index, table))
     counts[np.setdiff1d(source.kept, problem.source.kept)] = 0
     source = from_formula(formula, source.frame, per_row | {"freq_weights": counts}, context, reserved)
-    return make_problem(source, family, options)
+    return make_problem(source, request, options)

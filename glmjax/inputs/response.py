@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ import pandas as pd
 from glmjax.exponential.conjugate import in_support
 from glmjax.exponential.domain import Domain
 from glmjax.exponential.encoding import Classes, Encoding, Numbers, Statistics, listed
-from glmjax.exponential.facts import arguments
 from glmjax.exponential.family import Family
 
 MAX_CLASSES = 1000
+MAX_ORDERED_CLASSES = 50  # each threshold is a linear predictor, with a row of every row's Hessian
 
 
 @dataclass(frozen=True)
@@ -99,22 +100,54 @@ def _encode_classes(encoding: Classes, family: Family, y: Any, name: str, trials
     return Response(family.sized_for(statistics.t), statistics, counts is not None, components, tuple(classes))
 
 
-def refuse_impossible(family: Family, response: Response, name: str) -> None:
-    """Raise a ValueError that says why, if the prepared family cannot have produced some row of the response."""
+def check_ordered(response: Response, y: Any, name: str) -> None:
+    """Raise a ValueError unless the response `y` has classes with an order, each of which occurs."""
+    family = response.family
+    classes = response.classes
+    if not isinstance(family.encoding, Classes) or classes is None:
+        raise ValueError(f"A link with thresholds needs a family of classes, which {family.name} is not.")
+    if family.baseline is not None:
+        raise ValueError(f"The classes of family {family.name} are in order, so it takes no `baseline`.")
+    if len(classes) > MAX_ORDERED_CLASSES:
+        raise ValueError(
+            f"Family {family.name} takes at most {MAX_ORDERED_CLASSES} classes, but the response {name!r} has "
+            f"{len(classes):,}. Merge some, or choose a family for numbers."
+        )
+    is_categorical = y.ndim == 1 and isinstance(y.dtype, pd.CategoricalDtype)
+    are_rising_numbers = all(isinstance(label, Real) for label in classes) and list(classes) == sorted(classes)
+    if not (y.ndim == 2 or are_rising_numbers or (is_categorical and y.dtype.ordered)):
+        raise ValueError(
+            f"The classes of the response {name!r} have no order: {listed(classes)}. Code them as numbers, or "
+            "give their order, as with pd.Categorical(..., categories=[...], ordered=True) or a polars Enum."
+        )
+    totals = family.encoding.with_baseline(response.statistics.y, None, response.statistics.trials).sum(0)
+    empty = [label for label, total in zip(classes, totals, strict=True) if not total]
+    empty += [label for label in (y.dtype.categories if is_categorical else ()) if label not in classes]
+    if empty:
+        raise ValueError(
+            f"The class {empty[0]!r} of the response {name!r} is empty: it has no rows that count, so the thresholds "
+            "beside it have no estimate. Drop it, as with .cat.remove_unused_categories(), or merge it with another."
+        )
+
+
+def refuse_impossible(
+    family: Family, response: Response, name: str, is_possible: np.ndarray, has_known_values: bool
+) -> None:
+    """Raise a ValueError that says why, unless the prepared family could have produced each row of the response."""
     if family.facts.domain is None:
         from glmjax.exponential.stabilise import refuse_ambiguous_branch
 
         refuse_ambiguous_branch(family)
-    y, t, trials = response.statistics
-    is_impossible = ~(in_support(family, t) & family.has_density(y)) & (trials > 0)
+    _, t, trials = response.statistics
+    is_impossible = ~is_possible & (trials > 0)
     if not is_impossible.any():
         return
     subject = "y" if family.facts.statistic is None else "T(y)"
-    if not (is_finite := np.isfinite(t.reshape(len(t), -1)).all(axis=1)).all():
-        is_impossible = ~is_finite
+    if (is_infinite := is_impossible & ~np.isfinite(t.reshape(len(t), -1)).all(axis=1)).any():
+        is_impossible = is_infinite
         why = "it is not finite" if subject == "y" else "its statistic T(y) is not finite"
-    elif family.is_vector:
-        why = "it has zero density"
+    elif family.is_vector or has_known_values or in_support(family, t)[is_impossible].all():
+        why = "it has zero density" + " at that row's known values" * has_known_values
     else:
         subject += " / trials" if response.counts_trials else ""
         why = f"it needs {_inequality(family.get_domain(), subject)}"
@@ -136,6 +169,8 @@ def _refusal(family: Family, response: Response, name: str, bad: np.ndarray, why
     row = int(np.argmax(bad))
     value = ", ".join(f"{v:.10g}" for v in np.ravel(y[row]))
     remedy = "Correct or drop such rows, or choose a family that allows them."
+    if family.facts.support_hint:
+        remedy = f"{family.facts.support_hint} {remedy}"
     if response.counts_trials:
         value += f" out of {trials[row]:g} trials"
     elif family.facts.trials and np.all(y[row] > 1):
@@ -223,9 +258,6 @@ def _check_counts(counts: np.ndarray, labels: Sequence, name: str) -> None:
 
 
 def _read(family: Family, y: np.ndarray, trials: Any, name: str) -> Statistics:
-    for shape in family.unbound:
-        if family.facts.statistic is not None and shape in arguments(family.facts.statistic):
-            raise ValueError(f"T(y) depends on {shape}, so it cannot be estimated: bind it, as in ({shape}=1).")
     try:
         return family.encoding.read(family, y, trials, name)
     except (TypeError, IndexError) as error:

@@ -98,13 +98,14 @@ def from_formula(
 
 
 def _without_groups(per_row: Mapping[str, np.ndarray]) -> RowArrays:
-    return RowArrays(**{name: values for name, values in per_row.items() if name != "groups"})
+    return RowArrays.of({name: values for name, values in per_row.items() if name != "groups"})
 
 
 def with_gaps(variable: Variable) -> pd.Series:
     """A column of any library as a pandas Series, with its missing values."""
     present = np.ones(len(variable.values), bool) if variable.missing is None else ~variable.missing
     series = variable.take(present).series().set_axis(np.flatnonzero(present))
+    series = series.cat.as_ordered() if variable.ordered else series
     return series.reindex(range(len(present))).rename(variable.name)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from glmjax.inputs.arrays import is_sparse, on_accelerator
 from glmjax.inputs.sources import DesignLayout
 from glmjax.runtime.arrays import Values
-from glmjax.solver.observations import RowArrays
+from glmjax.solver.observations import KNOWN, RowArrays
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Stack:
         """The rows of a shared design that the shared inputs do not drop."""
         used = ~np.isnan(self.X).any(1)
         for name, values in self.shared.given().items():
-            floor = -np.inf if name in ("y", "offset") else 0
+            floor = -np.inf if name in ("y", "offset") or name.startswith(KNOWN) else 0
             used &= (values > floor).reshape(self.n, -1).all(1)
         return used
 

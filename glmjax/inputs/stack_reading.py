@@ -10,6 +10,8 @@ import scipy  # Loads each submodule on first use.
 from glmjax.designs.row_blocks import dense
 from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
+from glmjax.exponential.joint import has_thresholds
+from glmjax.exponential.likelihood import link_for
 from glmjax.inputs.arrays import is_sparse, missing_rows, numbers, read_design
 from glmjax.inputs.class_labels import as_frame, encode_labels, holds_text
 from glmjax.inputs.sources import from_formula, with_gaps
@@ -37,7 +39,14 @@ def check_size(size: int) -> None:
 
 
 def read_stack(
-    X: Any, Y: Any, family: Family, intercept: bool, data: Any, per_row: Mapping[str, Any], context: Mapping[str, Any]
+    X: Any,
+    Y: Any,
+    family: Family,
+    link: Any,
+    intercept: bool,
+    data: Any,
+    per_row: Mapping[str, Any],
+    context: Mapping[str, Any],
 ) -> Stack:
     """Read the designs, the responses and the per-row options, and pair their rows and their models."""
     given = {"y": Y} | dict(per_row)
@@ -55,7 +64,9 @@ def read_stack(
 
     Y = given.pop("y")
     read = {name: _read_values(name, value, n, index) for name, value in given.items()}
-    counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + (name == "offset" and family.is_vector)}
+    resolved = link_for(family, link)
+    by_component = ["offset"] if family.is_vector and resolved is None else []
+    counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + (name in by_component)}
     counts |= {"X": len(designs)} if designs.ndim == 3 else {}
     counts |= {name: np.size(value) for name, value in family.params.items() if np.ndim(value)}
 
@@ -63,7 +74,7 @@ def read_stack(
     classes = None
     if _holds_labels(Y, family, max(counts.values(), default=1)):
         frame = as_frame(_paired("Y", Y, n, index))
-        codes, classes = encode_labels(frame, family)
+        codes, classes = encode_labels(frame, family, has_thresholds(resolved))
         response = _Read(codes, frame.columns if hasattr(Y, "columns") else None)
     else:
         response = _read_values("Y", Y, n, index)
@@ -107,7 +118,7 @@ def _shared_and_own(
         else:
             own[name] = _in_order(name, values, labels, models)
             models = labels if models is None else models
-    return RowArrays(**shared), RowArrays(**own), models
+    return RowArrays.of(shared), RowArrays.of(own), models
 
 
 def _is_names(value: Any) -> bool:

@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from glmjax import families
 from glmjax.exponential.family import Family
 from glmjax.plots.drawing import CURVE_POINTS, add_caption, make_panels, shortened
-from glmjax.runtime.rowwise import rowwise
 
 _UNBOUNDED_DISTANCE = 4  # how far eta goes from the interior point, on a side where the domain has no bound
 _BOUNDED_SHARE = 0.8  # of the way to a bound, at which the cumulants may be infinite
@@ -35,7 +34,7 @@ def family(family: Family | str, eta: ArrayLike | None = None) -> Figure:
         raise ValueError("eta must be three or more values to plot at, such as np.linspace(-3, 3, 200).")
     eta = np.sort(np.asarray(eta, float))
     curves = {
-        "Log-partition A(η)": rowwise(Family.log_partition, family, eta),
+        "Log-partition A(η)": family.log_partition(eta),
         "Mean A\N{PRIME}(η)": family.mean(eta),
         "Variance A\N{DOUBLE PRIME}(η)": family.variance(eta),
     }

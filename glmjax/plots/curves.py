@@ -3,12 +3,14 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.arrays import Layout
 from glmjax.inputs.sources import new_rows
@@ -178,9 +180,11 @@ class _Observed(NamedTuple):
 def _observed(model: FittedModel) -> _Observed:
     data = model.training.data
     shifts = model.labels.shifts
-    values = model.family.encoding.with_baseline(data.t.reshape(len(data.t), -1), model.labels.classes)
+    values = model.family.encoding.with_baseline(model.training.observed.reshape(len(data.t), -1), model.labels.classes)
     if not shifts:
         return _Observed(values, {}, "")
+    if model.joint:
+        return _Observed(values, *_typical_shifts(model.joint, data.offset, shifts))
     if not model.estimate.likelihood.multiplicative:
         return _Observed(values, {"offset": data.offset.mean(0)}, " at the mean offset")
     neutral = {name: 1.0 if name == "exposure" else 0.0 for name in shifts}
@@ -188,11 +192,24 @@ def _observed(model: FittedModel) -> _Observed:
     return _Observed(values / np.exp(data.offset)[:, None], neutral, unit)
 
 
+def _typical_shifts(likelihood: JointLikelihood, offset: np.ndarray, shifts: Mapping) -> tuple[dict[str, Any], str]:
+    """A joint model's mean offset and the known values of its middle row, and how to say those."""
+    names = likelihood.parameters.known
+    known = offset[:, likelihood.size - len(names) :]
+    middle = known[np.argsort(known.sum(1))[len(known) // 2]]
+    given: dict[str, Any] = {"known": dict(zip(names, middle.tolist(), strict=True))}
+    words = [f"{name} = {value:.4g}" for name, value in given["known"].items()]
+    if shifts.keys() & {"offset", "exposure"}:
+        given |= {"offset": offset[:, 0].mean()} | ({"exposure": 1.0} if "exposure" in shifts else {})
+        words.append("the mean offset")
+    return given, " at " + ", ".join(words)
+
+
 def _predicted(fit: Fit, frame: pd.DataFrame, shifts: Mapping[str, Any], alpha: float) -> list[np.ndarray]:
     """The mean and, if the fit has them, the band's limits: each (rows, means)."""
     model = model_of(fit)
     new = _as_designs(model.layout, frame) if isinstance(model.layout, Layout) else frame
-    given: Any = {name: np.broadcast_to(value, (len(frame), *np.shape(value))) for name, value in shifts.items()}
+    given: Any = jax.tree.map(lambda value: np.broadcast_to(value, (len(frame), *np.shape(value))), dict(shifts))
     if not model.has_standard_errors and alpha == USUAL_ALPHA:
         return [np.asarray(fit.predict(new, **given)).reshape(len(frame), -1)]
     band = fit.predict_ci(new, alpha, **given)

@@ -124,7 +124,7 @@ def one_of(value: Any, known: Sequence[Any], what: str) -> int:
 
 def mean_names(model: FittedModel) -> list:
     """What the columns of a vector family's fitted means are chosen by: its classes, or else its components."""
-    return list(model.labels.classes or model.labels.components or ()) if model.family.is_vector else []
+    return [] if model.mean_names is None else list(model.labels.classes or model.eta_names or ())
 
 
 def response_label(model: FittedModel, k: int) -> str:
@@ -134,7 +134,8 @@ def response_label(model: FittedModel, k: int) -> str:
     classes = model.labels.classes
     if classes is not None:
         return f"P({response} = {shortened(classes[k if names else 1], 16)})"
-    if model.family.facts.statistic is not None:
+    is_response = model.joint is not None and model.family.is_vector and not names
+    if model.family.facts.statistic is not None and not is_response:
         return f"T({response})[{k}]" if names else f"T({response})"
     if names:
         return shortened(names[k])

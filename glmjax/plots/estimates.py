@@ -59,7 +59,9 @@ def coefficients(
     estimates = model.params.ravel()
     # Asking for other intervals than the default is refused by `conf_int` if the fit has none.
     has_intervals = model.has_standard_errors or alpha != USUAL_ALPHA or method not in (None, "wald")
-    limits = fit.conf_int(alpha, method).to_numpy() if has_intervals else np.full((len(estimates), 2), np.nan)
+    limits = np.full((len(estimates), 2), np.nan)
+    if has_intervals:
+        limits[model.shown.cells] = fit.conf_int(alpha, method).to_numpy()
     separated = model.diverges.ravel()
     sizes = np.where(separated, np.inf, abs(model.tvalues.ravel() if model.has_standard_errors else estimates))
     largest = np.argsort(-sizes[wanted], kind="stable")[:MOST_NAMES]
@@ -89,7 +91,7 @@ def _flat_positions(model: FittedModel, columns: str | Sequence[str] | None) -> 
         for name in names or [None]:
             one_of(name, list(columns_of), "A column or term")
         chosen = pd.unique(np.concatenate([columns_of[name] for name in names]))
-    free = model.free.reshape(width, -1)
+    free = model.shown.mask
     positions = np.arange(free.size).reshape(free.shape)
     return positions[chosen][free[chosen]]
 
@@ -97,9 +99,9 @@ def _flat_positions(model: FittedModel, columns: str | Sequence[str] | None) -> 
 def _coefficient_labels(model: FittedModel, flat_positions: np.ndarray) -> list[str]:
     names = model.layout.names
     components = model.labels.components
-    if not components:
-        return [shortened(names[j]) for j in flat_positions]
-    pairs = zip(*np.divmod(flat_positions, len(components)), strict=True)
+    pairs = zip(*np.divmod(flat_positions, model.shown.free.shape[1]), strict=True)
+    if not (components and model.shown.components):
+        return [shortened(names[j]) for j, _ in pairs]
     return [f"{shortened(names[j])} ({shortened(components[k], 16)})" for j, k in pairs]
 
 

@@ -21,6 +21,7 @@ from glmjax.plots.drawing import (
     response_label,
 )
 from glmjax.results.fit import Fit, model_of
+from glmjax.results.model import FittedModel
 
 _EXACT_FIT = 1e-10  # a leverage this near to 1 is 1
 _NAMED_ROWS = 3
@@ -29,6 +30,9 @@ _LOG_AXIS_RATIO = 100  # of the largest mean to the least
 
 def _residuals(fit: Fit, kind: str, k: int, leverage: np.ndarray | None, seed: int) -> np.ndarray:
     """Residuals of about unit variance. NaN for a row that is fitted exactly."""
+    if model_of(fit).joint:  # a row at the limit of one predictor still has a distribution
+        scale = fit.scale if np.isfinite(fit.scale) else 1
+        return np.asarray(fit.resid_quantile(seed) if kind == "quantile" else fit.resid_pearson / np.sqrt(scale))
     predictor = np.asarray(fit.linear_predictor)
     data = model_of(fit).training.data
     scale = fit.scale or np.nan
@@ -45,6 +49,13 @@ def _residuals(fit: Fit, kind: str, k: int, leverage: np.ndarray | None, seed: i
     return np.where(np.isfinite(predictor.reshape(len(predictor), -1)[:, k]), values, np.nan)
 
 
+def _default_kind(model: FittedModel) -> str:
+    if not model.joint:
+        return "pearson" if model.family.is_vector else "deviance"
+    facts = model.family.facts
+    return "quantile" if facts.cdf or facts.log_tails or facts.categorical else "pearson"
+
+
 def diagnostics(
     fit: Fit, residuals: str | None = None, *, component: Hashable = None, seed: int | None = None
 ) -> Figure:
@@ -57,7 +68,8 @@ def diagnostics(
         fit: A model with its training rows.
         residuals: "deviance" or "pearson", each over its standard deviation as in R's `rstandard`; or
             "quantile", which alone are normal for small counts and binary data. The default is "deviance",
-            or "pearson" for a vector family, whose residuals are not adjusted for leverage.
+            or "pearson" for a vector family, whose residuals are not adjusted for leverage. A joint model has
+            no leverages, and shows "quantile" if its family has a `cdf`.
         component: For a vector family, the component to show; by default the first.
         seed: For the randomisation of quantile residuals; 0 by default.
 
@@ -65,15 +77,15 @@ def diagnostics(
         A figure of three or four panels.
     """
     model = model_of(fit)
-    vector = fit.family.is_vector
-    components = model.labels.components or ()
-    kind = residuals or ("pearson" if vector else "deviance")
-    if kind not in ("deviance", "pearson", "quantile") or (vector and kind == "deviance"):
+    vector = model.mean_names is not None
+    components = (mean_names(model) if model.joint else model.labels.components) or ()
+    kind = residuals or _default_kind(model)
+    if kind not in ("deviance", "pearson", "quantile") or ((vector or model.joint) and kind == "deviance"):
         raise ValueError(f'residuals must be "pearson", "quantile" or, for a scalar family, "deviance"; not {kind!r}.')
     if seed is not None and kind != "quantile":
         raise ValueError('Only residuals="quantile" are random, so leave seed out.')
     k = 0 if component is None else one_of(component, components, "component")
-    leverage = np.asarray(fit.leverage) if model.has_standard_errors else None
+    leverage = np.asarray(fit.leverage) if model.has_standard_errors and not model.joint else None
     values = _residuals(fit, kind, k, leverage, seed or 0)
     means = np.asarray(fit.fittedvalues)
     mean_label = "Fitted mean"

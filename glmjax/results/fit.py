@@ -1,7 +1,8 @@
 """`Fit`: one fitted model, with statsmodels' names and R's conventions."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -13,11 +14,14 @@ from glmjax.exponential.family import Family
 from glmjax.fitting.result import Estimate
 from glmjax.inference import prediction, simulation
 from glmjax.inference.tails import critical_value
+from glmjax.inputs.parameters import designs_in_order
 from glmjax.inputs.problem import Problem
 from glmjax.results import intervals, report, term_tests, wald
+from glmjax.results.coefficients import threshold_cells, threshold_names
 from glmjax.results.model import FittedModel
 from glmjax.results.restrictions import Hypothesis
 from glmjax.results.summary import Summary
+from glmjax.solver.observations import KNOWN
 from glmjax.solver.status import Status
 from glmjax.tables.row_values import PerRow
 
@@ -28,7 +32,7 @@ ByRow: TypeAlias = pd.Series | pd.DataFrame | np.ndarray
 class Fit:
     """A fitted model, as returned by `glm`, `fit` and `load`. Costly figures are computed on first use.
 
-    Coefficients come as a Series, or for a vector family as a DataFrame of design columns by components.
+    Coefficients come as a Series, or with several predictors as a DataFrame of design columns by predictors.
     Figures for each row are labelled if the input was, and leave out the rows that were dropped. A loaded model has
     no training rows, so what needs them raises ValueError.
 
@@ -60,8 +64,9 @@ class Fit:
 
     @property
     def family(self) -> Family:
-        """The family, with any estimated shape parameters bound."""
-        return self._model.family
+        """The family, with any estimated shape parameters bound. One that differs from row to row is left unbound."""
+        model = self._model
+        return replace(model.family, bound=model.family_params, domain=None) if model.joint else model.family
 
     @property
     def link(self) -> str:
@@ -81,8 +86,23 @@ class Fit:
 
     @property
     def family_params(self) -> dict[str, float]:
-        """The shape parameters, bound or estimated."""
+        """The shape parameters, bound or estimated. One with a formula is in `params` instead."""
         return self._model.family_params
+
+    @property
+    def family_params_bse(self) -> dict[str, float]:
+        """The standard errors of the estimated `family_params`, from the observed information. NaN at a bound."""
+        return dict(self._model.family_params_bse)
+
+    @property
+    def thresholds(self) -> pd.Series:
+        """An ordinal model's thresholds, each labelled with the classes that it lies between."""
+        return self._by_threshold(self._model.params)
+
+    @property
+    def thresholds_bse(self) -> pd.Series:
+        """Their standard errors."""
+        return self._by_threshold(self._model.bse)
 
     @property
     def classes(self) -> tuple | None:
@@ -132,7 +152,7 @@ class Fit:
 
     @property
     def bse(self) -> ByCoefficient:
-        """Standard errors, from the expected information or the chosen `cov_type`.
+        """Standard errors, from the expected information, a joint model's observed one, or the chosen `cov_type`.
 
         They are NaN under a shrinking penalty, and if a fitted mean is on the edge of its range.
         """
@@ -154,7 +174,9 @@ class Fit:
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of the estimates; for a vector family, labelled by (column, component)."""
-        return pd.DataFrame(self._model.covariance(), self._flat_index(), self._flat_index())
+        shown = self._model.shown
+        covariance = self._model.covariance()[np.ix_(shown.cells, shown.cells)]
+        return pd.DataFrame(covariance, shown.flat_index(), shown.flat_index())
 
     def conf_int(self, alpha: float = 0.05, method: Literal["wald", "profile"] | None = None) -> pd.DataFrame:
         """Confidence intervals: `lower` and `upper`, in a row for each coefficient.
@@ -179,7 +201,8 @@ class Fit:
             intervals.warn_if_too_large_to_profile(self._model)
             method = intervals.default_interval(self._model)
         limits = intervals.confidence_limits(self._model, alpha, method)
-        return pd.DataFrame(limits, self._flat_index(), ["lower", "upper"])
+        shown = self._model.shown
+        return pd.DataFrame(limits[shown.cells], shown.flat_index(), ["lower", "upper"])
 
     # The fit as a whole
 
@@ -205,14 +228,17 @@ class Fit:
 
     @property
     def scale(self) -> float:
-        """The dispersion: Pearson's statistic over `df_resid` if the family has one, and otherwise 1."""
-        return self._model.scale
+        """The dispersion: Pearson's statistic over `df_resid` if the family has one, and otherwise 1.
+
+        A joint model's is by maximum likelihood, and is NaN if it has a formula.
+        """
+        return self._model.dispersion
 
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood lost against a saturated fit, at unit dispersion.
 
-        It is NaN if a single observation has no finite saturated fit.
+        It is NaN if a single observation has no finite saturated fit, and in a joint model.
         """
         return self._model.deviance
 
@@ -223,7 +249,10 @@ class Fit:
 
     @property
     def llf(self) -> float:
-        """The log-likelihood, with a dispersion at deviance / nobs. NaN without a base measure."""
+        """The log-likelihood. NaN without a base measure.
+
+        A dispersion is put at deviance / nobs, as in R, or at its maximum if other parameters were estimated with it.
+        """
         return self._model.llf
 
     @property
@@ -274,9 +303,9 @@ class Fit:
     @property
     def linear_predictor(self) -> ByRow:
         """X @ params plus the offset; infinite where a separated row runs off."""
-        if self.separated and self.family.is_vector:
+        if (self.separated and self.family.is_vector) or self._model.joint:
             return self.predict(which="linear")  # the estimate holds such rows far out, but finite
-        return self._by_training_row(self._model.estimate.predictor)
+        return self._by_predictor(self._model.estimate.predictor, self._model.training.index)
 
     @property
     def fittedvalues(self) -> ByRow:
@@ -288,7 +317,7 @@ class Fit:
     def resid_response(self) -> ByRow:
         """T(y), per trial, less its fitted mean. Of classes, it leaves out the baseline, as T does."""
         training = self._model.training
-        names = self.family.encoding.statistic_names(self._model.labels.components)
+        names = self.family.encoding.statistic_names(self._model.eta_names)
         return _by_row(training.resid_response(), training.index, names)
 
     @property
@@ -340,6 +369,7 @@ class Fit:
         *,
         offset: PerRow | None = None,
         exposure: PerRow | None = None,
+        known: Mapping[str, PerRow] | None = None,
         which: Literal["mean", "linear"] = "mean",
     ) -> ByRow:
         """Predict new rows, or the training rows. A row with a missing predictor gives NaN.
@@ -350,7 +380,8 @@ class Fit:
             new: A frame or a dict of columns for a formula, and otherwise a design like the one fitted.
             offset, exposure: For the new rows, as values or a column's name. By default, the columns that the fit
                 named.
-            which: "mean" (for the multinomial, every class's probability) or "linear".
+            known: Likewise, by name, the shape values that are known for each row.
+            which: "mean" (for classes, the probability of each) or "linear".
 
         Example:
             >>> import glmjax as gj
@@ -361,20 +392,26 @@ class Fit:
         if which not in ("mean", "linear"):
             raise ValueError(f'which must be "mean" or "linear", not {which!r}.')
         model = self._model
-        rows = self._rows_to_use(new, offset, exposure)
+        rows = self._rows_to_use(new, offset, exposure, known)
         if which == "linear":
-            return _by_row(prediction.linear_predictor(model.estimate, rows), rows.labels, model.labels.components)
+            return self._by_predictor(prediction.linear_predictor(model.estimate, rows), rows.labels)
         return _by_row(prediction.predict(model.estimate, model.labels, rows), rows.labels, model.mean_names)
 
     def predict_ci(
-        self, new: object = None, alpha: float = 0.05, *, offset: PerRow | None = None, exposure: PerRow | None = None
+        self,
+        new: object = None,
+        alpha: float = 0.05,
+        *,
+        offset: PerRow | None = None,
+        exposure: PerRow | None = None,
+        known: Mapping[str, PerRow] | None = None,
     ) -> pd.DataFrame:
         """A confidence band for the mean: `mean`, `se`, `lower` and `upper`, each by class for a vector family.
 
         A scalar family's limits are symmetric in the linear predictor, so they stay within the range of the mean.
 
         Args:
-            new, offset, exposure: The rows, as for `predict`.
+            new, offset, exposure, known: The rows, as for `predict`.
             alpha: One less the coverage in each row.
 
         Example:
@@ -385,7 +422,7 @@ class Fit:
             0   6.0  1.732  3.407  10.565
         """
         model = self._model
-        rows = self._rows_to_use(new, offset, exposure)
+        rows = self._rows_to_use(new, offset, exposure, known)
         root = model.covariance_root
         band = prediction.band(model.estimate, model.labels, root, rows, critical_value(alpha, model.df_test))
         index = pd.RangeIndex(rows.matrix.n) if rows.labels is None else rows.labels
@@ -396,6 +433,8 @@ class Fit:
 
     def drop1(self, test: Literal["chisq", "F", "wald"] | None = None) -> pd.DataFrame:
         """Test each term that no interaction contains: `df`, `statistic` and `p_value`.
+
+        A joint model has a row for each parameter and term, and estimates all the other parameters again.
 
         Args:
             test: "chisq", the deviance gained over the dispersion, as in R; "F"; or "wald". The default is
@@ -410,7 +449,7 @@ class Fit:
         """
         return term_tests.drop1(self._model, test)
 
-    def wald_test(self, hypothesis: Hypothesis, value: ArrayLike = 0.0) -> pd.Series:
+    def wald_test(self, hypothesis: Hypothesis, value: ArrayLike = 0.0, *, parameter: str | None = None) -> pd.Series:
         """Test linear restrictions jointly: `df`, `statistic` and `p_value`.
 
         The statistic is chi-square, or F with clusters or an estimated dispersion.
@@ -418,6 +457,8 @@ class Fit:
         Args:
             hypothesis: Names of columns or terms, equations such as "a = b, c = 1", or a matrix L.
             value: What L @ params, or each named coefficient, is under the hypothesis.
+            parameter: With several predictors, the one column of `params` that names and equations refer to. By
+                default they refer to each that has those columns.
 
         Example:
             >>> import glmjax as gj
@@ -425,10 +466,16 @@ class Fit:
             >>> fit.wald_test("x = 1").round(3).to_dict()
             {'df': 1.0, 'statistic': 0.029, 'p_value': 0.864}
         """
-        return pd.Series(wald.wald_test(self._model, hypothesis, value)._asdict())
+        return pd.Series(wald.wald_test(self._model, hypothesis, value, parameter)._asdict())
 
     def marginal_effects(
-        self, data: object = None, alpha: float = 0.05, *, offset: PerRow | None = None, exposure: PerRow | None = None
+        self,
+        data: object = None,
+        alpha: float = 0.05,
+        *,
+        offset: PerRow | None = None,
+        exposure: PerRow | None = None,
+        known: Mapping[str, PerRow] | None = None,
     ) -> pd.DataFrame:
         """Each variable's average effect on the mean: `effect`, `se`, `statistic`, `p_value`, `lower` and `upper`.
 
@@ -438,7 +485,7 @@ class Fit:
         Args:
             data: The rows to average over, as `predict` takes them. By default, the training rows.
             alpha: One less the coverage of the intervals.
-            offset, exposure: For the rows of `data`, as for `predict`.
+            offset, exposure, known: For the rows of `data`, as for `predict`.
 
         Example:
             >>> import glmjax as gj
@@ -449,7 +496,7 @@ class Fit:
         """
         from glmjax.results.margins import average_effects  # few scripts need it
 
-        return average_effects(self._model, data, self._rows_to_use(data, offset, exposure), alpha)
+        return average_effects(self._model, data, self._rows_to_use(data, offset, exposure, known), alpha)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the model, without its training rows, to one file that `load` reads. `load` has an example.
@@ -469,31 +516,39 @@ class Fit:
     @cached_property
     def _column_index(self) -> pd.Index:
         """Making it takes longer than the figures that it labels. Each result has a copy, which may be renamed."""
-        return pd.Index(self._model.layout.names)
-
-    def _flat_index(self) -> pd.Index:
-        components = self._model.labels.components
-        if components is None:
-            return self._column_index.copy()
-        return pd.MultiIndex.from_product([self._model.layout.names, components])
+        return pd.Index(self._model.shown.names)
 
     def _by_coefficient(self, values: np.ndarray) -> ByCoefficient:
-        components = self._model.labels.components
-        values = np.array(values).reshape(self._model.free.shape)
-        if components is None:
+        shown = self._model.shown
+        values = np.ravel(values)[shown.cells].reshape(shown.shape)
+        if shown.components is None:
             return pd.Series(values, self._column_index.copy(), copy=False)
-        return pd.DataFrame(values, self._column_index.copy(), list(components))
+        return pd.DataFrame(values, self._column_index.copy(), list(shown.components))
+
+    def _by_threshold(self, values: np.ndarray) -> pd.Series:
+        cells = threshold_cells(self._model.estimate.likelihood)
+        if not len(cells):
+            raise AttributeError(f"Only an ordinal model has thresholds, and this one is of family {self.family.name}.")
+        return pd.Series(values.ravel()[cells], threshold_names(self.classes))
+
+    def _by_predictor(self, predictor: np.ndarray, index: pd.Index | None) -> ByRow:
+        shown = self._model.shown
+        values = predictor.reshape(len(predictor), shown.free.shape[1])[:, shown.columns]
+        return _by_row(values.reshape(len(predictor), *shown.shape[1:]), index, shown.components)
 
     def _by_training_row(self, values: np.ndarray) -> ByRow:
         return _by_row(values, self._model.training.index, self._model.labels.components)
 
-    def _rows_to_use(self, new: object, offset: PerRow | None, exposure: PerRow | None) -> prediction.NewRows:
+    def _rows_to_use(
+        self, new: object, offset: PerRow | None, exposure: PerRow | None, known: Mapping[str, PerRow] | None
+    ) -> prediction.NewRows:
         model = self._model
+        given = {"offset": offset, "exposure": exposure} | {KNOWN + name: each for name, each in (known or {}).items()}
         if new is not None:
-            shifts = {"offset": offset, "exposure": exposure}
-            return prediction.read_new_rows(model.labels, model.estimate.likelihood, new, shifts)
-        if offset is not None or exposure is not None:
-            raise ValueError("offset and exposure describe new rows, so pass those too.")
+            new = designs_in_order(new, model.labels.predicted) if model.layout.formula is None else new
+            return prediction.read_new_rows(model.labels, model.estimate.likelihood, new, given)
+        if any(value is not None for value in given.values()):
+            raise ValueError("offset and exposure describe new rows, as `known` does, so pass those too.")
         if not model.has_training:
             raise ValueError("A loaded model has no training rows. Pass the rows to use.")
         data = model.training.checked_data

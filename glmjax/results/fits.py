@@ -12,6 +12,8 @@ from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.inference import Inference
 from glmjax.batch.moderation import benjamini_hochberg
 from glmjax.batch.outcome import Outcome
+from glmjax.exponential.joint import DISPERSION, JointLikelihood
+from glmjax.results.coefficients import Constant, Shown, constants, threshold_cells, threshold_names
 from glmjax.results.restrictions import Hypothesis, restrictions
 from glmjax.solver.status import Status
 
@@ -37,12 +39,18 @@ class Fits:
         <Fits of 2 poisson models: 2 CONVERGED>
     """
 
-    def __init__(self, executor: BatchExecutor, outcome: Outcome, inference: Inference) -> None:
+    def __init__(
+        self, executor: BatchExecutor, outcome: Outcome, inference: Inference, predicted: tuple[str | None, ...]
+    ) -> None:
         self._executor = executor
         self._outcome = outcome
         self._inference = inference
         self._stack = executor.stack
         self._family = executor.likelihood.family
+        self._predicted = predicted
+        self._shown = Shown.of(
+            executor.likelihood, executor.free, self._stack.layout.names, self._eta_names(), predicted
+        )
 
     def __len__(self) -> int:
         return self._stack.m
@@ -55,16 +63,19 @@ class Fits:
     @property
     def names(self) -> list[str]:
         """The design's columns."""
-        return list(self._stack.layout.names)
+        return list(self._shown.names)
 
     @property
     def components(self) -> list[Any] | None:
-        """What the last axis of a vector family's coefficients stands for: for labels, the classes but the baseline."""
+        """What any last axis of the coefficients stands for: parameters, components, or classes but the baseline."""
+        return None if self._shown.components is None else list(self._shown.components)
+
+    def _eta_names(self) -> tuple | None:
         if self._family.dim is None:
             return None
         names = self._family.encoding.component_names(self._family.dim, None)
         classes = self._stack.classes
-        return list(names) if classes is None else [classes[position] for position in names]
+        return names if classes is None else tuple(classes[position] for position in names)
 
     @property
     def route(self) -> str:
@@ -79,9 +90,11 @@ class Fits:
         return pd.Series(values, self._index, dtype=values.dtype, copy=True) if self._stack.labelled else values.copy()
 
     def _by_coefficient(self, flat: np.ndarray) -> ByCoefficient:
-        if self._stack.labelled and not self._family.is_vector:
+        shown = self._shown
+        flat = flat if len(shown.cells) == flat.shape[1] else flat[:, shown.cells]
+        if self._stack.labelled and shown.components is None:
             return pd.DataFrame(flat, self._index, self.names, copy=False)
-        return flat.reshape(len(self), *self._executor.free.shape)
+        return flat.reshape(len(self), *shown.shape)
 
     @property
     def params(self) -> ByCoefficient:
@@ -125,12 +138,13 @@ class Fits:
             [[-0.32, 1.71], [-1.71, 0.32]]
         """
         free = self._executor.free
-        wanted = np.ones(free.size, bool)
+        cells = self._shown.cells
+        wanted = np.ones(len(cells), bool)
         if columns is not None:
-            wanted[:] = restrictions(self._named(columns), 0, self._stack.layout, free)[0].any(0)
+            wanted[:] = restrictions(self._named(columns), 0, self._stack.layout, free, self._shown)[0][:, cells].any(0)
         if not wanted.any():
             raise ValueError("columns is empty. Name some, or leave it out for all.")
-        limits = self._inference.limits(alpha, method, np.flatnonzero(wanted))
+        limits = self._inference.limits(alpha, method, cells[wanted])
         index = pd.MultiIndex.from_frame(self._labels()[np.tile(wanted, len(self))])
         return pd.DataFrame(limits.reshape(-1, 2), index, ["lower", "upper"])
 
@@ -161,7 +175,13 @@ class Fits:
 
     @property
     def scale(self) -> ByModel:
-        """The dispersion: Pearson's statistic over `df_resid` if the family has one, and otherwise 1."""
+        """The dispersion: Pearson's statistic over `df_resid` if the family has one, and otherwise 1.
+
+        A joint model's is by maximum likelihood, and is NaN if it has a formula.
+        """
+        if self._family.dispersion and not self._executor.likelihood.has_scale:
+            constant = self._constants().get(DISPERSION)
+            return self._by_model(np.full(len(self), np.nan) if constant is None else constant.value)
         return self._by_model(self._inference.scale)
 
     @property
@@ -170,11 +190,29 @@ class Fits:
         values = {name: np.full(len(self), value) for name, value in self._family.params.items()} | self._outcome.shapes
         for name in self._executor.settings.estimated:
             values[name] = np.where(self._outcome.informative, values[name], np.nan)
+        likelihood = self._executor.likelihood
+        if isinstance(likelihood, JointLikelihood):
+            values = {name: shape for name, shape in values.items() if name not in likelihood.parameters.by_row}
+            values |= {name: each.value for name, each in self._constants().items() if name != DISPERSION}
         return {name: self._by_model(shape) for name, shape in values.items()}
+
+    def _constants(self) -> dict[str, Constant]:
+        estimates = self._outcome.estimates.reshape(len(self), *self._executor.free.shape)
+        return constants(self._executor.likelihood, self._predicted, estimates, np.full(estimates.shape, np.nan))
+
+    @property
+    def thresholds(self) -> ByCoefficient:
+        """Each ordinal model's thresholds."""
+        cells = threshold_cells(self._executor.likelihood)
+        if not len(cells):
+            raise AttributeError(f"Only ordinal models have thresholds, and these are of family {self._family.name}.")
+        values = self._outcome.estimates[:, cells]
+        names = threshold_names(self._stack.classes or range(len(cells) + 1))
+        return pd.DataFrame(values, self._index, names) if self._stack.labelled else values
 
     @property
     def deviance(self) -> ByModel:
-        """Each model's deviance. NaN for an invalid one."""
+        """Each model's deviance. NaN for an invalid one, and for a joint one."""
         return self._by_model(self._inference.deviance)
 
     def _labels(self) -> pd.DataFrame:
@@ -190,7 +228,7 @@ class Fits:
         """`params`, `bse`, `tvalues` and `pvalues` in a tidy table, with a row for each model and coefficient."""
         figures = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "p_value": self.pvalues}
         frame = self._labels().assign(**{name: np.asarray(values).ravel() for name, values in figures.items()})
-        statuses = np.repeat(_STATUSES[self._outcome.status], self._executor.free.size)
+        statuses = np.repeat(_STATUSES[self._outcome.status], len(self._shown.cells))
         return frame.assign(status=pd.Series(statuses, dtype=object))
 
     def test(
@@ -200,6 +238,7 @@ class Fits:
         *,
         contrast: Hypothesis | None = None,
         value: ArrayLike = 0.0,
+        parameter: str | None = None,
     ) -> pd.DataFrame:
         """Test in every model that some coefficients, or contrasts of them, are zero.
 
@@ -211,6 +250,7 @@ class Fits:
                 "F" with a dispersion, and else "lrt". With Firth's penalty, the ratio is the penalised one.
             contrast: Instead of `columns`, equations such as "a = b", or a matrix L.
             value: What the coefficients or L @ params are under the hypothesis.
+            parameter: With several predictors, the one of `components` that is meant. By default, each.
 
         Returns:
             A row for each model: `estimate` and `se` for a single restriction, `statistic`, `df`,
@@ -228,9 +268,9 @@ class Fits:
         """
         if (columns is None) == (contrast is None):
             raise ValueError("Give either columns or contrast.")
-        matrix, values = restrictions(
-            self._named(columns) if contrast is None else contrast, value, self._stack.layout, self._executor.free
-        )
+        hypothesis = self._named(columns) if contrast is None else contrast
+        shown = self._shown if parameter is None else self._shown.only(parameter)
+        matrix, values = restrictions(hypothesis, value, self._stack.layout, self._executor.free, shown)
         if not len(matrix) or np.linalg.matrix_rank(matrix) < len(matrix):
             raise ValueError("The hypothesis is empty, or repeats a restriction. Give each once.")
         if not np.isfinite(values).all():

@@ -41,8 +41,11 @@ def denominator_df(model: FittedModel, test: str) -> float:
     """The residual degrees of freedom for "F", and infinity for "chisq"."""
     if test != "F":
         return np.inf
-    if not model.family.dispersion:
-        raise ValueError(f'An F test needs an estimated dispersion, which {model.family.name} lacks. Use test="chisq".')
+    if not model.has_scale:
+        subject = "a model that is fitted jointly" if model.joint else model.family.name
+        raise ValueError(
+            f'An F test needs an estimated dispersion of Pearson\'s, which {subject} lacks. Use test="chisq".'
+        )
     return model.df_resid
 
 
@@ -51,19 +54,38 @@ def compare(models: Sequence[FittedModel], test: str | None) -> pd.DataFrame:
     for model in models:
         require_likelihood(model, "anova")
     largest = models[-1]
-    test = test or ("F" if largest.family.dispersion else "chisq")
+    test = test or ("F" if largest.has_scale else "chisq")
     if test not in ("chisq", "F"):
         raise ValueError(f'test must be "chisq" or "F", not {test!r}.')
     tests = [JointTest.untested(0)]
     for smaller, larger in pairwise(models):
         _check_nested(smaller, larger)
         chi_square = max(_statistic(smaller, larger, largest.scale), 0)
-        tests.append(JointTest.of(chi_square, larger.rank - smaller.rank, denominator_df(largest, test)))
+        tests.append(JointTest.of(chi_square, _added(smaller, larger), denominator_df(largest, test)))
     figures = pd.DataFrame([(model.df_resid, model.deviance) for model in models], columns=["df_resid", "deviance"])
+    if largest.joint:  # which has no deviance
+        figures = figures.drop(columns="deviance").assign(llf=[_highest_llf(model) for model in models])
     return figures.join(pd.DataFrame(tests))
 
 
+def _added(smaller: FittedModel, larger: FittedModel) -> int:
+    """How many parameters more the larger model has. A joint model's rank counts its shapes and its dispersion."""
+    return int(larger.n_parameters - smaller.n_parameters) if larger.joint else larger.rank - smaller.rank
+
+
+def _highest_llf(model: FittedModel) -> float:
+    """The log-likelihood with any dispersion at its maximum, as a joint model has it. `llf` has it nearby."""
+    from scipy.optimize import minimize_scalar  # slow to import
+
+    if not model.has_scale or not np.isfinite(model.llf):
+        return model.llf
+    near = np.log(model.deviance / model.nobs)
+    return -minimize_scalar(lambda u: -model.training.log_likelihood(np.exp(u)), (near - 0.1, near)).fun
+
+
 def _statistic(smaller: FittedModel, larger: FittedModel, scale: float) -> float:
+    if larger.joint and not smaller.joint:
+        return np.float64(2 * (larger.llf - _highest_llf(smaller)))
     if larger.record.estimated:  # deviances at different shape parameters cannot be compared
         return np.float64(2 * (larger.llf - smaller.llf))
     if larger.is_firth:
@@ -84,6 +106,8 @@ def _penalised_ratio(smaller: FittedModel, larger: FittedModel, scale: float) ->
 
 
 def _check_nested(smaller: FittedModel, larger: FittedModel) -> None:
+    if smaller.joint and not larger.joint:
+        raise ValueError("A model that is fitted jointly comes after one that is not. Otherwise compare them by `aic`.")
     if not nested.on_same_rows(smaller.training, larger.training):
         raise ValueError(
             f"The fits are on different rows, responses or weights ({smaller.nobs:,} and {larger.nobs:,} rows). "
@@ -93,7 +117,7 @@ def _check_nested(smaller: FittedModel, larger: FittedModel) -> None:
         raise ValueError("The fits have different families, links or shape parameters. Compare them by `aic`.")
     if smaller.is_firth != larger.is_firth:
         raise ValueError("Only some of the fits have Firth's penalty. Give it to all of them, or to none.")
-    if smaller.rank > larger.rank:
+    if _added(smaller, larger) < 0:
         raise ValueError("Give the fits in order, from the smallest model to the largest.")
     if not larger.training.data.wide and not nested.is_nested(smaller.training, larger.training):
         raise ValueError("The models are not nested: the larger cannot reproduce the smaller. Compare them by `aic`.")
@@ -101,5 +125,7 @@ def _check_nested(smaller: FittedModel, larger: FittedModel) -> None:
 
 def _distribution(model: FittedModel) -> tuple:
     """What nested models must share: the family, the link and the shape parameters that were not estimated."""
-    bound = {name: value for name, value in model.family_params.items() if name not in model.record.estimated}
-    return model.family.facts, model.estimate.likelihood.link, bound
+    estimated = (*model.record.estimated, *model.constants)
+    bound = {name: value for name, value in model.family_params.items() if name not in estimated}
+    known = model.joint.parameters.known if model.joint else ()
+    return model.family.facts, model.estimate.likelihood.link, bound, known

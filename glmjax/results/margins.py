@@ -42,6 +42,8 @@ def _effects_and_errors(model: FittedModel, data: object, rows: NewRows) -> pd.D
     counts = model.training.data.frequency * model.training.data.trials if data is None else np.ones(len(complete))
     shares = counts / counts.sum()
     offset = rows.offset[complete]
+    if model.estimate.separation is not None:  # whole predictors of a joint model, at the edge of their range
+        offset = offset + np.where(np.isinf(model.estimate.limits[0]), model.estimate.limits[0], 0)
     outputs = model.mean_names
 
     table: dict[Hashable, np.ndarray] = {}

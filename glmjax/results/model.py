@@ -6,15 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from glmjax.exponential.family import Family
+from glmjax.exponential.joint import DISPERSION, JointLikelihood
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.fitting.figures import Figures
 from glmjax.fitting.result import Estimate
 from glmjax.inference import firth, profile
+from glmjax.inference.joint_training import JointTraining
 from glmjax.inference.tails import critical_value
 from glmjax.inference.training import Training
+from glmjax.inputs.parameters import free_coefficients
 from glmjax.inputs.problem import Labels, Problem
 from glmjax.inputs.sources import DesignLayout
 from glmjax.results import variables
+from glmjax.results.coefficients import Constant, Shown, constants
 from glmjax.results.record import Record
 from glmjax.solver.status import Status
 
@@ -47,7 +51,7 @@ class FittedModel:
 
     @staticmethod
     def of(problem: Problem, estimate: Estimate) -> "FittedModel":
-        training = Training(problem, estimate)
+        training = (JointTraining if isinstance(estimate.likelihood, JointLikelihood) else Training)(problem, estimate)
         record = Record.of(problem, estimate)
         # A robust covariance reads the rows and can be refused, so it does not wait for its first use.
         robust_root = training.robust_root() if record.is_robust else None
@@ -60,8 +64,33 @@ class FittedModel:
         return self.estimate.likelihood.family
 
     @property
+    def joint(self) -> JointLikelihood | None:
+        """The likelihood, if it is one of several named predictors."""
+        likelihood = self.estimate.likelihood
+        return likelihood if isinstance(likelihood, JointLikelihood) else None
+
+    @cached_property
+    def constants(self) -> dict[str, Constant]:
+        """A joint model's shapes and dispersion that have no formula."""
+        return constants(self.joint, self.labels.predicted, self.params, self.bse) if self.joint else {}
+
+    @property
     def family_params(self) -> dict[str, float]:
-        return {name: float(value) for name, value in self.family.params.items()}
+        """The shape parameters that are the same in every row."""
+        by_row = self.joint.parameters.by_row if self.joint else ()
+        values = self.family.params | {name: each.value for name, each in self.constants.items()}
+        return {
+            name: float(values[name]) for name in self.family.params if name in self.constants or name not in by_row
+        }
+
+    @cached_property
+    def family_params_bse(self) -> dict[str, float]:
+        """The standard errors of those that were estimated."""
+        if self.joint:
+            return {name: float(each.se) for name, each in self.constants.items() if name != DISPERSION}
+        if self.has_training and self.record.estimated and self.converged and self.record.penalty.description is None:
+            return self.training.shape_errors(self.record.estimated)
+        return dict.fromkeys(self.record.estimated, np.nan)
 
     @property
     def layout(self) -> DesignLayout:
@@ -70,7 +99,16 @@ class FittedModel:
     @property
     def mean_names(self) -> tuple | None:
         """The labels of a vector family's predicted means."""
-        return self.family.encoding.mean_names(self.labels.components, self.labels.classes)
+        if self.joint and self.joint.has_one_mean:
+            return None
+        return self.family.encoding.mean_names(self.eta_names, self.labels.classes)
+
+    @property
+    def eta_names(self) -> tuple | None:
+        """The labels of eta's components."""
+        if self.joint and self.family.dim:
+            return self.family.encoding.component_names(self.family.dim, self.labels.classes)
+        return None if self.joint else self.labels.components
 
     @property
     def converged(self) -> bool:
@@ -109,9 +147,12 @@ class FittedModel:
     @cached_property
     def free(self) -> np.ndarray:
         """Which coefficients the model has: a component need not use every column."""
-        shape = self.estimate.params.shape
-        free = self.layout.free
-        return np.ones(shape, bool) if free is None else free.reshape(shape)
+        return free_coefficients(self.layout, self.estimate.likelihood, self.labels.predicted)
+
+    @cached_property
+    def shown(self) -> Shown:
+        labels = self.labels
+        return Shown.of(self.estimate.likelihood, self.free, self.layout.names, labels.components, labels.predicted)
 
     @cached_property
     def figures(self) -> Figures:
@@ -137,7 +178,7 @@ class FittedModel:
 
     @property
     def separated(self) -> list[str]:
-        return self._columns_where(self.diverges)
+        return [] if self.joint and self.estimate.shape_at_bound else self._columns_where(self.diverges)
 
     def _columns_where(self, flags: np.ndarray) -> list[str]:
         if not flags.any():
@@ -157,14 +198,14 @@ class FittedModel:
 
     @property
     def df_resid(self) -> float:
-        return _whole_if_close(float(self.figures.df_resid(self.family)))
+        return _whole_if_close(float(self.figures.df_resid(self.estimate.likelihood)))
 
     @property
     def df_test(self) -> float:
         """The degrees of freedom of t, and of F's denominator. Infinite for the normal and chi-square."""
         if self.record.n_clusters is not None:
             return self.record.n_clusters - 1
-        return self.df_resid if self.family.dispersion else np.inf
+        return self.df_resid if self.has_scale else np.inf
 
     @cached_property
     def pearson_of_rows(self) -> float:
@@ -174,11 +215,23 @@ class FittedModel:
     @property
     def pearson_chi2(self) -> float:
         """Pearson's statistic. The solver has computed it already where there is a dispersion to estimate."""
-        return self.estimate.pearson if self.family.dispersion else self.pearson_of_rows
+        return self.estimate.pearson if self.has_scale else self.pearson_of_rows
+
+    @property
+    def has_scale(self) -> bool:
+        return self.estimate.likelihood.has_scale
 
     @property
     def scale(self) -> float:
-        return float(self.figures.dispersion(self.family))
+        """What multiplies the inverse information, and divides a deviance."""
+        return float(self.figures.dispersion(self.estimate.likelihood))
+
+    @property
+    def dispersion(self) -> float:
+        """`scale`, or a joint model's own estimate. That is NaN if it has a formula."""
+        if not (self.joint and self.family.dispersion):
+            return self.scale
+        return float(self.constants[DISPERSION].value) if DISPERSION in self.constants else np.nan
 
     # The covariance. A root of a matrix is an R for which R R' is that matrix.
 
@@ -249,30 +302,34 @@ class FittedModel:
 
     @cached_property
     def llf(self) -> float:
-        if not self.family.dispersion:
+        if not self.has_scale:
             return self.training.log_likelihood(np.nan)
+        if self.estimate.best_dispersion is not None:
+            return self.training.log_likelihood(self.estimate.best_dispersion)
         # With a coefficient for each row, the deviance is only rounding error, and the likelihood has no bound.
         is_saturated = self.df_resid == 0 and self.nobs == self.training.data.n_rows
         is_exact = is_saturated and self.converged and not self.record.penalty.is_applied
-        return self.training.log_likelihood(0.0 if is_exact else self.deviance)
+        return self.training.log_likelihood(0.0 if is_exact else self.deviance / self.nobs)
 
     @cached_property
     def llnull(self) -> float:
         return self.training.null_log_likelihood()
 
     @property
-    def _n_parameters(self) -> float:
-        return np.nan if self.is_shrunk else self.rank + self.family.dispersion + len(self.record.estimated)
+    def n_parameters(self) -> float:
+        return np.nan if self.is_shrunk else self.rank + self.has_scale + len(self.record.estimated)
 
     @property
     def aic(self) -> float:
-        return -2 * self.llf + 2 * self._n_parameters
+        return -2 * self.llf + 2 * self.n_parameters
 
     @property
     def bic(self) -> float:
-        return -2 * self.llf + float(np.log(self.nobs)) * self._n_parameters
+        return -2 * self.llf + float(np.log(self.nobs)) * self.n_parameters
 
     def pseudo_rsquared(self, kind: str) -> float:
+        if kind == "deviance" and self.joint:
+            raise ValueError('A model that is fitted jointly has no deviance. Use kind="mcfadden" or "cox_snell".')
         if kind == "deviance":
             return 1 - self.deviance / self.null_deviance if 0 < self.null_deviance < np.inf else np.nan
         if kind not in ("mcfadden", "cox_snell", "nagelkerke"):
@@ -341,6 +398,7 @@ class LoadedModel(FittedModel):
         llnull: float,
         pearson_of_rows: float,
         zero_one_variables: list[str] | None,
+        family_params_bse: dict[str, float] | None,
         penalised_profile: np.ndarray | None,
     ) -> None:
         super().__init__(labels, record, estimate, None, covariance_root)
@@ -350,6 +408,8 @@ class LoadedModel(FittedModel):
         self.llnull = llnull
         self.pearson_of_rows = pearson_of_rows
         self._zero_one_variables = zero_one_variables
+        if family_params_bse is not None:
+            self.family_params_bse = family_params_bse
         if penalised_profile is not None:
             self.is_profiled = True
             self.penalised_ratios = penalised_profile[:, 0]

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmjax.exponential.joint import DISPERSION
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inference.tails import check_alpha
 from glmjax.results import intervals
+from glmjax.results.coefficients import threshold_cells, threshold_names
 from glmjax.results.model import FittedModel
 from glmjax.results.summary import Summary
 from glmjax.results.troubles import iterations, troubles
+from glmjax.solver.observations import KNOWN
 
 _MOST_ROWS = 2000  # coefficients shown; `params` has them all
 _RATIOS = {"logit": "odds ratio", "cloglog": "hazard ratio", "canonical": "exp(estimate)"}
@@ -27,9 +30,14 @@ def summarise(model: FittedModel, alpha: float, exponentiate: bool) -> Summary:
 
 def _title(model: FittedModel) -> str:
     formula = model.layout.formula or model.labels.response_name
+    if model.joint and isinstance(formula, list):  # whose last is the `CONSTANT`
+        formula = [f"{name or ''} {text}".strip() for name, text in zip(model.labels.predicted, formula, strict=False)]
     title = "GLM: " + (formula if isinstance(formula, str) else "; ".join(formula))
     for option, column in model.labels.shifts.items():
-        title += f", with {option} {column}" if column else f", with {option}"
+        if option.startswith(KNOWN):
+            title += f", with {option.removeprefix(KNOWN)} " + (f"from {column}" if column else "by row")
+        else:
+            title += f", with {option} {column}" if column else f", with {option}"
     return title
 
 
@@ -68,19 +76,29 @@ def _tables(model: FittedModel, columns: list[_Column]) -> dict[str, list[list[s
     names = model.layout.names
     free = model.free.reshape(len(names), -1)
     headings = [""]
-    if labels.components is not None:
+    if model.joint:
+        headings = list(model.shown.components or headings)
+    elif labels.components is not None:
         headings = [model.family.encoding.component_title(each, labels.classes) for each in labels.components]
     tables = {}
-    for k, heading in enumerate(headings):
-        shown = np.flatnonzero(free[:_MOST_ROWS, k])
-        cells = [map(column.to_text, column.values.reshape(free.shape)[shown, k]) for column in columns]
-        tables[heading] = [[names[j], *row] for j, *row in zip(shown, *cells, strict=True)]
+    for k, heading in zip(model.shown.columns, headings, strict=True):
+        rows = np.flatnonzero(free[:_MOST_ROWS, k])
+        tables[heading] = _rows(columns, [names[j] for j in rows], rows * free.shape[1] + k)
+    if len(thresholds := threshold_cells(model.estimate.likelihood)):
+        tables["thresholds"] = _rows(columns, threshold_names(labels.classes), thresholds)
     return tables
+
+
+def _rows(columns: list[_Column], names: list[str], cells: np.ndarray) -> list[list[str]]:
+    texts = [map(column.to_text, column.values.ravel()[cells]) for column in columns]
+    return [list(row) for row in zip(names, *texts, strict=True)]
 
 
 def _ratio_name(model: FittedModel) -> str:
     """What the exponential of a coefficient is."""
     domain = model.family.domain
+    if model.joint and model.record.link in (*_RATIOS, "log"):  # each predictor has a scale of its own
+        return "exp(estimate)"
     if model.estimate.likelihood.multiplicative and domain is not None:
         if domain.mean_upper == 1:
             return "risk ratio"
@@ -129,17 +147,19 @@ def _facts(model: FittedModel) -> list[tuple[str, str]]:
         "BIC": model.bic,
     }
     facts += [(name, _number(value, 8)) for name, value in figures.items() if not np.isnan(value)]  # see `_notes`
-    if model.family.dispersion:
-        facts.append(("Dispersion", _number(model.scale)))
+    if model.has_scale or DISPERSION in model.constants:
+        facts.append(("Dispersion", _number(model.dispersion)))
     for name, value in model.family_params.items():
-        facts.append((name, f"{value:.5g} (estimated)" if name in record.estimated else f"{value:.5g}"))
+        se = model.family_params_bse.get(name)
+        origin = "" if se is None else " (estimated)" if np.isnan(se) else f" (std. error {se:.4g})"
+        facts.append((name, f"{value:.5g}{origin}"))
     return facts
 
 
 def _notes(model: FittedModel) -> list[str]:
     notes = troubles(model)
     labels = model.labels
-    if labels.classes is not None and labels.components is None:
+    if labels.classes is not None and not model.family.is_vector:
         notes.append(f"The level modelled is {labels.classes[1]!r}, against {labels.classes[0]!r}.")
     if note := _note_on_standard_errors(model):
         notes.append(note)
@@ -147,7 +167,7 @@ def _notes(model: FittedModel) -> list[str]:
         notes.append("Tests and intervals are from the profile of the penalised likelihood.")
     elif model.is_firth:
         notes.append(intervals.TOO_LARGE_TO_PROFILE if model.could_be_profiled else "Tests and intervals are Wald's.")
-    if np.isnan(model.deviance):
+    if np.isnan(model.deviance) and not model.joint:
         notes.append(
             "There is no deviance, because some observation has no finite saturated fit in this family, or A cannot "
             "be evaluated that far out. If A is your own, write it with stable functions, such as log_ndtr."
@@ -156,6 +176,9 @@ def _notes(model: FittedModel) -> list[str]:
         cause = "the family has no log_base_measure"
         if model.family.has_base_measure:
             cause = "some response has no density, as a count that is not whole"
+        for name, (low, high) in model.family.facts.density_ranges:
+            if not low < model.family_params.get(name, high) <= high:
+                cause = f"the density needs a {name} between {low:g} and {high:g}"
         notes.append(f"There is no log-likelihood, AIC or BIC, because {cause}. Tests do not need them.")
     if len(model.free) > _MOST_ROWS:
         notes.append(f"Only the first {_MOST_ROWS:,} columns are shown. `params` has them all.")

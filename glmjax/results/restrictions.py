@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmjax.inputs.sources import DesignLayout
+from glmjax.results.coefficients import Shown
 
 Hypothesis: TypeAlias = str | Sequence[str] | ArrayLike | pd.Series | pd.DataFrame
 
@@ -15,7 +16,7 @@ _NAMES_SHOWN = 12
 
 
 def restrictions(
-    hypothesis: Hypothesis, value: ArrayLike, layout: DesignLayout, free: np.ndarray
+    hypothesis: Hypothesis, value: ArrayLike, layout: DesignLayout, free: np.ndarray, shown: Shown
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return L and v.
 
@@ -23,21 +24,25 @@ def restrictions(
         hypothesis: Names of columns or terms, equations, or L itself.
         value: v, or one number for all of it. Equations state their own.
         layout: The design's names.
-        free: Which coefficients there are. A name stands only for those.
+        free: Which coefficients a name stands for.
+        shown: The coefficients that a matrix has columns for, and that equations apply to.
     """
     positions = np.arange(free.size).reshape(len(free), -1)
     columns_of = {name: [j] for j, name in enumerate(layout.names)} | layout.terms
     texts = _texts(hypothesis)
     if texts is None:
-        matrix = _matrix(hypothesis, layout.names, free.size)
+        given = _matrix(hypothesis, shown.names, len(shown.cells))
+        matrix = np.zeros((len(given), free.size))
+        matrix[:, shown.cells] = given
     elif all(text in columns_of for text in texts):
         named = [position for text in texts for position in positions[columns_of[text]].ravel()]
-        chosen = np.array([position for position in named if free.flat[position]], int)
+        is_named = free.ravel() & shown.mask.ravel()
+        chosen = np.array([position for position in named if is_named[position]], int)
         matrix = (chosen[:, None] == np.arange(free.size)).astype(float)
     elif np.any(value):
         raise ValueError("Equations state their own values, so leave `value` out.")
     else:
-        return _equations(texts, layout, n_components=positions.shape[1])
+        return _equations(texts, layout, shown.mask)
     if np.shape(value) not in ((), (len(matrix),)):
         raise ValueError(f"value must be a number, or one for each of {len(matrix)} restrictions.")
     return matrix, np.broadcast_to(np.asarray(value, float), len(matrix))
@@ -73,7 +78,7 @@ def _matrix(hypothesis: Hypothesis, names: list[str], size: int) -> np.ndarray:
     return matrix
 
 
-def _equations(equations: list[str], layout: DesignLayout, n_components: int) -> tuple[np.ndarray, np.ndarray]:
+def _equations(equations: list[str], layout: DesignLayout, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each equation, in every component that has one of its columns."""
     from formulaic.errors import FormulaicError  # slow to import, and a fit to arrays has not needed it
     from formulaic.utils.constraints import LinearConstraints
@@ -85,10 +90,9 @@ def _equations(equations: list[str], layout: DesignLayout, n_components: int) ->
             f"{', '.join(equations)!r} is neither a column or term of the model nor a linear equation in its "
             f"columns, {', '.join(layout.names[:_NAMES_SHOWN])}. In an equation, put names like `g[T.b]` in backticks."
         ) from error
-    matrix = np.kron(parsed.constraint_matrix, np.eye(n_components))
-    values = np.repeat(parsed.constraint_values, n_components).astype(float)
-    if layout.free is None:
+    matrix = np.kron(parsed.constraint_matrix, np.eye(present.shape[1])) * present.ravel()
+    values = np.repeat(parsed.constraint_values, present.shape[1]).astype(float)
+    if present.all():
         return matrix, values
-    matrix = matrix * layout.free.ravel()
     applies = matrix.any(1)
     return matrix[applies], values[applies]

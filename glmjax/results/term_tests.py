@@ -1,5 +1,8 @@
 """The test of each term of a fit, as in R's `drop1`."""
 
+from typing import NamedTuple
+
+import numpy as np
 import pandas as pd
 
 from glmjax.inference import firth, nested
@@ -16,8 +19,34 @@ def drop1(model: FittedModel, test: str | None) -> pd.DataFrame:
     test = test or _default_test(model)
     if test not in ("chisq", "F", "wald"):
         raise ValueError(f'test must be "chisq", "F" or "wald", not {test!r}.')
-    tests = _wald_tests(model) if test == "wald" else _likelihood_ratio_tests(model, test)
-    return pd.DataFrame(tests, model.layout.droppable, list(JointTest._fields)).astype({"df": int})
+    terms = _terms(model)
+    tests = _wald_tests(model, terms) if test == "wald" else _likelihood_ratio_tests(model, terms, test)
+    index = pd.Index([each.name for each in terms])
+    if model.joint and model.shown.components:
+        index = pd.MultiIndex.from_arrays([[each.parameter for each in terms], index])
+    return pd.DataFrame(tests, index, list(JointTest._fields)).astype({"df": int})
+
+
+class _Term(NamedTuple):
+    """A term of one of a joint model's several predictors, or else of all."""
+
+    name: str
+    parameter: str | None
+    cells: np.ndarray  # a mask in the shape of the coefficients
+
+
+def _terms(model: FittedModel) -> list[_Term]:
+    layout = model.layout
+    columns_of = layout.terms
+    shown = model.shown
+    terms = []
+    for parameter in shown.components if model.joint and shown.components else [None]:
+        own = (shown if parameter is None else shown.only(parameter)).mask
+        for name in layout.droppable if parameter is None else layout.droppable_among(own.sum(1) > 0):
+            cells = np.zeros_like(own)
+            cells[columns_of[name]] = own[columns_of[name]]
+            terms.append(_Term(name, parameter, cells.reshape(model.free.shape)))
+    return terms
 
 
 def _default_test(model: FittedModel) -> str:
@@ -28,16 +57,16 @@ def _default_test(model: FittedModel) -> str:
     return "chisq"
 
 
-def _wald_tests(model: FittedModel) -> list[JointTest]:
+def _wald_tests(model: FittedModel, terms: list[_Term]) -> list[JointTest]:
     tests = []
     untestable = []
-    for term in model.layout.droppable:
+    for term in terms:
         try:
-            tests.append(wald_test(model, [term], 0.0))
+            tests.append(wald_test(model, [term.name], 0.0, term.parameter))
         except Untestable:
-            estimable = model.estimate.estimable[model.layout.terms[term]]
+            estimable = model.estimate.estimable[term.cells]
             tests.append(JointTest.untested(int(estimable.sum())))
-            untestable.append(term)
+            untestable.append(term.name)
     if untestable:
         warn(
             f"The tests of {listing(untestable)} are NaN, because the robust covariance rests on too few clusters "
@@ -46,12 +75,11 @@ def _wald_tests(model: FittedModel) -> list[JointTest]:
     return tests
 
 
-def _likelihood_ratio_tests(model: FittedModel, test: str) -> list[JointTest]:
+def _likelihood_ratio_tests(model: FittedModel, terms: list[_Term], test: str) -> list[JointTest]:
     require_likelihood(model, "A likelihood-ratio test", holds_shape=True)
     df = denominator_df(model, test)
-    columns_of = model.layout.terms
-    terms = [columns_of[term] for term in model.layout.droppable]
     statistics = firth.tests if model.is_firth else nested.deviance_tests
+    cells = [np.flatnonzero(term.cells).tolist() for term in terms]
     return [
-        JointTest.of(chi_square, tested, df) for chi_square, tested in statistics(model.training, model.scale, terms)
+        JointTest.of(chi_square, tested, df) for chi_square, tested in statistics(model.training, model.scale, cells)
     ]

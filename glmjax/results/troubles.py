@@ -1,5 +1,7 @@
 """What went wrong in a fit, and what to do about it."""
 
+import numpy as np
+
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.arrays import Layout
 from glmjax.results.model import FittedModel
@@ -30,6 +32,12 @@ def _separation(model: FittedModel) -> str | None:
     if not model.separated:
         return None
     columns = listing(model.separated)
+    if model.joint:
+        return (
+            f"The data are separated: the likelihood keeps rising as the coefficients of "
+            f"{_by_parameter(model, model.diverges)} run to infinity, so they have no estimate. The others are those "
+            "of the limit. For finite estimates, merge or drop those columns, or choose a family with fewer parameters."
+        )
     if _has_constant_response(model):
         return (
             f"The response {model.labels.response_name!r} is at the same edge of its range in every row, as when it is "
@@ -44,6 +52,13 @@ def _separation(model: FittedModel) -> str | None:
     )
 
 
+def _by_parameter(model: FittedModel, flags: np.ndarray) -> str:
+    """Some coefficients of a joint model, as in "'a', 'b' in zero"."""
+    names = np.array(model.layout.names, object)
+    parts = zip(model.labels.components or (), flags.T, strict=True)
+    return " and ".join(f"{listing(names[own].tolist())} in {parameter}" for parameter, own in parts if own.any())
+
+
 def _has_constant_response(model: FittedModel) -> bool:
     if not model.has_training or model.training.data.devices.spans_processes:
         return False
@@ -54,6 +69,16 @@ def _has_constant_response(model: FittedModel) -> bool:
 def _shape_at_bound(model: FittedModel) -> str | None:
     if not model.estimate.shape_at_bound:
         return None
+    if model.joint:
+        ends = dict(zip(model.labels.components or (), model.params[0], strict=True))
+        ends |= {name: each.value for name, each in model.constants.items()}
+        edges = [name for name, diverges in zip(ends, model.diverges[0], strict=True) if diverges]
+        values = " and ".join(f"{name} = {ends[name]:.3g}" for name in edges)
+        return (
+            f"The likelihood is highest at the edge of the range of {' and '.join(edges)}: {values} in every row. So "
+            f"the data show no need for {'it' if len(edges) == 1 else 'them'}, and the fit is that of the limiting "
+            "family. Use that family."
+        )
     values = ", ".join(f"{name} = {value:.3g}" for name, value in model.family_params.items())
     return (
         f"The likelihood is highest at the edge of a shape parameter's range ({values}), so the fit is that "
@@ -85,6 +110,11 @@ def _no_convergence(model: FittedModel) -> str | None:
     if model.estimate.status != Status.MAX_ITER:
         return None
     hint = f" {model.family.validity_hint}" if model.family.validity_hint else ""
+    if model.joint:
+        hint += (
+            " The likelihood may also have no maximum: the data may not tell its parameters apart, or may fit a group "
+            "exactly, so that its spread goes to zero."
+        )
     could_use_newton = model.record.solver != "newton" and model.free.size <= MAX_HESSIAN
     remedy = ' use solver="newton",' if could_use_newton else ""
     return (
@@ -103,6 +133,11 @@ def _aliasing(model: FittedModel) -> str | None:
         )
     if not model.aliased:
         return None
+    if model.joint:
+        return (
+            f"The columns {_by_parameter(model, model.estimate.withheld(model.free))} are aliased: in the rows that "
+            "bear on that parameter each is a combination of earlier ones, so their estimates are NaN. Remove them."
+        )
     added_intercept = isinstance(model.layout, Layout) and model.layout.has_intercept
     hint = " If X has a column of ones, pass intercept=False." if added_intercept else ""
     return (

@@ -9,11 +9,13 @@ import numpy as np
 import scipy  # Loads each submodule on first use.
 from jax import lax
 
-from glmjax.runtime.arrays import Values, diagonal, expand, matmul, namespace
+from glmjax.runtime.arrays import Values, choose, diagonal, expand, matmul, namespace, repeat_while
 from glmjax.runtime.sizes import PLAIN_ELIMINATION
 
 _LARGEST_INFLATION = 0.25  # over eps. A pivot at the rounding level of its diagonal entry is noise, whatever its sign
 _DAMPING = 1e3  # times eps, relative to the diagonal
+_SLIGHT_SHIFT = 1e-4  # relative to the diagonal. One that is less than this, and is not enough, grows fast
+_MOST_SHIFT = 1e12
 
 
 def inverse_root(matrix: Values) -> tuple[Values, Values]:
@@ -29,6 +31,31 @@ def inverse_root(matrix: Values) -> tuple[Values, Values]:
     pivot_inflation = diagonal(root) ** 2 * diagonal(matrix)
     is_resolved = pivot_inflation < _LARGEST_INFLATION / np.finfo(matrix.dtype).eps
     return root, ((pivot_inflation > 0) & is_resolved).all(0)
+
+
+def shifted_root(matrix: Values, root: Values, definite: Values) -> tuple[Values, Values]:
+    """Unless `matrix` is `definite` and so has this `root`, the `inverse_root` with enough added to its diagonal.
+
+    This is Algorithm 3.3 of Nocedal and Wright (2006). The shift is then doubled, as one that only just suffices leaves
+    a direction with hardly any curvature, and so a huge step.
+    """
+    xp = namespace(matrix)
+    sizes = abs(diagonal(matrix))
+    sizes = xp.where(sizes > 0, sizes, 1)
+
+    def goes_on(state: tuple) -> Values:
+        shift, _, _, is_done = state
+        return ~is_done & (shift < _MOST_SHIFT)
+
+    def grow(state: tuple) -> tuple:
+        shift, _, had_sufficed, _ = state
+        root, suffices = inverse_root(add_diagonal(matrix, shift * sizes))
+        growth = choose(suffices, 2, choose(shift < _SLIGHT_SHIFT, 100, 4))
+        return (shift * growth).astype(matrix.dtype), root, suffices, suffices & had_sufficed
+
+    first = (xp.asarray(_DAMPING * np.finfo(matrix.dtype).eps, matrix.dtype), root, definite, definite)
+    _, root, usable, _ = repeat_while(goes_on, grow, first, like=matrix)
+    return root, usable
 
 
 def _inverse_root_by_lapack(matrix: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ class Block(NamedTuple):
 
     Coefficients are flat: (p,), or (p k,) for a vector family. On the host, a scalar family's rows may be those of
     m models on one design. Then `t` and `weights` are (n, m), `offset` broadcasts to that, and coefficients are (p, m).
+    In a joint model each row of `t` is a packed `Observation`, and `offset` has a column for each predictor.
     """
 
     design: Design
@@ -35,7 +36,7 @@ class Block(NamedTuple):
 
     def by_column(self, params: Values) -> Values:
         """Flat coefficients with a row for each column of the design."""
-        return params.reshape(self.design.width, *self.t.shape[1:])
+        return params.reshape(self.design.width, *(self.offset if self.is_vector else self.t).shape[1:])
 
     def flat(self, by_column: Values) -> Values:
         """The inverse of `by_column`."""
@@ -70,7 +71,7 @@ class Block(NamedTuple):
     def squared_lengths(self) -> Values:
         """Of each flat coefficient's column."""
         lengths = self.design.diagonal(namespace(self.t).ones(len(self.t), self.t.dtype))
-        return lengths.repeat(self.t.shape[1]) if self.is_vector else lengths
+        return lengths.repeat(self.offset.shape[1]) if self.is_vector else lengths
 
     def gram(self, curvature: Values) -> Values:
         """X' W X, for flat coefficients."""
@@ -99,7 +100,7 @@ class Sums(NamedTuple):
 def sum_rows(block: Block, likelihood: Likelihood, rows: Row) -> Sums:
     """The sums without the Hessian."""
     loss = rows.loss.sum(0)
-    pearson = rows.pearson.sum(0) if likelihood.family.dispersion else namespace(loss).zeros_like(loss)
+    pearson = rows.pearson.sum(0) if likelihood.has_scale else namespace(loss).zeros_like(loss)
     return Sums(loss, block.gradient(rows.slope), None, pearson, rows.loss_size.sum(0))
 
 

@@ -59,6 +59,8 @@ def _at_optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     hessian = block_sums(block, objective.likelihood, Cholesky(), params, np.False_).hessian
     hessian += objective.penalty.curvature(block, objective, params)
     active = objective.penalty.active(params)
+    if objective.free is not None:
+        active = objective.free if active is None else active & objective.free
     if active is not None:
         imbalance = jnp.where(active, imbalance, 0)
     return params, -solve_definite(Cholesky().restrict(hessian, active), imbalance)

@@ -105,32 +105,33 @@ def advance(
 
     # 1. Is the trial point accepted?
     has_information = has_hessian & (objective.has_one_curvature | (state.request == Curvature.EXPECTED))
-    metric, definite = when(has_hessian, lambda: objective.form.factor(sums.hessian), lambda: (state.metric, np.True_))
+    old_metric = (state.metric, np.True_, np.True_)
+    metric, definite, usable = when(has_hessian, lambda: objective.factor(sums.hessian), lambda: old_metric)
     finite = xp.isfinite(sums.loss) & xp.isfinite(sums.gradient).all(0)
     downhill = ~moved | (line_search.is_downhill(state, sums) if method.searches else True)
     # Singular information means that the step went too far into a flat tail.
-    accepted = finite & downhill & (definite | ~has_information)
+    accepted = finite & downhill & (usable | ~has_information)
 
     renewed = Curvature.OBSERVED if method.second_order else Curvature.NONE
     if xp is np and not accepted.any():  # a proposal can be dear, and none would be used
         return line_search.backtrack(state, finite, limits.max_iter, renewed)
 
     # 2. Where to next? From here on the point is taken as accepted, and the last line undoes that where it is not.
-    dispersion = stopping.estimate_dispersion(objective.likelihood.family.dispersion, limits, state, sums)
+    dispersion = stopping.estimate_dispersion(objective.likelihood.has_scale, limits, state, sums)
     point = Point(state.trial, sums.loss, sums.gradient, state.step, limits.count * dispersion, loss_at)
     direction, decrement, metric, memory = method.propose(objective, point, metric, has_hessian, state.memory)
-    decrement = choose(definite, decrement, state.decrement)
+    decrement = choose(usable, decrement, state.decrement)
 
     # 3. Is this the end?
     progress, arrived, drifting = stopping.assess(
         method, limits.tol, dispersion, state, sums, decrement, has_hessian & definite
     )
-    arrived &= definite
+    arrived &= usable
     params = point.params
     target = limits.tol**2 * dispersion
     if limits.column_max_abs is not None:  # a pass is dear, so a small enough step is taken on trust
         unchecked = stopping.unchecked_target(params, direction, limits.column_max_abs, decrement, target)
-        is_last_step = has_information & (decrement <= unchecked)
+        is_last_step = has_information & definite & (decrement <= unchecked)
         params = choose(is_last_step, params + direction, params)
         arrived |= is_last_step
         target = xp.fmax(target, unchecked)
@@ -138,10 +139,12 @@ def advance(
     n_iter = state.n_iter + moved
     has_converged = arrived & (has_hessian | (not method.needs_information))
     ending = stopping.ending(limits, state.pending_status, n_iter, has_converged, drifting)
+    if objective.is_joint:  # without a definite Hessian, a point with no slope is a saddle or lies on a ridge
+        ending = first_case(((ending == Status.CONVERGED) & ~definite, Status.BOUNDARY), otherwise=ending)
 
     # 4. What must the next pass bring? To end on, or in place of an indefinite Hessian, it is the expected
     # information at this same point.
-    stay = arrived | ~definite | (ending != RUNNING)
+    stay = arrived | ~usable | (ending != RUNNING)
     target = target + sums.decrement_error
     request = hessian_schedule.next_request(method, limits.hessian_cost, state, decrement, target, has_hessian)
 

@@ -5,8 +5,10 @@ from typing import ClassVar, Self
 
 from jax.tree_util import register_dataclass
 
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.runtime.arrays import Values, choose, expand, namespace
+from glmjax.runtime.linalg import shifted_root
 from glmjax.solver.block import Block, Sums, Total, block_slopes, sum_rows
 from glmjax.solver.information import Cholesky, Form
 
@@ -79,15 +81,31 @@ class Objective:
 
     @property
     def has_one_curvature(self) -> bool:
-        """Whether the Hessian that steps use is already the expected information."""
-        return self.likelihood.linear and not self.penalty.reads_information
+        """Whether the Hessian that steps use is already the information that the fit ends on."""
+        return self.is_joint or (self.likelihood.linear and not self.penalty.reads_information)
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether the likelihood is a joint one, which has only the observed information."""
+        return isinstance(self.likelihood, JointLikelihood)
+
+    def factor(self, hessian: Values) -> tuple[Values, Values, Values]:
+        """The metric; whether the Hessian is definite; and whether the metric gives a way down all the same.
+
+        Where an ordinary model's Hessian is not definite, the loop asks for the expected information.
+        """
+        metric, definite = self.form.factor(hessian)
+        if not self.is_joint:
+            return metric, definite, definite
+        metric, usable = shifted_root(hessian, metric, definite)
+        return metric, definite, usable
 
 
 def block_sums(block: Block, likelihood: Likelihood, form: Form, params: Values, expected: Values) -> Sums:
     """One block's sums, with the expected information or else the observed Hessian."""
     rows = block.rows(likelihood, params)
     curvature = rows.expected
-    if not likelihood.linear:
+    if not (likelihood.linear or block.is_vector):
         observed = rows.observed
         if not form.is_factorised:
             observed = namespace(observed).maximum(observed, _LEAST_CURVATURE * rows.expected)

@@ -1,5 +1,6 @@
 """From the arrays of one model, or of several, to a block. Bad input is a flag here, and not an error."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -8,11 +9,14 @@ import numpy as np
 from glmjax.designs.kernels import Dense, Design
 from glmjax.exponential.conjugate import in_support
 from glmjax.exponential.encoding import Statistics
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.runtime.arrays import Values, expand, namespace, stop_gradient
 from glmjax.solver.block import Block
 from glmjax.solver.objective import Term
-from glmjax.solver.row import for_all_rows
+from glmjax.solver.row import for_all_rows, over_rows
+
+KNOWN = "shape "  # put before the name of a shape parameter, it makes that of a per-row option
 
 
 class RowArrays(NamedTuple):
@@ -24,22 +28,46 @@ class RowArrays(NamedTuple):
     weights: Values | None = None
     freq_weights: Values | None = None
     trials: Values | None = None
+    known: dict[str, Values] | None = None  # the values of shape parameters
+
+    @staticmethod
+    def of(given: Mapping[str, Values]) -> "RowArrays":
+        """The inverse of `given`."""
+        known = {name.removeprefix(KNOWN): values for name, values in given.items() if name.startswith(KNOWN)}
+        others = {name: values for name, values in given.items() if not name.startswith(KNOWN)}
+        return RowArrays(**others, known=known or None)
 
     @property
     def has_offset(self) -> bool:
-        return self.offset is not None or self.exposure is not None
+        return self.offset is not None or self.exposure is not None or self.known is not None
 
     def total_offset(self, zeros: Values) -> Values:
-        """The offset, or else `zeros`, plus the log of the exposure."""
-        offset = zeros if self.offset is None else self.offset
-        return offset if self.exposure is None else offset + namespace(self.exposure).log(self.exposure)
+        """The offset, or else `zeros`, plus the log of the exposure.
+
+        Of several predictors, one column of either goes to the first, and the known shape values go to the last.
+        """
+
+        def in_column(values: Values, position: int) -> Values:
+            if values.ndim >= zeros.ndim:
+                return values
+            is_there = np.arange(zeros.shape[1]) == position % zeros.shape[1]
+            return namespace(values).where(is_there, values[:, None], 0)
+
+        offset = zeros if self.offset is None else in_column(self.offset, 0)
+        if self.exposure is not None:
+            offset = offset + in_column(namespace(self.exposure).log(self.exposure), 0)
+        for position, (_, values) in enumerate(sorted((self.known or {}).items(), reverse=True), start=1):
+            offset = offset + in_column(values, -position)
+        return offset
 
     def given(self) -> dict[str, Values]:
-        return {name: values for name, values in self._asdict().items() if values is not None}
+        """The arrays that there are, by the names of their options."""
+        plain = {name: values for name, values in self._replace(known=None)._asdict().items() if values is not None}
+        return plain | {KNOWN + name: values for name, values in (self.known or {}).items()}
 
     def updated(self, other: "RowArrays") -> "RowArrays":
         """These arrays, with those of `other` in their place where it has them."""
-        return self._replace(**other.given())
+        return RowArrays.of(self.given() | other.given())
 
 
 class Observations(NamedTuple):
@@ -80,7 +108,7 @@ def check_rows(
 ) -> Observations:
     """`observe`, for a response that the family has already read."""
     xp = namespace(*jax.tree.leaves((response, rows, design)))
-    is_vector = likelihood.family.is_vector
+    is_vector = likelihood.is_vector
     y, t, trials = response
 
     def any_in_row(flags: Values) -> Values:
@@ -93,16 +121,17 @@ def check_rows(
     frequency = given_or_one(rows.freq_weights)
     weights = prior * frequency * trials
     model_axis = (1,) * (trials.ndim - 1)
-    offset = rows.total_offset(xp.zeros(t.shape[: 1 + is_vector] + model_axis, t.dtype))
+    offset = rows.total_offset(xp.zeros(likelihood.predictor_shape(len(t)) + model_axis, t.dtype))
 
     missing = any_in_row(xp.isnan(y)) | xp.isnan(weights)
-    for values in jax.tree.leaves((rows.offset, rows.exposure, gaps)):
+    for values in jax.tree.leaves((rows.offset, rows.exposure, rows.known, gaps)):
         missing |= any_in_row(xp.isnan(values))
     if rows.has_offset and not is_vector and (xp is not np or np.isinf(offset).any()):
         missing |= has_no_exposure(likelihood, offset, t)
     weights = _zero_unless(~missing, weights)
 
-    possible = in_support(likelihood.family, t) & likelihood.family.has_density(y) & ~any_in_row(~xp.isfinite(offset))
+    t, possible = read_rows(likelihood, response, prior, offset)
+    possible &= ~any_in_row(~xp.isfinite(offset))
     if gaps is not None:
         possible &= gaps == 0
     negative = (prior < 0) | (frequency < 0) | (trials < 0)
@@ -114,6 +143,15 @@ def check_rows(
     block = Block(design, t, weights, _zero_unless(xp.isfinite(offset), offset))
     prior, frequency = (xp.broadcast_to(values, weights.shape) for values in (prior, frequency))
     return Observations(block, y, prior, trials, _zero_unless(weights > 0, frequency), mean, valid)
+
+
+def read_rows(likelihood: Likelihood, response: Statistics, prior: Values, offset: Values) -> tuple[Values, Values]:
+    """What the solver holds of each row's response, and whether the family can produce it."""
+    y, t, trials = response
+    if not isinstance(likelihood, JointLikelihood):
+        return t, in_support(likelihood.family, t) & likelihood.family.has_density(y)
+    prior = namespace(prior, trials).broadcast_to(prior, trials.shape)
+    return over_rows(JointLikelihood.observe, likelihood, offset, y, t, prior, trials)
 
 
 def _zero_unless(is_kept: Values, values: Values) -> Values:

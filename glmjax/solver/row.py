@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from glmjax.exponential.calculus import derivatives
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.runtime.arrays import Values, matmul, namespace
 from glmjax.runtime.compilation import quick_jit
@@ -37,12 +38,14 @@ class Row(NamedTuple):
 
 def row_terms(likelihood: Likelihood, predictor: Array, t: Array) -> Row:
     """Evaluate one row at weight one. The loss is NaN where `predictor` gives no valid distribution."""
+    if isinstance(likelihood, JointLikelihood):
+        return _joint_terms(likelihood, predictor, t)
     return _vector_terms(likelihood, predictor, t) if predictor.ndim else _scalar_terms(likelihood, predictor, t)
 
 
 def _scalar_terms(likelihood: Likelihood, predictor: Array, t: Array) -> Row:
     eta, eta_slope, eta_curvature = derivatives(likelihood.eta, predictor)
-    value, mean, variance = derivatives(likelihood.family.log_partition, eta)
+    value, mean, variance = derivatives(likelihood.family.A, eta)
     excess = mean - t
     expected = variance * eta_slope * eta_slope
     loss = value - eta * t
@@ -69,8 +72,8 @@ def _at_limit_if_overflowed(likelihood: Likelihood, predictor: Array, eta: Array
 
 
 def _vector_terms(likelihood: Likelihood, eta: Array, t: Array) -> Row:
-    value, mean = jax.value_and_grad(likelihood.family.log_partition)(eta)
-    variance = jax.hessian(likelihood.family.log_partition)(eta)
+    value, mean = jax.value_and_grad(likelihood.family.A)(eta)
+    variance = jax.hessian(likelihood.family.A)(eta)
     excess = mean - t
     return Row(
         loss=value - matmul(eta, t),
@@ -80,6 +83,17 @@ def _vector_terms(likelihood: Likelihood, eta: Array, t: Array) -> Row:
         pearson=matmul(excess, solve_definite(variance, excess)),
         loss_size=abs(value) + abs(eta * t).sum(),
     )
+
+
+def _joint_terms(likelihood: JointLikelihood, predictor: Array, data: Array) -> Row:
+    """The expected information would need an integral over y, so the observed one takes its place."""
+
+    def slope_and_terms(predictor: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        (loss, size), slope = jax.value_and_grad(likelihood.loss, has_aux=True)(predictor, data)
+        return slope, (loss, size, slope)
+
+    observed, (loss, size, slope) = jax.jacfwd(slope_and_terms, has_aux=True)(predictor)
+    return Row(loss, slope, observed, observed, jnp.zeros_like(loss), size)
 
 
 def weighted_row(likelihood: Likelihood, effects: Array, level: Array, t: Array, weight: Array) -> Row:
@@ -93,7 +107,7 @@ def weighted_row(likelihood: Likelihood, effects: Array, level: Array, t: Array,
     if not predictor.ndim:
         rounded_away = effects - (predictor - level)
         row = row._replace(slope=row.slope + row.observed * rounded_away)
-    elif not likelihood.family.dispersion:  # it would cost a factorisation in every row
+    elif not likelihood.has_scale:  # it would cost a factorisation in every row
         row = row._replace(pearson=jnp.zeros_like(row.loss))
     return jax.tree.map(lambda term: jnp.where(weight > 0, weight * term, 0), row)
 
@@ -101,8 +115,9 @@ def weighted_row(likelihood: Likelihood, effects: Array, level: Array, t: Array,
 def unit_rows(likelihood: Likelihood, predictor: Values, t: Values) -> Row:
     """Rows' terms at weight one. On the host they come from the program that the solver uses."""
     xp = namespace(predictor, t)
-    t = xp.broadcast_to(t, predictor.shape)
-    weights = xp.ones(predictor.shape[:-1] if likelihood.family.is_vector else predictor.shape, predictor.dtype)
+    rows = predictor.shape[:-1] if likelihood.is_vector else predictor.shape
+    t = xp.broadcast_to(t, rows + np.shape(t)[-1:] if likelihood.is_vector else rows)
+    weights = xp.ones(rows, predictor.dtype)
     return over_rows(weighted_row, likelihood, predictor, xp.zeros_like(predictor), t, weights)
 
 
@@ -113,7 +128,7 @@ def over_rows(function: Callable[..., Any], likelihood: Likelihood, *arrays: Val
     """
     if namespace(*arrays) is jnp or is_traced(likelihood):
         return jax.vmap(partial(function, likelihood))(*arrays)
-    if likelihood.family.is_vector or arrays[0].ndim == 1:
+    if likelihood.is_vector or arrays[0].ndim == 1:
         return rowwise(function, likelihood, *arrays)
     by_model = {name: values for name, values in likelihood.family.bound.items() if np.ndim(values)}
     cells = np.broadcast_arrays(*by_model.values(), *arrays)
@@ -137,15 +152,7 @@ class _AtOwnShapes:
 def with_shapes(likelihood: Likelihood, shapes: dict[str, Values]) -> Likelihood:
     """The likelihood at other shape values, with its domain kept: to differentiate, or where that does not move."""
     shapes = {name: values for name, values in shapes.items() if name in likelihood.family.bound}
-    if not shapes:
-        return likelihood
-    family = replace(likelihood.family, bound=likelihood.family.bound | shapes)
-    if callable(family.facts.anchor) and is_traced(shapes):
-        assert family.domain is not None
-        anchor = jnp.broadcast_to(jnp.asarray(family.apply(family.facts.anchor)), jnp.shape(family.domain.anchor))
-        anchor = jax.lax.stop_gradient(anchor)
-        family = replace(family, domain=family.domain._replace(anchor=anchor))
-    return replace(likelihood, family=family)
+    return replace(likelihood, family=likelihood.family.with_shapes(shapes)) if shapes else likelihood
 
 
 def first_model(likelihood: Likelihood) -> Likelihood:

@@ -18,10 +18,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from glmjax.runtime.arrays import choose
+from glmjax.runtime.arrays import choose, matmul
 from glmjax.runtime.linalg import inflation
 from glmjax.solver import restarts
-from glmjax.solver.block import Block, total_of
+from glmjax.solver.block import Block, block_slopes, total_of
 from glmjax.solver.loop import minimise
 from glmjax.solver.methods import Method
 from glmjax.solver.objective import Objective
@@ -29,6 +29,7 @@ from glmjax.solver.state import Limits, Run
 from glmjax.solver.status import Status
 
 _RESOLVED = 0.01  # the information's condition number times eps, above which its inverse is noise
+_LEAST_RISE = 1e-3  # of the loss over one standard error, where a parabola gives a half
 
 
 class _Result(NamedTuple):
@@ -112,6 +113,44 @@ def search(block: Block, objective: Objective, method: Method, limits: Limits, s
     uncertain = restarts.uncertain_rows(end.best.variances, end.when_left_out, best, limits.tol)
     unsure = end.exists & (end.restored & uncertain).any()
     return best._replace(status=jnp.where(unsure, Status.MAX_ITER, best.status))
+
+
+def search_jointly(
+    block: Block, objective: Objective, method: Method, limits: Limits, start: Array, default: Array
+) -> Run:
+    """Minimise a joint model from `start`. Unless that converges, try again after fitting the first predictor alone.
+
+    A step can also land far in a flat tail and stop there. The loss then fails to rise over one standard error.
+    """
+    assert objective.free is not None
+    total = total_of(block)
+    is_first = np.arange(len(start)) % block.offset.shape[1] == 0
+    masks = jnp.stack([objective.free, objective.free & is_first, objective.free])
+
+    def run_stage(number: Array, params: Array) -> Run:
+        free = masks[number]
+        run = minimise(total, replace(objective, free=free), method, limits, params)
+        root = run.metric * free[:, None]
+        loosest = root[jnp.argmax((root**2).sum(1) * block.squared_lengths())]
+        move = matmul(root, loosest) / jnp.linalg.norm(loosest)
+        losses = jax.vmap(lambda side: block_slopes(block, objective.likelihood, run.params + side * move).loss)
+        is_flat = (losses(np.array([-1, 1], start.dtype)) - run.loss < _LEAST_RISE * run.dispersion).any()
+        status = jnp.where(is_flat & (run.status == Status.CONVERGED), Status.SEPARATED, run.status)
+        return run._replace(metric=None, status=status)
+
+    def next_stage(state: tuple[Array, Array, Run]) -> tuple[Array, Array, Run]:
+        number, params, best = state
+        run = run_stage(number, params)
+        is_kept = (number == 0) | ((number == 2) & ((best.status == Status.INVALID) | restarts.is_better(run, best)))
+        return number + 1, jnp.where(number == 0, default, run.params), choose(is_kept, run, best)
+
+    def goes_on(state: tuple[Array, Array, Run]) -> Array:
+        number, _, best = state
+        return (number < len(masks)) & (best.status != Status.CONVERGED) & (best.status != Status.MAX_ITER)
+
+    zero = jnp.zeros((), start.dtype)
+    unfitted = Run(start, None, jnp.int32(Status.INVALID), jnp.int32(0), zero, zero, zero)
+    return lax.while_loop(goes_on, next_stage, (jnp.int32(0), start, unfitted))[2]
 
 
 def _minimise(block: Block, objective: Objective, method: Method, limits: Limits, stage: _Stage) -> _Result:

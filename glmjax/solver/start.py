@@ -32,7 +32,7 @@ def constant_predictor(likelihood: Likelihood, mean: Values) -> tuple[Values, Va
 
 
 def _constant_predictor(likelihood: Likelihood, mean: Array) -> tuple[Array, Array]:
-    log_partition = likelihood.family.log_partition
+    log_partition = likelihood.family.A
     domain = likelihood.family.domain_as(mean.dtype)
 
     def is_inside(mean: Array) -> Array:
@@ -67,7 +67,7 @@ def _near_natural(likelihood: Likelihood, mean: Array) -> Array:
         return jnp.where(jnp.isinf(bound), domain.anchor + side * distances, approaching)
 
     def refine(_: Array, grid: Array) -> Array:
-        losses = jax.vmap(likelihood.family.log_partition)(grid) - grid * mean
+        losses = jax.vmap(likelihood.family.A)(grid) - grid * mean
         best = jnp.clip(jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf)), 1, len(grid) - 2)
         return grid[best - 1] + (grid[best + 1] - grid[best - 1]) * np.linspace(0, 1, len(grid), dtype=mean.dtype)
 

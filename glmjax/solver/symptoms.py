@@ -48,13 +48,15 @@ def _edges(likelihood: Likelihood) -> tuple[Array, Array]:
 
 def can_reach_edge(likelihood: Likelihood) -> bool:
     """Whether a finite linear predictor can put the mean on an edge of its range, as under the identity link."""
-    return not likelihood.linear and bool(np.isfinite(for_all_rows(_edges, likelihood)[1]).any())
+    return not (likelihood.linear or likelihood.is_vector) and bool(
+        np.isfinite(for_all_rows(_edges, likelihood)[1]).any()
+    )
 
 
 def edge_gaps(block: Block, likelihood: Likelihood, predictor: Values) -> EdgeGaps:
     xp = namespace(predictor)
     out_of_reach = xp.full((2, *block.weights.shape[1:]), np.inf, predictor.dtype)
-    if likelihood.linear:
+    if likelihood.linear or likelihood.is_vector:
         return EdgeGaps(out_of_reach, out_of_reach)
     edges, edge_predictors = (values.astype(predictor.dtype) for values in for_all_rows(_edges, likelihood))
     if xp is np and not np.isfinite(edge_predictors).any():

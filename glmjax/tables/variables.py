@@ -38,6 +38,7 @@ class Variable:
         missing: (n,) mask of the rows whose value means nothing, or None if there are none.
         levels: The distinct labels, some of which may have no rows.
         declared: Whether the user made it categorical, so that the order of `levels` is meant.
+        ordered: Whether its type also says that they run from low to high.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Variable:
     missing: np.ndarray | None = None
     levels: pd.Index | None = None
     declared: bool = False
+    ordered: bool = False
 
     def take(self, rows: np.ndarray | slice) -> "Variable":
         """Returns the given rows, none of which may be missing."""
@@ -177,7 +179,9 @@ def read_variable(name: str, column: Any) -> Variable:
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = column.array.codes
-        return Variable(name, codes, _mask_or_none(codes < 0), dtype.categories, declared=True)
+        return Variable(
+            name, codes, _mask_or_none(codes < 0), dtype.categories, declared=True, ordered=bool(dtype.ordered)
+        )
     if dtype.kind not in "biuf":
         return _from_objects(name, column)
     if isinstance(dtype, np.dtype):
@@ -248,7 +252,7 @@ def _from_polars(name: str, column: Any) -> Variable:
             column = column.cast(pl.Enum(column.unique().drop_nulls().sort()))
         levels = pd.Index(column.dtype.categories.to_list())
         codes = column.to_physical().fill_null(0).to_numpy()
-        return Variable(name, codes, missing, levels, declared=dtype != pl.String)
+        return Variable(name, codes, missing, levels, declared=dtype != pl.String, ordered=dtype != pl.String)
     if dtype == pl.Boolean or dtype.is_integer():
         return Variable(name, column.fill_null(strategy="zero").to_numpy(), missing)
     if dtype.is_numeric() or dtype == pl.Null:

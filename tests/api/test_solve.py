@@ -115,7 +115,7 @@ def test_a_vector_family(x64):
         ({"weights": np.ones(3)}, "weights must be"),
         ({"cov_type": "HC0"}, "does not take"),
         ({"family": "negative_binomial"}, "alpha"),
-        ({"family": gj.families.negative_binomial(alpha=[1, 2])}, "one value"),
+        ({"family": gj.families.negative_binomial(alpha=[1, 2])}, r"alpha must be .* shape \(20,\)"),
         ({"family": "quasipoisson", "penalty": gj.Firth()}, "dispersion"),
     ],
 )

@@ -107,7 +107,7 @@ def test_shape_values_are_leaves():
     [
         (lambda: gf.negative_binomial(alpha=-1), "alpha .* between 0 and inf"),
         (lambda: gf.negative_binomial(theta=1), "no shape parameter 'theta'; it has alpha"),
-        (lambda: gf.negative_binomial(alpha="1"), "must be a number"),
+        (lambda: gf.negative_binomial(alpha=["1"]), "must be numbers"),
         (lambda: gf.tweedie.mean(-1.0), r"Bind it, as in tweedie\(power=1.5\)"),
         (lambda: gf.poisson(baseline="a"), "no shape parameter 'baseline'"),
         (lambda: gf.beta.mean([1.0, 2, 3]), "2 natural parameters, not 3"),

@@ -161,7 +161,7 @@ def test_invalid_predictors_give_nan():
 def test_links_that_cannot_work_are_refused():
     assert Likelihood.of(gf.multinomial.with_dim(2), "logit").link is None
     with pytest.raises(ValueError, match="only its canonical link"):
-        Likelihood.of(gf.beta, "logit")
+        Likelihood.of(gf.von_mises, "logit")
     with pytest.raises(ValueError, match="Unknown link 'logistic'"):
         Likelihood.of(gf.bernoulli, "logistic")
     with pytest.raises(ValueError, match=r"Link\(inverse_link\)"):

@@ -143,7 +143,7 @@ def expect(case, function):
 
 def test_every_family_with_a_scalar_response_has_a_case():
     covered = {case.family.name for case in CASES}
-    assert set(gf.BUILT_IN) - covered == {"multinomial", "quasibinomial", "quasipoisson"}
+    assert set(gf.BUILT_IN) - covered == {"multinomial", "ordinal", "quasibinomial", "quasipoisson"}
 
 
 @each()

@@ -81,8 +81,8 @@ def test_two_shapes_are_estimated_together():
 
 
 def test_a_shape_that_cannot_be_estimated_must_be_bound():
-    with pytest.raises(ValueError, match=r"tweedie\(power="):
-        gj.fit([1.0, 2, 3], [1.0, 2, 4], "tweedie")
+    with pytest.raises(ValueError, match=r"custom\(size="):
+        gj.fit([1.0, 2, 3], [1.0, 2, 4], gj.family(lambda eta, size: size * jnp.exp(eta)))
 
 
 def test_fractional_counts_give_the_alpha_of_the_gamma_function_likelihood():

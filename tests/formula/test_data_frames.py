@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from glmjax import glm
 from glmjax.formula import learning
 from glmjax.formula.model_frame import read_frame
 
@@ -119,7 +120,7 @@ def test_empty_categories_are_dropped():
     pandas = pd.DataFrame(BASE | {"g": pd.Categorical(BASE["g"], order)})
     for data in (pandas, pl.DataFrame(BASE).cast({"g": pl.Enum(order)})):
         assert read_frame("y ~ g", data, {}).encoder.names == ["Intercept", "g[T.b]", "g[T.a]"]
-        assert list(read_frame("g ~ x", data, {}).response.cat.categories) == order[1:]
+        assert glm("g ~ 1", data, "multinomial").classes == tuple(order[1:])
 
 
 @pytest.mark.parametrize("dtype", ["Int64", "Float64", "UInt8", "int64[pyarrow]", "double[pyarrow]", object])

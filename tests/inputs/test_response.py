@@ -5,12 +5,16 @@ import pytest
 
 from glmjax import families as gf
 from glmjax.exponential.family import family
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.inputs.response import encode_response, refuse_impossible
+from glmjax.solver.observations import read_rows
 
 
 def checked(subject, y, **options):
     response = encode_response(subject, y, "outcome", **options)
-    refuse_impossible(response.family.prepared(), response, "outcome")
+    likelihood = Likelihood.of(response.family)
+    is_possible = read_rows(likelihood, response.statistics, prior=None, offset=None)[1]
+    refuse_impossible(likelihood.family, response, "outcome", is_possible, has_known_values=False)
     return response
 
 

@@ -106,9 +106,9 @@ def _sample(family: RowFamily, points: Array, relative_steps: Array) -> tuple[Ar
 
     def value_and_mean(eta: Array) -> tuple[Array, tuple[Array, Array]]:
         if family.is_vector:
-            value, mean = jax.value_and_grad(family.log_partition)(eta)
+            value, mean = jax.value_and_grad(family.A)(eta)
         else:
-            value, mean = jax.jvp(lambda x: family.log_partition(x[0]), (eta,), (jnp.ones_like(eta),))
+            value, mean = jax.jvp(lambda x: family.A(x[0]), (eta,), (jnp.ones_like(eta),))
         return jnp.atleast_1d(mean), (value, jnp.atleast_1d(mean))
 
     variance, (value, mean) = jax.vmap(jax.jacfwd(value_and_mean, has_aux=True))(points)

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from glmjax.exponential.family import Family
+from glmjax.exponential.joint import JointLikelihood
+from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import LINKS
 from glmjax.inputs.options import COV_TYPES
 from glmjax.inputs.sources import DesignLayout
 from glmjax.results.penalty import SAVED_FORMS
 from glmjax.results.storage.archive import Arrays, Header
 from glmjax.results.storage.fingerprint import N_PROBES
+from glmjax.solver.observations import KNOWN
 from glmjax.solver.status import Status
 from glmjax.tables.plain_values import from_plain
 
 FORMAT = "glmjax-model"
 VERSION = 2
+DEFAULT_LINK = "default"  # stands for a map to eta that is the family's own
 # The figures that need the rows: each one's key in the file, and its attribute of `FittedModel`.
 FIGURES = {name: name for name in ("deviance", "null_deviance", "llf", "llnull")} | {"_pearson": "pearson_of_rows"}
 SEPARATION = ("direction", "unsettled", "limits")
@@ -51,6 +54,10 @@ def _labels(value: Any) -> bool:
     return is_sortable and len(set(value)) == len(value)
 
 
+def _is_known_option(name: Any) -> bool:
+    return type(name) is str and name.startswith(KNOWN)
+
+
 _NUMBER = (float, _count)
 _SECTIONS: dict[str, Rule] = {
     "family": {
@@ -60,7 +67,7 @@ _SECTIONS: dict[str, Rule] = {
         "dim": (_count, None),
         "dispersion": bool,
     },
-    "link": ("canonical", *LINKS, None),
+    "link": ("canonical", DEFAULT_LINK, *LINKS, None),
     "columns": (
         {
             "parts": _each(tuple, _each(tuple, str)),
@@ -74,7 +81,7 @@ _SECTIONS: dict[str, Rule] = {
         "response_name": str,
         "components": (_labels, None),
         "classes": (_labels, None),
-        "shifts": _mapping(("offset", "exposure"), (str, _each(list, str), None)),
+        "shifts": _mapping(("offset", "exposure", _is_known_option), (str, _each(list, str), None)),
     },
     "record": {
         "family": str,
@@ -94,6 +101,16 @@ _SECTIONS_SINCE_2: dict[str, Rule] = {
     "result": _SECTIONS["result"] | {"mean_on_edge": bool},
     "zero_one": (_each(list, str), None),
     "functions": _each(list, lambda pair: _each(tuple, str)(pair) and len(pair) == 2),
+    "shape_errors": _mapping(str, _NUMBER),
+    "joint": (
+        {
+            "predicted": _each(tuple, (str, None)),
+            "shapes": _each(tuple, str),
+            "known": _each(tuple, str),
+            "keeps_domain": bool,
+        },
+        None,
+    ),
     "checksum": str,
 }
 _OTHER_KEYS = {"format", "version", "status", "formula", "arrays"}
@@ -134,13 +151,17 @@ def read_sections(header: Header) -> Sections:
     columns = saved["columns"]
     dim = saved["family"]["dim"]
     components = saved["labels"]["components"]
-    require(dim != 0 and dim == (None if components is None else len(components)), "components")
+    joint = saved.get("joint")
+    size = None if components is None else len(components)
+    require(dim != 0 and (size if joint else dim == size), "components")
+    known = {name.removeprefix(KNOWN) for name in saved["labels"]["shifts"] if _is_known_option(name)}
+    require(known == set(joint["known"] if joint else ()) and known <= set(saved["family"]["params"]), "known values")
     require((record["cov_type"] == "cluster") == bool(record["n_clusters"]), "number of clusters")
     require(record["n_clusters"] != 0, "number of clusters")
     require(set(record["estimated"]) <= set(saved["family"]["params"]), "estimated shapes")
     require((columns is None) != (header["formula"] is None), "formula")
     if columns is not None:
-        designs = (dim or 1) if columns["listed"] else 1
+        designs = (len(columns["parts"]) if joint else dim or 1) if columns["listed"] else 1
         require(len(columns["parts"]) == len(columns["by_name"]) == designs, "columns")
     return saved
 
@@ -149,10 +170,10 @@ def check_arrays(header: Header, saved: Sections, arrays: Arrays, layout: Design
     """Checks that the arrays are those listed, and have the types and shapes that the header implies."""
     require(_each(list, str)(header["arrays"]) and sorted(header["arrays"]) == sorted(arrays), "list of arrays")
     dim = saved["family"]["dim"]
-    components = () if dim is None else (dim,)
+    components = () if saved["labels"]["components"] is None else (len(saved["labels"]["components"]),)
     shape = (len(layout.names), *components)
-    size = shape[0] * (dim or 1)
-    require(layout.free is None or layout.free.shape == (shape[0], dim or 1), "components")
+    size = int(np.prod(shape))
+    require(layout.free is None or saved.get("joint") or layout.free.shape == (shape[0], dim or 1), "components")
 
     # None stands for an axis of any length.
     shapes: dict[str, tuple] = dict.fromkeys(("params", "estimable", "aliasing"), shape)
@@ -183,6 +204,12 @@ def check_arrays(header: Header, saved: Sections, arrays: Arrays, layout: Design
         require(is_finite and is_bounded and (rows @ interior > 0).all(), "separating directions")
 
 
-def check_classes(labels: dict[str, Any], family: Family) -> None:
+def check_classes(labels: dict[str, Any], likelihood: Likelihood) -> None:
     """A categorical family's classes are its components and its baseline. Any other has two classes, or none."""
-    require(family.encoding.labels_agree(labels["components"], labels["classes"]), "classes")
+    encoding = likelihood.family.encoding
+    components = labels["components"]
+    if isinstance(likelihood, JointLikelihood):
+        require(components == likelihood.parameters.names, "parameters")
+        components = encoding.component_names(likelihood.family.dim or 1, labels["classes"])
+        require(len(components) == (likelihood.family.dim or 1), "classes")
+    require(encoding.labels_agree(components, labels["classes"]), "classes")

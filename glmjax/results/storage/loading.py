@@ -11,6 +11,7 @@ import numpy as np
 
 from glmjax import families
 from glmjax.exponential.family import Family
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import Link, resolve_link
 from glmjax.fitting.dual_cone import DualCone
@@ -19,6 +20,7 @@ from glmjax.fitting.separating_directions import SeparatingDirections
 from glmjax.fitting.separation import Separation
 from glmjax.formula import encoder_json, function_probes
 from glmjax.inputs.arrays import Layout
+from glmjax.inputs.parameters import free_coefficients
 from glmjax.inputs.problem import Labels
 from glmjax.inputs.sources import DesignLayout
 from glmjax.results.fit import Fit
@@ -27,7 +29,7 @@ from glmjax.results.penalty import PenaltyRecord
 from glmjax.results.record import Record
 from glmjax.results.storage import archive, file_checks, fingerprint
 from glmjax.results.storage.archive import Arrays, Header
-from glmjax.results.storage.file_checks import CONE, FIGURES, FORMAT, SEPARATION, VERSION, Sections
+from glmjax.results.storage.file_checks import CONE, DEFAULT_LINK, FIGURES, FORMAT, SEPARATION, VERSION, Sections
 from glmjax.solver.status import Status
 
 # What reading a damaged or foreign file can raise.
@@ -122,7 +124,9 @@ def _read_model(
         raise ValueError("it was changed after it was saved")
     _check_functions(layout, sections, arrays)
     likelihood = _read_likelihood(sections, arrays, family, link)
-    file_checks.check_classes(sections["labels"], likelihood.family)
+    file_checks.check_classes(sections["labels"], likelihood)
+    predicted = sections["joint"]["predicted"] if sections.get("joint") else (None,)
+    free_coefficients(layout, likelihood, predicted)  # for its refusal of formulas that do not suit the predictors
 
     covariance_root = arrays.get("covariance_root")
     estimate = Estimate(
@@ -140,11 +144,12 @@ def _read_model(
     )
     penalty = PenaltyRecord.from_saved(sections["record"]["penalty"])
     return LoadedModel(
-        Labels(layout, **sections["labels"]),
+        Labels(layout, **sections["labels"], predicted=predicted),
         Record(**sections["record"] | {"penalty": penalty}),
         estimate,
         covariance_root,
         zero_one_variables=sections.get("zero_one"),
+        family_params_bse=sections.get("shape_errors"),
         penalised_profile=arrays.get("profile"),
         **{attribute: sections["figures"][key] for key, attribute in FIGURES.items()},
     )
@@ -183,14 +188,26 @@ def _read_likelihood(sections: Sections, arrays: Arrays, family: Family | None, 
         f"The family or link passed is not the one that the model was saved with ({name}, with the "
         f"{sections['record']['link']} link): its values differ. Pass the same definition."
     )
-    family = families.resolve(saved["built_in"]) if family is None else family
+    is_built_in = family is None
+    family = families.resolve(families.by_name(saved["built_in"]) or saved["built_in"]) if family is None else family
+    joint = sections.get("joint")
+    settled = family.bound.keys() if is_built_in else family.facts.shapes.keys() & (joint["known"] if joint else ())
+    family = family(**{name: saved["params"][name] for name in settled})
     if not _accepts_saved_shape(family, saved):
         raise mismatch
     family = family(**saved["params"], **saved["options"])
     if saved["dim"] is not None:
         family = family.with_dim(saved["dim"])
-    family = family.prepared(fingerprint.mean_at_centre(arrays["probes"], arrays["fingerprint"]))
-    likelihood = Likelihood.of(family, sections["link"] if link is None else link)
+    family = family.prepared(fingerprint.mean_at_centre(arrays["fingerprint"], saved["dim"]))
+    if link is None and sections["link"] != DEFAULT_LINK:
+        link = sections["link"]
+    if joint:
+        known = {name: saved["params"][name] for name in joint["known"]}
+        likelihood: Likelihood = JointLikelihood.joining(family, link, joint["shapes"], known, joint["keeps_domain"])
+    else:
+        likelihood = Likelihood.of(family, link)
+    if arrays["probes"].shape != likelihood.predictor_shape(fingerprint.N_PROBES):
+        raise mismatch
     if not fingerprint.matches(likelihood, arrays["probes"], arrays["fingerprint"]):
         raise mismatch
     return likelihood

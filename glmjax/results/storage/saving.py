@@ -2,14 +2,14 @@
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from glmjax import families
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.exponential.link import LINKS
+from glmjax.exponential.link import LINKS, EtaMap
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.separation import Separation
 from glmjax.formula import encoder_json, function_probes
@@ -18,7 +18,7 @@ from glmjax.inputs.arrays import Layout
 from glmjax.results.model import USUAL_ALPHA, FittedModel
 from glmjax.results.storage import archive, file_checks
 from glmjax.results.storage.archive import Arrays, Header
-from glmjax.results.storage.file_checks import CONE, FIGURES, FORMAT, SEPARATION, VERSION
+from glmjax.results.storage.file_checks import CONE, DEFAULT_LINK, FIGURES, FORMAT, SEPARATION, VERSION
 from glmjax.results.storage.fingerprint import choose_probes, fingerprint
 from glmjax.results.storage.saved_separation import without_rows
 from glmjax.tables.plain_values import to_plain
@@ -39,7 +39,7 @@ def save(model: FittedModel, path: str | os.PathLike) -> None:
     try:
         sections = file_checks.read_sections(header)
         file_checks.check_arrays(header, sections, arrays, layout)
-        file_checks.check_classes(sections["labels"], model.family)
+        file_checks.check_classes(sections["labels"], estimate.likelihood)
     except ValueError as error:
         raise ValueError(f"The model cannot be saved, because the file would not load: {error}.") from error
     archive.write(path, header, arrays)
@@ -57,10 +57,11 @@ def _formula(encoder: Encoder) -> tuple[dict[str, Any], function_probes.Outputs]
 def _header(model: FittedModel, functions: list[tuple[str, str]]) -> Header:
     family = model.family
     estimate = model.estimate
+    joint = model.joint
     sections = {
         "family": {
             "built_in": families.name_of(family),
-            "params": model.family_params,
+            "params": {name: float(value) for name, value in family.params.items()},
             "options": family.options,
             "dim": family.dim,
             "dispersion": family.dispersion,
@@ -73,6 +74,14 @@ def _header(model: FittedModel, functions: list[tuple[str, str]]) -> Header:
         "figures": {key: getattr(model, attribute) for key, attribute in FIGURES.items()},
         "zero_one": model.zero_one_variables,
         "functions": functions,
+        "shape_errors": model.family_params_bse,
+        "joint": joint
+        and {
+            "predicted": model.labels.predicted,
+            "shapes": joint.parameters.shapes,
+            "known": joint.parameters.known,
+            "keeps_domain": joint.keeps_domain,
+        },
     }
     try:
         plain = {name: to_plain(section) for name, section in sections.items()}
@@ -84,8 +93,12 @@ def _header(model: FittedModel, functions: list[tuple[str, str]]) -> Header:
 def _built_in_link(likelihood: Likelihood) -> str | None:
     """The link's name, or None if it is the user's own."""
     link = likelihood.link
+    if isinstance(link, EtaMap) and replace(link, inner=None) == likelihood.family.facts.to_eta and link.inner:
+        link = link.inner
     if link is None:
         return "canonical"
+    if isinstance(link, EtaMap) and link == likelihood.family.facts.link:
+        return DEFAULT_LINK
     return link.name if LINKS.get(link.name) == link else None
 
 
@@ -103,7 +116,7 @@ def _arrays(model: FittedModel, estimate: Estimate, function_outputs: function_p
         arrays |= _separation_arrays(estimate.separation)
     arrays |= {f"function_{j}": values for j, values in enumerate(function_outputs.values())}
     # A loaded model keeps its probes where the rows were, so that it can be saved again.
-    probes = choose_probes(estimate.predictor) if model.has_training else estimate.predictor
+    probes = choose_probes(estimate.predictor, model.joint is not None) if model.has_training else estimate.predictor
     return arrays | {"probes": probes, "fingerprint": fingerprint(estimate.likelihood, probes)}
 
 
