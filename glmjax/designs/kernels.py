@@ -75,7 +75,8 @@ class Design:
 @cache
 def _triangle(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pairs i <= j, and for each cell of the square the position of its pair."""
-    first, second = np.triu_indices(size)
+    # JAX remembers an array in the width in which it first met it, so these must be the same with and without x64.
+    first, second = np.array(np.triu_indices(size), np.int32)
     position = np.empty((size, size), np.int32)
     position[first, second] = position[second, first] = np.arange(len(first))
     return first, second, position

@@ -26,6 +26,7 @@ _SAME_LOSS = 1e-6
 _FURTHER_STEPS = 3  # over which a variance on its way to infinity grows about e^3 times ...
 _GROWTH = 3.0  # ... and so by more than this
 _GROWTH_FROM_START = 1e7
+_ROUNDINGS = 100
 _ENOUGH_STEPS = 50  # after which a run is not merely short of iterations
 
 
@@ -95,8 +96,16 @@ def _from_default_start(executor: Executor, objective: Objective) -> Run:
 
 def _collect(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate:
     """A run that did not converge has no maximum to show, whatever stopped it."""
-    status = Status.CONVERGED if run.status == Status.CONVERGED else Status.MAX_ITER
+    has_maximum = run.status == Status.CONVERGED and not _rests_on_rounding(executor, run)
+    status = Status.CONVERGED if has_maximum else Status.MAX_ITER
     return collect(executor, likelihood, run._replace(status=status), executor.predictor(run.params))
+
+
+def _rests_on_rounding(executor: Executor, run: Run) -> bool:
+    """Whether a row's spread is no more than its predictor's rounding error. That alone then bounds the likelihood."""
+    errors = executor.form.root_diagonal(run.metric).reshape(run.params.shape)
+    rounding = _ROUNDINGS * np.finfo(float).eps * abs(run.params)
+    return bool((errors * np.sqrt(executor.data.total_weight) < rounding)[executor.basis.free].any())
 
 
 def _look_closer(first: Executor, objective: Objective, run: Run) -> Estimate:
@@ -205,7 +214,7 @@ def _along_ridge(executor: Executor, likelihood: JointLikelihood, run: Run) -> E
     """
     objective = Objective(likelihood)
     here = _collect(executor, likelihood, run)
-    if is_surely_optimum(executor, run) or run.status == Status.MAX_ITER:
+    if is_surely_optimum(executor, run) or (here.status == Status.MAX_ITER and run.status != Status.SEPARATED):
         return here
 
     def after_steps(count: int, params: np.ndarray) -> Estimate:

@@ -52,7 +52,7 @@ def encode_labels(Y: pd.DataFrame, family: Family, needs_order: bool) -> CodedLa
         response = encode_response(family, pd.Series(labels), "Y")
         classes = response.classes
         if needs_order:
-            check_ordered(response, pd.Series(labels), "Y")
+            check_ordered(response, pd.Series(labels), "Y", getattr(labels, "categories", ()))
         return CodedLabels(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
     family = family.example()
     if len(labels) == 2:

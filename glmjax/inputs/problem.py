@@ -168,7 +168,7 @@ def make_problem(source: Source, request: Request, options: Options) -> Problem:
     family = request.bound({name: values[0] for name, values in known.items()})
     response = encode_response(family, source.response, source.response_name, rows.trials)
     if has_thresholds(link_for(family, options.link)):
-        check_ordered(response, source.response, source.response_name)
+        check_ordered(response, source.response, source.response_name, source.labels_given())
     devices = Devices(options.mesh)
     if request.is_joint and devices.spans_processes:
         raise ValueError("A model with several parameters needs all its rows in one process.")

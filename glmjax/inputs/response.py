@@ -1,7 +1,7 @@
 """From a user's response to the numbers that a family reads, and the reason if it cannot have produced them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -100,8 +100,8 @@ def _encode_classes(encoding: Classes, family: Family, y: Any, name: str, trials
     return Response(family.sized_for(statistics.t), statistics, counts is not None, components, tuple(classes))
 
 
-def check_ordered(response: Response, y: Any, name: str) -> None:
-    """Raise a ValueError unless the response `y` has classes with an order, each of which occurs."""
+def check_ordered(response: Response, y: Any, name: str, given: Iterable) -> None:
+    """Raise a ValueError unless the classes of the response `y` have an order, and all those `given` occur."""
     family = response.family
     classes = response.classes
     if not isinstance(family.encoding, Classes) or classes is None:
@@ -122,12 +122,16 @@ def check_ordered(response: Response, y: Any, name: str) -> None:
         )
     totals = family.encoding.with_baseline(response.statistics.y, None, response.statistics.trials).sum(0)
     empty = [label for label, total in zip(classes, totals, strict=True) if not total]
-    empty += [label for label in (y.dtype.categories if is_categorical else ()) if label not in classes]
+    empty += [label for label in given if label not in classes]
     if empty:
         raise ValueError(
-            f"The class {empty[0]!r} of the response {name!r} is empty: it has no rows that count, so the thresholds "
-            "beside it have no estimate. Drop it, as with .cat.remove_unused_categories(), or merge it with another."
+            f"The class {_as_written(empty[0])} of the response {name!r} has no rows that count. It is empty, so "
+            "the thresholds beside it have no estimate. Drop its rows and any category of that name, or merge it."
         )
+
+
+def _as_written(label: Any) -> str:
+    return f"{label:g}" if isinstance(label, float | np.number) else repr(label)
 
 
 def refuse_impossible(

@@ -33,6 +33,7 @@ class Source:
         kept: The positions of these rows among those given.
         index: Their labels, or None if the input was plain arrays.
         frame: The data frame that a formula was evaluated on.
+        whole_response: A response that was given as an array, before any rows were dropped.
     """
 
     matrix: Matrix
@@ -46,6 +47,17 @@ class Source:
     n_given: int
     n_missing: int
     frame: Any = None
+    whole_response: Any = None
+
+    def labels_given(self) -> list:
+        """The distinct values of a response of one column, those of dropped rows included where they are at hand."""
+        response = self.response if self.whole_response is None else self.whole_response
+        if self.frame is not None and self.response_name in (table := Table(self.frame)).names:
+            response = with_gaps(table.read(self.response_name))
+        if response.ndim > 1:
+            return []
+        values = pd.Series(response).dropna()
+        return list(values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values.unique())
 
     def take(self, keep: np.ndarray) -> "Source":
         if keep.all():
@@ -168,6 +180,7 @@ def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> 
         index=index,
         n_given=n,
         n_missing=n_missing,
+        whole_response=response,
     )
     return source.take(~(missing | weightless))
 

@@ -81,3 +81,17 @@ def test_logsumexp_along_an_axis_with_infinite_rows():
 def test_log_i0_of_a_norm_is_smooth_at_the_origin():
     np.testing.assert_allclose(run(jax.hessian(stable.log_i0_norm), np.zeros(2)), np.eye(2) / 2)
     np.testing.assert_allclose(run(stable.log_i0_norm, np.array([30.0, 40])), float(mp.log(mp.besseli(0, 50))))
+
+
+def test_log_series_sums_or_says_that_its_cut_matters(x64):
+    def poisson(eta):
+        return stable.log_series(lambda k: k * eta - jax.scipy.special.gammaln(k + 1), terms=60, start=1)
+
+    etas = np.array([-30, 0, 2.0, 3.0, 9.0])
+    values, slopes = jax.vmap(jax.value_and_grad(poisson))(etas)
+    rates = np.exp(etas[:3])
+    np.testing.assert_allclose(values[:3], np.log(np.expm1(rates)), rtol=1e-14)
+    np.testing.assert_allclose(slopes[:3], rates / -np.expm1(-rates), rtol=1e-13)
+    assert np.isnan(values[3:]).all()
+    finite = stable.log_series(lambda k: jnp.where(k < 3, 0.0, -jnp.inf), terms=10)
+    np.testing.assert_allclose(finite, np.log(3))

@@ -177,6 +177,26 @@ def test_log_likelihood_is_the_log_density(case):
     np.testing.assert_allclose(got, expected, rtol=1e-11, atol=1e-13)
 
 
+@each([case for case in CASES if case.family.has_base_measure])
+def test_log_prob_takes_a_batch(case):
+    y = np.array(case.y, float)
+    expected = case.reference.logpmf(y) if is_discrete(case) else case.reference.logpdf(y)
+    np.testing.assert_allclose(case.family.log_prob(y, case.eta, **case.options), expected, rtol=1e-11, atol=1e-13)
+
+
+def test_log_prob_and_log_partition_keep_the_callers_precision_and_have_gradients():
+    eta, y = jax.numpy.array([[0.5, -1.0], [2.0, 0.0]]), np.array([3.0, 0.0])
+    slopes = jax.jit(jax.grad(lambda eta: gf.poisson.log_prob(y, eta).sum()))(eta)
+    values = jax.jit(gf.poisson.log_partition)(eta)
+    assert slopes.dtype == values.dtype == np.float32
+    np.testing.assert_allclose([slopes, values], [y - np.exp(eta), np.exp(eta)], rtol=1e-5)
+    np.testing.assert_equal(gf.gamma.log_prob([-1, 1, np.nan], [-1, 1, -1], dispersion=1), [-np.inf, np.nan, np.nan])
+    with pytest.raises(ValueError, match="no log_base_measure"):
+        gf.quasipoisson.log_prob(1, 0, dispersion=2)
+    with pytest.raises(ValueError, match="needs `dispersion`"):
+        gf.gamma.log_prob(1, -1)
+
+
 @each()
 def test_cdf_and_its_bounds(case):
     y = np.array(case.y, float)

@@ -61,6 +61,8 @@ fits <- list(
 )
 result <- list(fits = lapply(fits, figures))
 result$fits$negative_binomial$alpha <- 1 / fits$negative_binomial$theta
+density <- with(result$fits$tweedie_log, mgcv::ldTweedie(sprays$count, fitted(fits$tweedie_log), 1.5, deviance / nrow(sprays)))
+result$fits$tweedie_log[c("llf", "aic", "bic")] <- c(1, -2, -2) * sum(density[, 1]) + 7 * c(0, 2, log(nrow(sprays)))
 
 satisfaction <- VGAM::vglm(
   factor(sat) ~ cont, VGAM::multinomial(refLevel = 1), homes, weights = freq, epsilon = 1e-13
