@@ -53,13 +53,13 @@ def glm(
     An option with a value for each row takes a column's name, an array or one number.
 
     Args:
-        formula: In formulaic's syntax, such as "y ~ x + C(group)". A vector family may take a list, with
-            one formula for each component.
+        formula: In formulaic's syntax, such as "y ~ x + C(group)". A list has one for each predictor. The left
+            side of a later one names its parameter, as in ["y ~ x", "alpha ~ z"], and without one they go in order.
         data: A pandas or polars frame, or a pyarrow dataset, which is streamed. Rows with a missing
             value in any column used are dropped.
         family: A `Family`, or the name of one in `glmjax.families`.
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
-        offset: Added to the linear predictor.
+        offset: Added to the linear predictor, or to the first of several parameters'.
         exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.
@@ -119,12 +119,13 @@ def fit(
 
     Args:
         X: An (n, p) NumPy or JAX array, `numpy.memmap`, SciPy sparse matrix or numeric data frame. A vector
-            family may take a list, with one design (or None, for an intercept alone) for each component.
+            family may take a list, with one design (or None, for an intercept alone) for each component. A dict
+            has one for each of several parameters, as in {"mean": X, "alpha": Z}.
         y: The response: (n,), or (n, k) for a vector family. Rows with a missing value are dropped.
         family: A `Family`, or the name of one in `glmjax.families`.
         intercept: Whether to put a column of ones, "Intercept", first.
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
-        offset: Added to the linear predictor.
+        offset: Added to the linear predictor, or to the first of several parameters'.
         exposure: Multiplies the mean under a log link, or the hazard under cloglog. Its log is added to the offset.
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.

@@ -120,38 +120,12 @@ def solve(
     options = Options.of("gj.solve", locals(), unknown)
     listed, predicted = split_designs(X)
     request = Request.of(family, link, predicted)
-    given = listed if isinstance(X, Mapping) and listed is not X else [X]
-    precision = jnp.result_type(*(_numbers(each, "X") for each in given), float) if dtype is None else jnp.dtype(dtype)
-    if jax.dtypes.canonicalize_dtype(precision) != precision:
-        raise ValueError(f"solve follows JAX's precision, so {precision} needs jax.enable_x64. gj.fit does not.")
-    designs = [_numbers(each, "X", precision) for each in given]
-    response = _numbers(y, "y", precision)
-    for design in designs:
-        if design.ndim != 2 or not design.size or response.shape[:1] != design.shape[:1]:
-            raise ValueError(
-                f"X must be (n, p) and y must have n rows, not shapes {design.shape} and {response.shape}."
-            )
-    n = len(response)
-
-    def broadcast(name: str, values: Any, shape: tuple[int, ...]) -> Array:
-        if isinstance(values, str) or np.shape(values) not in ((), shape):
-            raise ValueError(f"{name} must be a number or an array of shape {shape}.")
-        return jnp.broadcast_to(_numbers(values, name, precision), shape)
-
-    known = {name: broadcast(name, values, (n,)) for name, values in request.known.items()}
-    family = request.bound({name: values[0] for name, values in known.items()}) if request.is_joint else request.family
-    t = family.read(response, None if trials is None else broadcast("trials", trials, (n,))).t
-    offset_shape = (n,) if request.is_joint else t.shape
-    rows = {
-        name: broadcast(name, values, offset_shape if name == "offset" else (n,))
-        for name, values in options.per_row.items()
-    }
-    mean = jnp.mean(lax.stop_gradient(t), axis=0, where=jnp.isfinite(t))
-    likelihood = request.likelihood(family.sized_for(t).prepared(None if known else mean), known)
-    check_exposure(likelihood, rows)
+    designs, response = _read_arrays([X] if listed is X else listed, y, dtype)
+    precision = response.dtype
+    likelihood, rows = _read_rows(request, response, options.per_row)
 
     parts = SideBySide.of(likelihood, predicted, designs) if isinstance(likelihood, JointLikelihood) else None
-    design = designs[0] if parts is None else jnp.column_stack([*designs, jnp.ones(n, precision)])
+    design = designs[0] if parts is None else jnp.column_stack([*designs, jnp.ones(len(response), precision)])
     shape = likelihood.predictor_shape(design.shape[1])
     columns = Layout((tuple(f"x{j}" for j in range(shape[0])),), by_name=(False,), has_intercept=False)
     settings = replace(options, dtype=precision).settings(likelihood, columns, int(np.prod(shape)))
@@ -163,16 +137,54 @@ def solve(
 
     penalty_term = jax.tree.map(in_precision, settings.term)
     free = None if parts is None else jnp.asarray(parts.free.ravel())
-    inputs = _Inputs(design, RowArrays(response, **rows, known=known or None), likelihood, penalty_term, free)
+    inputs = _Inputs(design, rows, likelihood, penalty_term, free)
     start = None
-    if start_params is not None:
-        start = (
-            broadcast("start_params", start_params, shape) if parts is None else parts.joined(start_params, precision)
-        )
+    if start_params is not None and parts is not None:
+        start = parts.joined(start_params, precision)
+    elif start_params is not None:
+        start = _broadcast("start_params", start_params, shape, precision)
     widths = shape[:1] if parts is None else parts.widths
     run = partial(_solve, widths, settings.method, np.asarray(settings.tol, precision), np.int32(settings.max_iter))
     solution = _with_automatic_sharding(run, inputs, None if start is None else start.ravel())
     return solution if parts is None else solution._replace(params=parts.by_name(solution.params))
+
+
+def _read_arrays(given: list, y: Any, dtype: DTypeLike | None) -> tuple[list[Array], Array]:
+    """The designs and the response, in the precision of the fit."""
+    precision = jnp.result_type(*(_numbers(X, "X") for X in given), float) if dtype is None else jnp.dtype(dtype)
+    if jax.dtypes.canonicalize_dtype(precision) != precision:
+        raise ValueError(f"solve follows JAX's precision, so {precision} needs jax.enable_x64. gj.fit does not.")
+    designs = [_numbers(X, "X", precision) for X in given]
+    response = _numbers(y, "y", precision)
+    for X in designs:
+        if X.ndim != 2 or not X.size or response.shape[:1] != X.shape[:1]:
+            raise ValueError(f"X must be (n, p) and y must have n rows, not shapes {X.shape} and {response.shape}.")
+    return designs, response
+
+
+def _read_rows(request: Request, y: Array, per_row: Mapping[str, Any]) -> tuple[Likelihood, RowArrays]:
+    def by_row(name: str, values: Any) -> Array:
+        return _broadcast(name, values, y.shape[:1], y.dtype)
+
+    known = {name: by_row(name, values) for name, values in request.known.items()}
+    family = request.family
+    if request.is_joint:
+        complete = jnp.argmax(jnp.isfinite(sum(known.values()))) if known else 0
+        family = request.bound({name: values[complete] for name, values in known.items()})
+    t = family.read(y, by_row("trials", per_row["trials"]) if "trials" in per_row else None).t
+    rows = {name: by_row(name, values) for name, values in per_row.items() if name != "offset" or request.is_joint}
+    if "offset" in per_row and not request.is_joint:
+        rows["offset"] = _broadcast("offset", per_row["offset"], t.shape, y.dtype)
+    mean = None if known else jnp.mean(lax.stop_gradient(t), axis=0, where=jnp.isfinite(t))
+    likelihood = request.likelihood(family.sized_for(t).prepared(mean), known)
+    check_exposure(likelihood, rows)
+    return likelihood, RowArrays(y, **rows, known=known or None)
+
+
+def _broadcast(name: str, values: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    if isinstance(values, str) or np.shape(values) not in ((), shape):
+        raise ValueError(f"{name} must be a number or an array of shape {shape}.")
+    return jnp.broadcast_to(_numbers(values, name, dtype), shape)
 
 
 def _with_automatic_sharding(function: Callable[..., Solution], *arguments: Any) -> Solution:

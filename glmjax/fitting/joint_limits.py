@@ -1,131 +1,140 @@
-"""Which linear predictors of a joint model have run off to infinity, and along which direction of the coefficients.
+"""The estimate of a joint model at the end of a run: its maximum, or the limit that the run is on its way to."""
 
-A cell is one predictor of one row. It is at its limit if infinity would fit that row as well as its present value
-does. It is idle if the row says nothing of it at all, as a hurdle model's zeros say nothing of the count part. Every
-other cell must stay where it is, and `separate` finds the directions that allow.
-"""
-
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from jax import Array
 
 from glmjax.designs.basis import choose_basis
-from glmjax.exponential.joint import FAR, JointLikelihood
-from glmjax.fitting.data import Data
-from glmjax.fitting.separation import Constraints, Separation, separate
-from glmjax.runtime.rowwise import rowwise
+from glmjax.exponential.joint import JointLikelihood
+from glmjax.fitting.descent import constant_coefficients
+from glmjax.fitting.executor import Executor
+from glmjax.fitting.joint_cells import Limit, classify, find_limit, losses
+from glmjax.fitting.restarts import is_surely_optimum
+from glmjax.fitting.result import Estimate, collect
+from glmjax.fitting.separation import Separation
+from glmjax.solver.objective import Objective
+from glmjax.solver.state import Run
+from glmjax.solver.status import Status
 
-_NO_CHANGE = 1e-3  # in a row's log-likelihood, and as a share of the average row's change
-_ORDINARY = 3.0  # a predictor this far from zero is not near a limit
-_LEVELLED = 1e-6  # the share of its whole change that a loss with a limit has left beyond `FAR`
-_ROUNDING = 1e-12
-
-
-class Cells(NamedTuple):
-    """(n, k) arrays."""
-
-    sides: np.ndarray  # -1 or 1 for a cell that is at that limit, and otherwise 0
-    idle: np.ndarray
-
-
-class Limit(NamedTuple):
-    """What becomes of the coefficients.
-
-    Attributes:
-        estimable: Those that the cells which are not idle determine.
-        aliasing: A generic direction that moves only idle cells.
-        separation: Those that run off, if any do.
-        infinite: For each cell, the infinity that it runs to, or else zero.
-        idle: As in `Cells`.
-        is_edge: Whether only whole predictors after the first run off, so that the fit is that of a limiting family.
-    """
-
-    estimable: np.ndarray
-    aliasing: np.ndarray
-    separation: Separation | None
-    infinite: np.ndarray
-    idle: np.ndarray
-    is_edge: bool
+_LIMIT_ROUNDS = 4  # each uncovers predictors that ran off more slowly than the last
+_SAME_LOSS = 1e-6
+_FURTHER_STEPS = 3  # over which a variance on its way to infinity grows about e^3 times ...
+_GROWTH = 3.0  # ... and so by more than this
+_GROWTH_FROM_START = 1e7
+_ROUNDINGS = 100  # of a linear predictor: a standard deviation of no more than this is no spread at all
 
 
-def _loss(likelihood: JointLikelihood, predictor: Array, data: Array) -> Array:
-    return likelihood.loss(predictor, data)[0]
+def collect_jointly(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate:
+    """A run that did not converge has no maximum to show, whatever stopped it."""
+    has_maximum = run.status == Status.CONVERGED and not _rests_on_rounding(executor, run)
+    status = Status.CONVERGED if has_maximum else Status.MAX_ITER
+    return collect(executor, likelihood, run._replace(status=status), executor.predictor(run.params))
 
 
-def losses(data: Data, likelihood: JointLikelihood, predictor: np.ndarray) -> np.ndarray:
-    """Each row's loss at weight one."""
-    return rowwise(_loss, likelihood, predictor, data.t)
+def _rests_on_rounding(executor: Executor, run: Run) -> bool:
+    """Whether a row's spread is no more than its predictor's rounding error. That alone then bounds the likelihood."""
+    errors = executor.form.root_diagonal(run.metric).reshape(run.params.shape)
+    rounding = _ROUNDINGS * np.finfo(float).eps * abs(run.params)
+    return bool((errors * np.sqrt(executor.data.n_rows) < rounding)[executor.basis.free].any())
 
 
-def classify(data: Data, likelihood: JointLikelihood, predictor: np.ndarray) -> Cells:
-    """Try other values in each cell, one predictor at a time."""
-    predictor = predictor.copy()
-    cells = Cells(np.zeros(predictor.shape), np.zeros(predictor.shape, bool))
-    moving = np.flatnonzero(data.free.any(0)).tolist()
-
-    def losses_with(k: int, values: np.ndarray | float) -> np.ndarray:
-        changed = predictor.copy()
-        changed[:, k] = values
-        return losses(data, likelihood, changed)
-
-    for k in moving:
-        present = losses(data, likelihood, predictor)
-        change = np.maximum(*(abs(losses_with(k, value) - present) for value in (-_ORDINARY, _ORDINARY)))
-        usual = data.average(np.nan_to_num(change, nan=1, posinf=1).clip(max=1))
-        cells.idle[:, k] = change < _NO_CHANGE * usual
-        # Of two predictors that make each other idle, the later one must be seen to matter.
-        predictor[cells.idle[:, k], k] = 0
-    present = losses(data, likelihood, predictor)
-    for k in moving:
-        side = np.where(predictor[:, k] > 0, 1, -1)
-        origin, far, farther = (losses_with(k, side * distance) for distance in (0, FAR, 2 * FAR))
-        has_limit = abs(farther - far) <= _LEVELLED * np.nan_to_num(abs(far - origin), nan=1) + _ROUNDING
-        cells.sides[:, k] = side * (has_limit & (abs(far - present) < _NO_CHANGE) & ~cells.idle[:, k])
-    return cells
+def limit_of(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate:
+    """Account for a run that drifted, jammed or left a huge variance. It may be an ordinary maximum after all."""
+    return _at_limit(executor, likelihood, run) or _along_ridge(executor, likelihood, run)
 
 
-def find_limit(data: Data, cells: Cells, estimable: np.ndarray, params: np.ndarray) -> Limit | None:
-    """The limit that these cells allow, or None if every coefficient has to stay."""
-    determined, aliasing = _determined(data, cells.idle, estimable)
-    none = np.zeros(cells.sides.shape)
-    rows, predictors = np.nonzero(~cells.idle & estimable.any(0))
-    sides = cells.sides[rows, predictors]
-    vectors = np.eye(estimable.shape[1])[predictors] * np.where(sides < 0, -1, 1)[:, None]
-    separation = separate(data.matrix, data.devices, Constraints(rows, vectors, sides != 0), determined, params)
-    if separation is None:
-        return (
-            None
-            if np.array_equal(determined, estimable)
-            else Limit(determined, aliasing, None, none, cells.idle, False)
+def _at_limit(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate | None:
+    """The fit with some predictors at infinity and some coefficients left out, if that is as good as `run`."""
+    data = executor.data
+    basis = executor.basis
+    predictor = executor.predictor(run.params)
+    to_match = data.sum(data.weights * losses(data, likelihood, predictor)) + _SAME_LOSS
+    guess = basis.outer(run.params)
+    infinite = np.full(predictor.shape, np.nan)
+    for _ in range(_LIMIT_ROUNDS):
+        limit = find_limit(data, classify(data, likelihood, predictor), basis.estimable, guess)
+        if limit is None:
+            return None
+        rest, rest_run = _fit_rest(executor, likelihood, limit, predictor)
+        if rest_run.status == Status.INVALID:
+            return None
+        predictor = rest.predictor(rest_run.params)
+        if not data.sum(data.weights * losses(data, likelihood, predictor)) <= to_match:
+            return None
+        if is_surely_optimum(rest, rest_run) or np.array_equal(limit.infinite, infinite):
+            break
+        infinite = limit.infinite
+    assert limit is not None
+    return _with_limit(_along_ridge(rest, likelihood, rest_run), limit, basis.aliasing, run.n_iter)
+
+
+def _fit_rest(
+    executor: Executor, likelihood: JointLikelihood, limit: Limit, predictor: np.ndarray
+) -> tuple[Executor, Run]:
+    """Fit the coefficients that stay finite, from those nearest to `predictor` in the cells that do."""
+    data = executor.data
+    free = limit.estimable if limit.separation is None else limit.estimable & ~limit.separation.pivots
+    data = replace(data, free=free, offset=data.offset + limit.infinite)
+    rest = Executor(data, choose_basis(data.matrix, data.weights, free, data.devices, 0), executor.settings)
+    start = np.zeros(free.shape)
+    for k in np.flatnonzero(free.any(0)):
+        is_used = np.isfinite(predictor[:, k] - data.offset[:, k]) & ~limit.idle[:, k]
+        weights = data.weights * is_used
+        target = np.where(is_used, predictor[:, k] - data.offset[:, k], 0)
+        basis = choose_basis(data.matrix, weights, free[:, k], data.devices, np.inf)
+        start[:, k] = basis.least_squares(data.matrix.rmatvec(weights * target))
+    return rest, rest.minimise(Objective(likelihood), rest.basis.inner(start))
+
+
+def _with_limit(of_rest: Estimate, limit: Limit, aliasing: np.ndarray, n_iter: int) -> Estimate:
+    separation = limit.separation
+    is_edge = limit.is_edge and of_rest.separation is None
+    if of_rest.separation is not None:
+        ridge = of_rest.separation
+        limits = (
+            ridge.limits if separation is None else np.where(separation.limits == 0, ridge.limits, separation.limits)
         )
-    if (edge := _whole_predictors(cells, determined, separation, data.intercept)) is not None:
-        separation = edge
-    rates = data.matrix.departure(separation.direction) * (edge is not None or ~cells.idle)
-    infinite = np.where(rates != 0, np.copysign(np.inf, rates), 0)
-    return Limit(determined, aliasing, separation, infinite, cells.idle, edge is not None)
+        separation = replace(separation or ridge, limits=limits)
+    status = of_rest.status
+    if separation is not None and status != Status.MAX_ITER:
+        status = Status.BOUNDARY if is_edge else Status.SEPARATED
+    return replace(
+        of_rest,
+        estimable=limit.estimable,
+        aliasing=aliasing + limit.aliasing,
+        status=status,
+        n_iter=n_iter + of_rest.n_iter,
+        separation=separation,
+        shape_at_bound=status == Status.BOUNDARY,
+    )
 
 
-def _determined(data: Data, idle: np.ndarray, estimable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    determined = estimable.copy()
-    aliasing = np.zeros(estimable.shape)
-    for k in np.flatnonzero(idle.any(0)):
-        basis = choose_basis(data.matrix, data.weights * ~idle[:, k], estimable[:, k], data.devices, np.inf)
-        determined[:, k] = basis.estimable
-        aliasing[:, k] = basis.aliasing
-    return determined, aliasing
+def _along_ridge(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate:
+    """Several predictors may run off together, so that none is at its limit alone. Their variances show which do.
 
+    If the run is drifting, those go on growing. If it has gone as far as rounding allows, they dwarf the start's.
+    The fit is left where it is, which is as good as the limit to within the decrement.
+    """
+    objective = Objective(likelihood)
+    here = collect_jointly(executor, likelihood, run)
+    if is_surely_optimum(executor, run) or (here.status == Status.MAX_ITER and run.status != Status.SEPARATED):
+        return here
 
-def _whole_predictors(cells: Cells, estimable: np.ndarray, found: Separation, intercept: bool) -> Separation | None:
-    """The same limit by way of intercepts alone, if each predictor that runs off does so alike in every row."""
-    runs = (found.limits != 0).any(0)
-    sides = np.sign(cells.sides.sum(0)) * runs
-    is_alike = ((cells.sides == sides) | cells.idle).all(0) & estimable[0]
-    if runs[0] or not (intercept and is_alike[runs].all()):
-        return None
-    direction = np.zeros(estimable.shape)
-    direction[0] = sides
-    pivots = estimable & runs
-    limits = np.where(pivots, np.nan, 0)
-    limits[0, runs] = sides[runs] * np.inf
-    return Separation(direction, np.zeros(estimable.shape), limits, pivots, np.zeros(len(cells.sides), bool))
+    def after_steps(count: int, params: np.ndarray) -> Estimate:
+        brief = Executor(executor.data, executor.basis, replace(executor.settings, max_iter=count))
+        return collect_jointly(executor, likelihood, brief.minimise(objective, params, watch_drift=False))
+
+    if run.status == Status.SEPARATED:
+        before, after, growth = here, after_steps(_FURTHER_STEPS, run.params), _GROWTH
+    else:
+        before, after, growth = after_steps(0, constant_coefficients(executor, likelihood)), here, _GROWTH_FROM_START
+    assert before.root is not None and after.root is not None
+    runs_off = ((after.root**2).sum(1) > growth * (before.root**2).sum(1)).reshape(here.params.shape)
+    if not runs_off.any() and run.status == Status.SEPARATED:
+        resumed = executor.minimise(objective, run.params, watch_drift=False)
+        return collect_jointly(executor, likelihood, resumed._replace(n_iter=run.n_iter + resumed.n_iter))
+    if not runs_off.any():
+        return here
+    separation = Separation.without_direction(runs_off, np.zeros(executor.data.matrix.n, bool))
+    limits = np.where(runs_off, np.copysign(np.inf, after.params - before.params), 0)
+    return replace(here, status=Status.SEPARATED, separation=replace(separation, limits=limits))
