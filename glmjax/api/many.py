@@ -144,7 +144,7 @@ def _executor(
     """Settle the likelihood and the settings. Also returns the shapes that differ by model, or their starts."""
     known = _known_values(stack)
     estimated = request.held_in_turn
-    family = request.bound({name: values[0] for name, values in known.items()}).by_position(stack.classes)
+    family = request.bound(known).by_position(stack.classes)
     varying = {name: value for name, value in family.params.items() if np.ndim(value) or name in estimated}
     shapes = {name: np.array(np.broadcast_to(value, stack.m)) for name, value in varying.items()}
     family, branch = _peek(stack, family(**{name: values[0] for name, values in shapes.items()}), request.is_joint)
@@ -158,16 +158,13 @@ def _executor(
 
 
 def _known_values(stack: Stack) -> dict[str, np.ndarray]:
-    """The shape values that are known by row, in the complete rows of a few models."""
+    """The shape values that are known by row, in the rows of a few models."""
     if not (stack.shared.known or stack.own.known):
         return {}
     with on_host():
         own = jax.device_get(stack.rows(np.linspace(0, stack.m - 1, _PEEKED).astype(int), np.float64))
     known = stack.shared.updated(own).known or {}
-    table = np.array([values.ravel() for values in np.broadcast_arrays(*known.values())])
-    if not np.isfinite(table).all(0).any():
-        raise ValueError(f"No row has a value of {' and '.join(known)}.")
-    return {name: values[np.isfinite(table).all(0)] for name, values in zip(known, table, strict=True)}
+    return dict(zip(known, map(np.ravel, np.broadcast_arrays(*known.values())), strict=True))
 
 
 def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings) -> bool:

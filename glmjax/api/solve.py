@@ -167,10 +167,7 @@ def _read_rows(request: Request, y: Array, per_row: Mapping[str, Any]) -> tuple[
         return _broadcast(name, values, y.shape[:1], y.dtype)
 
     known = {name: by_row(name, values) for name, values in request.known.items()}
-    family = request.family
-    if request.is_joint:
-        complete = jnp.argmax(jnp.isfinite(sum(known.values()))) if known else 0
-        family = request.bound({name: values[complete] for name, values in known.items()})
+    family = request.bound(known) if request.is_joint else request.family
     t = family.read(y, by_row("trials", per_row["trials"]) if "trials" in per_row else None).t
     rows = {name: by_row(name, values) for name, values in per_row.items() if name != "offset" or request.is_joint}
     if "offset" in per_row and not request.is_joint:

@@ -130,7 +130,7 @@ class Family(RowFamily):
         """Return each row's log-density, with its constants: -inf off the support, and NaN where eta is invalid.
 
         Args:
-            y: The responses, as `sample` gives them.
+            y: The responses, as `sample` gives them: for classes, the counts of all but the baseline.
             eta: A batch of natural parameters.
             dispersion, trials: As in `sample`.
 
@@ -147,6 +147,11 @@ class Family(RowFamily):
             raise ValueError(
                 f"Family {self.name} has no log_base_measure, so its density is not known. "
                 "For a loss, log_partition(eta) - eta * T(y) has the same gradient."
+            )
+        if isinstance(self.encoding, Classes) and (np.shape(y)[-1:] != np.shape(eta)[-1:] or np.ndim(y) < np.ndim(eta)):
+            raise ValueError(
+                f"For each eta, family {self.name} takes the counts of all classes but the baseline, so y needs the "
+                f"shape {np.shape(eta)}, not {np.shape(y)}. For labels from 0, pass jax.nn.one_hot(y, classes)[:, 1:]."
             )
         return batched.log_prob(self, y, eta, *(1.0 if size is None else size for size in (dispersion, trials)))
 

@@ -31,6 +31,8 @@ from glmjax.runtime.precision import is_traced
 DISPERSION = "dispersion"
 THRESHOLDS = "thresholds"
 FAR = 80.0  # stands for an infinite predictor: exp(-FAR) is lost in rounding, and exp(FAR) fits in float32
+_ROUNDINGS = 64
+_LEAST_CURVATURE = 1e-6  # that is never put down to rounding
 _RESPONSES = np.array([0.25, 0.5, 1, 2, 3])  # at which the components of T(y) are compared with y
 
 
@@ -99,6 +101,14 @@ class Observation(NamedTuple):
         return Observation(
             row[:size] if family.is_vector else row[0], row[size], row[size + 1], y[0] if is_number else y
         )
+
+
+class ReadRow(NamedTuple):
+    """A row's response, or with a first axis many, as the solver is to hold it."""
+
+    data: Any  # T(y), or in a joint model a packed `Observation`
+    is_possible: Any
+    is_certain: Any  # the row's known values allow no other response, so it says nothing
 
 
 class RowDistribution(NamedTuple):
@@ -283,8 +293,8 @@ class JointLikelihood(Likelihood):
         loss = -row_log_likelihood(row.family, y, t, row.eta, prior, trials, row.dispersion) / (prior * trials)
         return loss, size + abs(loss)
 
-    def observe(self, offset: Array, y: Array, t: Array, prior: Array, trials: Array) -> tuple[Array, Array]:
-        """Return one row's packed `Observation`, and whether the family can produce it at the row's known values."""
+    def observe(self, offset: Array, y: Array, t: Array, prior: Array, trials: Array) -> ReadRow:
+        """Read one row at its known values, which are the last of its offsets."""
         names = self.parameters.known
         known = dict(zip(names, offset[len(offset) - len(names) :], strict=True))
         family = at_shapes(self.family, known, keeps_domain=False)  # the support may move even if the domain does not
@@ -294,10 +304,26 @@ class JointLikelihood(Likelihood):
         if family.has_base_measure:
             anchor = family.domain_as(t.dtype).anchor
             is_possible &= ~jnp.isnan(row_log_likelihood(family, y, t, anchor, prior, trials))
+        is_certain = jnp.zeros((), bool)
+        if known:
+            has_one_response, is_certain = _single_response(at_shapes(self.family, known, keeps_domain=True), t)
+            is_possible = jnp.where(has_one_response, is_certain, is_possible)
         for name, value in known.items():
             low, high = family.ranges[name]
             is_possible &= (value >= low) & (value <= high)
-        return Observation(t, prior, trials, y).packed(), is_possible
+        return ReadRow(Observation(t, prior, trials, y).packed(), is_possible, is_certain & is_possible)
+
+
+def _single_response(family: Family, t: Array) -> tuple[Array, Array]:
+    """Return whether only one T(y) is possible, and whether it is `t`. A is then linear, with that slope."""
+    domain = family.domain_as(t.dtype)
+    room = jnp.minimum(jnp.minimum(domain.anchor - domain.lower, domain.upper - domain.anchor) / 2, 1)
+    move = room / np.arange(1, t.size + 1).reshape(t.shape) ** 0.5
+    etas = jnp.stack([domain.anchor - move, domain.anchor, domain.anchor + move]).astype(t.dtype)
+    below, middle, above = jax.vmap(family.A)(etas)
+    rounding = _ROUNDINGS * jnp.finfo(t.dtype).eps * (abs(below) + abs(above) + abs(move * t).sum())
+    is_linear = abs(below - 2 * middle + above) <= jnp.minimum(rounding, _LEAST_CURVATURE)
+    return is_linear, is_linear & (abs(above - middle - (move * t).sum()) <= rounding)
 
 
 def _keeps_domain(family: Family, link: Link | None, parameters: Parameters, known: Mapping[str, Any]) -> bool:

@@ -13,6 +13,7 @@ from glmjax.runtime.arrays import namespace
 
 _PROBE = 2.0  # how far to each side of its start a shape is tried, on the scale of its link
 _SAME_BOUND = 1e-9
+_ROWS_TRIED = 256
 
 
 def shape_of(predictor: Any, low: float, high: float) -> Any:
@@ -67,4 +68,22 @@ def has_same_domain(family: Family, others: Iterable[Mapping[str, float]], with_
         edges = [domain.mean_lower, domain.mean_upper, domain.conjugate_lower, domain.conjugate_upper]
         return np.array([domain.lower, domain.upper, *(edges if with_means else [])])
 
-    return all(np.allclose(ends(family(**each)), ends(family), _SAME_BOUND, 0, equal_nan=True) for each in others)
+    # Values at which A is no log-partition say nothing of where it is one.
+    moved = (family(**each) for each in others)
+    return all(
+        np.allclose(ends(each), ends(family), _SAME_BOUND, 0, equal_nan=True) for each in moved if _is_proper(each)
+    )
+
+
+def _is_proper(family: Family) -> bool:
+    return bool(np.isfinite(family.get_domain().anchor).all())
+
+
+def at_ordinary_row(family: Family, known: Mapping[str, np.ndarray]) -> Family:
+    """Bind one row's known values. Pass over those that leave a single possible response, as a litter of one does."""
+    count = len(next(iter(known.values()), [0]))
+    rows = np.unique(np.linspace(0, count - 1, _ROWS_TRIED).astype(int))
+    tried = (family(**{name: values[row] for name, values in known.items()}) for row in rows)
+    first = next(tried)
+    can_tell = known and family.facts.dim != "data" and not any(map(np.ndim, first.bound.values()))
+    return first if not can_tell or _is_proper(first) else next(filter(_is_proper, tried), first)

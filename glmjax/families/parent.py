@@ -26,6 +26,7 @@ from glmjax.runtime.rowwise import rowwise
 TRIALS = "n_trials"  # the shape parameter that stands for a parent's trials
 _COUNTS = 1024  # whose probabilities must add up to 1 at the anchor, if that many could
 _NEGLIGIBLE = 1e-13
+_NO_WEIGHT = -1e30  # the log weight of an impossible count. A sum of only -inf would have no derivative
 _SERIES_SHARE = -37  # the log of the share of a series under which its last term is lost in rounding
 _MOST_BELOW = math.log(0.9)  # above this log probability of the counts left out, subtracting them loses digits
 _LARGEST_DRAW = 2.0**53
@@ -205,7 +206,7 @@ class Parent:
 def _log_weight(family: Family, y: Array, eta: Array, trials: Array) -> Array:
     measure = density.log_base_measure(family, y, trials)
     is_possible = measure > -jnp.inf
-    return jnp.where(is_possible, measure, -jnp.inf) + jnp.sum(eta * jnp.where(is_possible, family.statistic(y), 0))
+    return jnp.where(is_possible, measure, _NO_WEIGHT) + jnp.sum(eta * jnp.where(is_possible, family.statistic(y), 0))
 
 
 def _at_anchor(family: Family, y: Array) -> tuple[Array, Array]:

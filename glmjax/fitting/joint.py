@@ -10,8 +10,7 @@ from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import choose_coordinates, constant_coefficients
 from glmjax.fitting.errors import NoValidStart, Unfittable
 from glmjax.fitting.executor import Executor
-from glmjax.fitting.joint_limits import collect_jointly, limit_of
-from glmjax.fitting.restarts import is_surely_optimum
+from glmjax.fitting.joint_limits import collect_jointly, is_ordinary, limit_of
 from glmjax.fitting.result import Estimate
 from glmjax.runtime.precision import on_host
 from glmjax.solver.objective import Objective
@@ -31,11 +30,11 @@ def fit_jointly(data: Data, likelihood: JointLikelihood, settings: Settings, sta
         estimable, aliasing = _beside_thresholds(data, likelihood)
         executor, pilot = choose_coordinates(replace(data, free=estimable), objective, settings, start is None)
         run = _from_given_start(executor, objective, start, pilot)
-        if run is None or not is_surely_optimum(executor, run):
+        if run is None or not is_ordinary(executor, likelihood, run):
             run = _better(_from_default_start(executor, objective), run)
         is_cut_short = run.status == Status.MAX_ITER and run.n_iter < _ENOUGH_STEPS
         estimate = collect_jointly(executor, likelihood, run)
-        if not (is_surely_optimum(executor, run) or is_cut_short):
+        if not (is_ordinary(executor, likelihood, run) or is_cut_short):
             estimate = replace(_look_closer(executor, likelihood, run), solver=estimate.solver, route=estimate.route)
         return replace(estimate, aliasing=estimate.aliasing + aliasing)
 
@@ -97,7 +96,7 @@ def _look_closer(first: Executor, likelihood: JointLikelihood, run: Run) -> Esti
         resumed = executor.minimise(objective, run.params)
         run = resumed._replace(n_iter=run.n_iter + resumed.n_iter)
     run = _restarted(executor, likelihood, run)
-    if is_surely_optimum(executor, run):
+    if is_ordinary(executor, likelihood, run):
         return collect_jointly(executor, likelihood, run)
     return limit_of(executor, likelihood, run)
 

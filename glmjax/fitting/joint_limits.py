@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from glmjax.designs.basis import choose_basis
-from glmjax.exponential.joint import JointLikelihood
+from glmjax.exponential.joint import DISPERSION, JointLikelihood
 from glmjax.fitting.descent import constant_coefficients
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.joint_cells import Limit, classify, find_limit, losses
@@ -21,6 +21,9 @@ _SAME_LOSS = 1e-6
 _FURTHER_STEPS = 3  # over which a variance on its way to infinity grows about e^3 times ...
 _GROWTH = 3.0  # ... and so by more than this
 _GROWTH_FROM_START = 1e7
+_NEAR_EDGE = 9.0  # of a shape's predictor
+_HELD = 12.0  # where its distance from the edge moves other estimates in about their fifth digit
+_LEVELLED = 0.05  # the most that the loss may fall between those two
 _ROUNDINGS = 100  # of a linear predictor: a standard deviation of no more than this is no spread at all
 
 
@@ -38,9 +41,59 @@ def _rests_on_rounding(executor: Executor, run: Run) -> bool:
     return bool((errors * np.sqrt(executor.data.n_rows) < rounding)[executor.basis.free].any())
 
 
+def is_ordinary(executor: Executor, likelihood: JointLikelihood, run: Run) -> bool:
+    """Whether a run is surely at a maximum. Near the end of a bounded range, rounding error can pass for curvature."""
+    if not is_surely_optimum(executor, run):
+        return False
+    parameters = likelihood.parameters
+    bounded = [name for name in parameters.shapes if np.isfinite(likelihood.range_of(name)).all()]
+    return not (bounded and _near_edges(executor, likelihood, run)[np.isin(parameters.names, bounded)].any())
+
+
+def _near_edges(executor: Executor, likelihood: JointLikelihood, run: Run) -> np.ndarray:
+    """For each predictor, -1 or 1 if it is a shape that is near that edge of its range in every row, and else 0."""
+    parameters = likelihood.parameters
+    shapes = [name for name in parameters.shapes if name != DISPERSION and np.isfinite(likelihood.range_of(name)).any()]
+    predictor = executor.predictor(run.params)
+    sides = 1.0 * (predictor > _NEAR_EDGE).all(0) - (predictor < -_NEAR_EDGE).all(0)
+    return sides * np.isin(parameters.names, shapes)
+
+
 def limit_of(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate:
     """Account for a run that drifted, jammed or left a huge variance. It may be an ordinary maximum after all."""
-    return _at_limit(executor, likelihood, run) or _along_ridge(executor, likelihood, run)
+    estimate = _at_limit(executor, likelihood, run) or _along_ridge(executor, likelihood, run)
+    if estimate.status == Status.MAX_ITER:
+        return _short_of_edge(executor, likelihood, run) or estimate
+    return estimate
+
+
+def _short_of_edge(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate | None:
+    """A formula may run out of digits as a shape nears an edge. Hold it just short, if the loss has levelled off."""
+    data = executor.data
+    sides = _near_edges(executor, likelihood, run)
+    pivots = executor.basis.estimable & (sides != 0)
+    if not (sides.any() and data.intercept and pivots[0, sides != 0].all()):
+        return None
+    params = executor.basis.outer(run.params) * ~pivots
+    basis = choose_basis(data.matrix, data.weights, executor.basis.estimable & ~pivots, data.devices, 0)
+    runs = []
+    for distance in (_NEAR_EDGE, _HELD):
+        rest = Executor(replace(data, offset=data.offset + distance * sides), basis, executor.settings)
+        runs.append(rest.minimise(Objective(likelihood), basis.inner(params)))
+    if runs[1].status != Status.CONVERGED or not 0 < runs[0].loss - runs[1].loss < _LEVELLED:
+        return None
+    estimate = collect_jointly(rest, likelihood, runs[1])
+    held = np.outer(np.arange(len(params)) == 0, _HELD * sides)
+    separation = Separation.without_direction(pivots, np.zeros(data.matrix.n, bool))
+    return replace(
+        estimate,
+        params=estimate.params + held,
+        estimable=executor.basis.estimable,
+        aliasing=executor.basis.aliasing,
+        status=Status.BOUNDARY,
+        separation=replace(separation, limits=np.where(held, np.copysign(np.inf, held), separation.limits)),
+        shape_at_bound=True,
+    )
 
 
 def _at_limit(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate | None:

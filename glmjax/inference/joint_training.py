@@ -63,7 +63,7 @@ class JointTraining(Training):
 
     def resid_pearson(self) -> np.ndarray:
         if not self._has_variance:
-            raise self._lacks("variance of the response in its A, and so no Pearson residuals", "resid_quantile")
+            raise self._lacks("variance of the response in its A, and so no Pearson residuals", "resid_response")
         variances = rowwise(_variance, self.likelihood, self.predictor)
         with np.errstate(all="ignore"):
             return np.where(variances <= 0, 0, self.resid_response() * np.sqrt(self._sizes / variances))

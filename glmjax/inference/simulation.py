@@ -127,7 +127,8 @@ def _tail_bounds(training: Training, scale: float) -> tuple[np.ndarray, np.ndarr
             )
         return logs[:2], logs[2:]
     if isinstance(family.encoding, Classes) or data.y.ndim == 2:
-        raise ValueError(f"Quantile residuals need one number for each row, unlike {family.name}'s. Use resid_pearson.")
+        other = "resid_response" if isinstance(training.likelihood, JointLikelihood) else "resid_pearson"
+        raise ValueError(f"Quantile residuals need one number for each row, unlike {family.name}'s here. Use {other}.")
     family, eta, sizes = _distributions(training, training.estimate.predictor, scale)
     y = (data.y * data.prior).round(_COUNT_DIGITS) if sizes.get("trials") is data.prior else data.y
     return log_tail_bounds(family, y, eta, sizes)

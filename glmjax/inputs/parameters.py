@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from glmjax import families
@@ -13,8 +14,10 @@ from glmjax.exponential.family import Family
 from glmjax.exponential.joint import DISPERSION, JointLikelihood, linked_names
 from glmjax.exponential.likelihood import Likelihood, link_for
 from glmjax.exponential.link import EtaMap, Link
+from glmjax.exponential.shapes import at_ordinary_row
 from glmjax.exponential.signatures import arguments
 from glmjax.inputs.sources import DesignLayout
+from glmjax.runtime.precision import is_traced
 from glmjax.solver.observations import KNOWN
 from glmjax.tables.frames import is_frame
 
@@ -88,7 +91,7 @@ class Request:
             raise ValueError(f"{name} is bound in family {family!r}, so it cannot have a predictor. Leave one out.")
 
     def bound(self, known: Mapping[str, Any]) -> Family:
-        """The family at the starts of the shapes to estimate, and at one row's `known` values."""
+        """The family at the starts of the shapes to estimate, and at one row's values of those that are `known`."""
         family = self.family
         if self.estimated and not family.has_base_measure:
             name = self.estimated[0]
@@ -97,7 +100,14 @@ class Request:
                 f"Family {family.name} needs a value of {name}, as in {example}. "
                 "Estimating it needs the whole density, which a family without a log_base_measure lacks."
             )
-        return family(**{name: family.shape_start[name] for name in self.estimated}, **known)
+        family = family(**{name: family.shape_start[name] for name in self.estimated})
+        if is_traced(family, dict(known)):
+            complete = jnp.argmax(jnp.isfinite(sum(known.values(), jnp.zeros(1))))
+            return family(**{name: values[complete] for name, values in known.items()})
+        is_complete = np.isfinite(sum(map(np.asarray, known.values()), np.zeros(1)))
+        if not is_complete.any():
+            raise ValueError(f"No row has a finite value of {' and '.join(known)}.")
+        return at_ordinary_row(family, {name: np.asarray(values)[is_complete] for name, values in known.items()})
 
     def likelihood(self, family: Family, known: Mapping[str, Any]) -> Likelihood:
         """The likelihood of `family`, which is `bound` and prepared. `known` has the values of all the rows."""

@@ -86,12 +86,12 @@ def _observe(
         if checked.valid:
             return checked
         offset = rows.total_offset(np.zeros(checked.block.offset.shape))
-        is_possible = read_rows(likelihood, response.statistics, checked.prior, offset)[1]
+        is_possible = read_rows(likelihood, response.statistics, checked.prior, offset).is_possible
         refuse_impossible(likelihood.family, response, source.response_name, is_possible, bool(rows.known))
         _refuse_infinite_offsets(source, response, rows, offset, checked.block.weights > 0, options)
     if checked.block.weights.any():
         raise ValueError("The weights add up to more than a number can hold. Divide them by a constant.")
-    raise ValueError("No rows are left to fit: none has any exposure or trials.")
+    raise ValueError("No rows are left to fit: none has any exposure or trials, or more than one possible response.")
 
 
 def _refuse_infinite_offsets(
@@ -165,7 +165,7 @@ def make_problem(source: Source, request: Request, options: Options) -> Problem:
         raise ValueError('The formula has no response. Write it as "y ~ x".')
     rows = jax.tree.map(np.array, source.options)  # copies, as the fit keeps them
     known = {name: request.family.checked_shape(name, values) for name, values in (rows.known or {}).items()}
-    family = request.bound({name: values[0] for name, values in known.items()})
+    family = request.bound(known)
     response = encode_response(family, source.response, source.response_name, rows.trials)
     if has_thresholds(link_for(family, options.link)):
         check_ordered(response, source.response, source.response_name, source.labels_given())

@@ -34,6 +34,7 @@ class Shown:
         free: Which coefficients the model has.
         rows, columns: The positions shown.
         names, components: Their labels. With one predictor, `components` is None and results have no axis for it.
+        are_parameters: Whether the predictors are a joint model's, and not components of one eta.
     """
 
     free: np.ndarray
@@ -41,6 +42,7 @@ class Shown:
     columns: np.ndarray
     names: list[str]
     components: tuple | None
+    are_parameters: bool = False
 
     @staticmethod
     def of(
@@ -53,7 +55,9 @@ class Shown:
         columns = np.flatnonzero([name in (*parameters.linked, *predicted) for name in parameters.names])
         rows = np.flatnonzero(table[:, columns].any(1))
         shown = tuple(parameters.names[k] for k in columns)
-        return Shown(table, rows, columns, [names[j] for j in rows], shown if len(shown) > 1 else None)
+        return Shown(
+            table, rows, columns, [names[j] for j in rows], shown if len(shown) > 1 else None, are_parameters=True
+        )
 
     @property
     def cells(self) -> np.ndarray:

@@ -16,11 +16,10 @@ from glmjax.runtime.messages import listing, warn
 def average_effects(model: FittedModel, data: object, rows: NewRows, alpha: float) -> pd.DataFrame:
     """The table of effects over `rows`, which were read from `data`, or are the training rows without it."""
     critical = critical_value(alpha, model.df_test)
-    if model.separated:
-        raise ValueError(
-            f"A separated fit has no marginal effects. Merge or drop {listing(model.separated)}, or refit with "
-            "penalty=gj.Firth() if the family and link allow it."
-        )
+    if model.is_separated:
+        remedy = "" if model.joint else ", or refit with penalty=gj.Firth() if the family and link allow it"
+        columns = listing([name for name in model.separated if name != "Intercept"]) or "some terms"
+        raise ValueError(f"A separated fit has no marginal effects. Merge or drop {columns}{remedy}.")
     if data is None and model.training.data.devices.spans_processes:
         raise ValueError("The training rows are in several processes. Pass rows to average over as `data`.")
     table = _effects_and_errors(model, data, rows)
@@ -43,7 +42,8 @@ def _effects_and_errors(model: FittedModel, data: object, rows: NewRows) -> pd.D
     shares = counts / counts.sum()
     offset = rows.offset[complete]
     if model.estimate.separation is not None:  # whole predictors of a joint model, at the edge of their range
-        offset = offset + np.where(np.isinf(model.estimate.limits[0]), model.estimate.limits[0], 0)
+        sides = model.estimate.separation.direction[0]
+        offset = offset + np.where(sides != 0, np.copysign(np.inf, sides), 0)
     outputs = model.mean_names
 
     table: dict[Hashable, np.ndarray] = {}

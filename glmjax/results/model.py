@@ -178,7 +178,16 @@ class FittedModel:
 
     @property
     def separated(self) -> list[str]:
-        return [] if self.joint and self.estimate.shape_at_bound else self._columns_where(self.diverges)
+        return (
+            self._columns_where(self.diverges.reshape(self.shown.free.shape) & self.shown.mask)
+            if self.is_separated
+            else []
+        )
+
+    @property
+    def is_separated(self) -> bool:
+        """Whether coefficients diverge, other than those of a joint model's parameter that is at an edge."""
+        return bool(self.diverges.any()) and not (self.joint and self.estimate.shape_at_bound)
 
     def _columns_where(self, flags: np.ndarray) -> list[str]:
         if not flags.any():

@@ -42,7 +42,7 @@ def restrictions(
     elif np.any(value):
         raise ValueError("Equations state their own values, so leave `value` out.")
     else:
-        return _equations(texts, layout, shown.mask)
+        return _equations(texts, layout, shown)
     if np.shape(value) not in ((), (len(matrix),)):
         raise ValueError(f"value must be a number, or one for each of {len(matrix)} restrictions.")
     return matrix, np.broadcast_to(np.asarray(value, float), len(matrix))
@@ -78,8 +78,8 @@ def _matrix(hypothesis: Hypothesis, names: list[str], size: int) -> np.ndarray:
     return matrix
 
 
-def _equations(equations: list[str], layout: DesignLayout, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each equation, in every component that has one of its columns."""
+def _equations(equations: list[str], layout: DesignLayout, shown: Shown) -> tuple[np.ndarray, np.ndarray]:
+    """Each equation, in every component of eta that has one of its columns."""
     from formulaic.errors import FormulaicError  # slow to import, and a fit to arrays has not needed it
     from formulaic.utils.constraints import LinearConstraints
 
@@ -90,9 +90,28 @@ def _equations(equations: list[str], layout: DesignLayout, present: np.ndarray) 
             f"{', '.join(equations)!r} is neither a column or term of the model nor a linear equation in its "
             f"columns, {', '.join(layout.names[:_NAMES_SHOWN])}. In an equation, put names like `g[T.b]` in backticks."
         ) from error
+    present = shown.mask
+    if shown.are_parameters:
+        rows = [_across_parameters(row, present, layout.names) for row in parsed.constraint_matrix]
+        return np.vstack(rows), np.repeat(parsed.constraint_values, [len(each) for each in rows]).astype(float)
     matrix = np.kron(parsed.constraint_matrix, np.eye(present.shape[1])) * present.ravel()
     values = np.repeat(parsed.constraint_values, present.shape[1]).astype(float)
     if present.all():
         return matrix, values
     applies = matrix.any(1)
     return matrix[applies], values[applies]
+
+
+def _across_parameters(weights: np.ndarray, present: np.ndarray, names: list[str]) -> np.ndarray:
+    """One equation in each parameter that has all its columns, or else once, if each column is in just one."""
+    is_named = weights != 0
+    cells = weights[:, None] * present
+    has_all = np.flatnonzero(present[is_named].all(0))
+    if len(has_all):
+        return np.array([(cells * (np.arange(present.shape[1]) == k)).ravel() for k in has_all])
+    if len(unclear := np.flatnonzero(is_named & (present.sum(1) != 1))):
+        raise ValueError(
+            f"No one parameter has all the columns of an equation, and {names[unclear[0]]!r} is in "
+            f"{present[unclear[0]].sum()} of them. Pass a matrix, in the order of cov_params()."
+        )
+    return cells.reshape(1, -1)

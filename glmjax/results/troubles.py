@@ -29,7 +29,7 @@ def troubles(model: FittedModel, with_aliasing: bool = True) -> list[str]:
 
 
 def _separation(model: FittedModel) -> str | None:
-    if not model.separated:
+    if not model.is_separated:
         return None
     columns = listing(model.separated)
     if model.joint:
@@ -75,7 +75,7 @@ def _shape_at_bound(model: FittedModel) -> str | None:
         edges = [name for name, diverges in zip(ends, model.diverges[0], strict=True) if diverges]
         values = " and ".join(f"{name} = {ends[name]:.3g}" for name in edges)
         return (
-            f"The likelihood is highest at the edge of the range of {' and '.join(edges)}: {values} in every row. So "
+            f"The likelihood rises to the edge of the range of {' and '.join(edges)}: {values} in every row. So "
             f"the data show no need for {'it' if len(edges) == 1 else 'them'}, and the fit is that of the limiting "
             "family. Use that family."
         )
@@ -112,8 +112,9 @@ def _no_convergence(model: FittedModel) -> str | None:
     hint = f" {model.family.validity_hint}" if model.family.validity_hint else ""
     if model.joint:
         hint += (
-            " The likelihood may also have no maximum: the data may not tell its parameters apart, or may fit a group "
-            "exactly, so that its spread goes to zero."
+            " There may also be no ordinary maximum: the data may not tell the parameters apart, may press a predictor "
+            "against the edge of its valid values, or may fit a group exactly, so that its spread goes to zero. If the "
+            "response is huge or tiny, rescale it."
         )
     could_use_newton = model.record.solver != "newton" and model.free.size <= MAX_HESSIAN
     remedy = ' use solver="newton",' if could_use_newton else ""

@@ -9,7 +9,7 @@ import numpy as np
 from glmjax.designs.kernels import Dense, Design
 from glmjax.exponential.conjugate import in_support
 from glmjax.exponential.encoding import Statistics
-from glmjax.exponential.joint import JointLikelihood
+from glmjax.exponential.joint import JointLikelihood, ReadRow
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.runtime.arrays import Values, expand, namespace, stop_gradient
 from glmjax.solver.block import Block
@@ -128,9 +128,9 @@ def check_rows(
         missing |= any_in_row(xp.isnan(values))
     if rows.has_offset and not is_vector and (xp is not np or np.isinf(offset).any()):
         missing |= has_no_exposure(likelihood, offset, t)
-    weights = _zero_unless(~missing, weights)
+    t, possible, is_certain = read_rows(likelihood, response, prior, offset)
+    weights = _zero_unless(~(missing | is_certain), weights)
 
-    t, possible = read_rows(likelihood, response, prior, offset)
     possible &= ~any_in_row(~xp.isfinite(offset))
     if gaps is not None:
         possible &= gaps == 0
@@ -145,11 +145,11 @@ def check_rows(
     return Observations(block, y, prior, trials, _zero_unless(weights > 0, frequency), mean, valid)
 
 
-def read_rows(likelihood: Likelihood, response: Statistics, prior: Values, offset: Values) -> tuple[Values, Values]:
+def read_rows(likelihood: Likelihood, response: Statistics, prior: Values, offset: Values) -> ReadRow:
     """What the solver holds of each row's response, and whether the family can produce it."""
     y, t, trials = response
     if not isinstance(likelihood, JointLikelihood):
-        return t, in_support(likelihood.family, t) & likelihood.family.has_density(y)
+        return ReadRow(t, in_support(likelihood.family, t) & likelihood.family.has_density(y), is_certain=False)
     prior = namespace(prior, trials).broadcast_to(prior, trials.shape)
     return over_rows(JointLikelihood.observe, likelihood, offset, y, t, prior, trials)
 

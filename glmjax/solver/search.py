@@ -29,7 +29,7 @@ from glmjax.solver.state import Limits, Run
 from glmjax.solver.status import Status
 
 _RESOLVED = 0.01  # the information's condition number times eps, above which its inverse is noise
-_LEAST_RISE = 1e-3  # of the loss over one standard error, where a parabola gives a half
+_LEAST_SLOPE = 1e-3  # of the loss at one standard error from its minimum, where a parabola has 1
 
 
 class _Result(NamedTuple):
@@ -120,7 +120,7 @@ def search_jointly(
 ) -> Run:
     """Minimise a joint model from `start`. Unless that converges, try again after fitting the first predictor alone.
 
-    A step can also land far in a flat tail and stop there. The loss then fails to rise over one standard error.
+    A step can also land far in a flat tail and stop there. The loss is then still flat one standard error on.
     """
     assert objective.free is not None
     total = total_of(block)
@@ -133,8 +133,9 @@ def search_jointly(
         root = run.metric * free[:, None]
         loosest = root[jnp.argmax((root**2).sum(1) * block.squared_lengths())]
         move = matmul(root, loosest) / jnp.linalg.norm(loosest)
-        losses = jax.vmap(lambda side: block_slopes(block, objective.likelihood, run.params + side * move).loss)
-        is_flat = (losses(np.array([-1, 1], start.dtype)) - run.loss < _LEAST_RISE * run.dispersion).any()
+        gradients = jax.vmap(lambda side: block_slopes(block, objective.likelihood, run.params + side * move).gradient)
+        slopes = matmul(jnp.where(free, gradients(np.array([-1, 1], start.dtype)), 0), move)
+        is_flat = (abs(slopes) < _LEAST_SLOPE * run.dispersion).any()
         status = jnp.where(is_flat & (run.status == Status.CONVERGED), Status.SEPARATED, run.status)
         return run._replace(metric=None, status=status)
 

@@ -78,6 +78,14 @@ def test_solve_has_the_single_fits_answers_and_their_derivatives(x64):
         assert_allclose(slopes[j] @ DATA.z.to_numpy(), (up.params - down.params).loc["z", "zero"] / 2e-4, rtol=1e-4)
 
 
+def test_solve_in_float32_does_not_take_the_rounding_of_large_counts_for_a_flat_loss():
+    y = 1.0 * RNG.poisson(1e5 * RATES[:, 0] / DATA.time) * (Y[:, 0] > 0)
+    solution = gj.solve({"mean": X, "zero": Z}, y, zero_inflated("poisson"))
+    zeros = gj.fit(Z[:, 1:], y == 0, "bernoulli")
+    assert solution.status == 0
+    assert (abs(solution.params["zero"] - zeros.params.to_numpy()) < 0.05 * zeros.bse).all()
+
+
 def test_solve_takes_an_ordinal_model_in_float32_from_a_start():
     grades = np.minimum(Y[:, 0], 2).astype(int)
     fit = alone(["~ x"], grades, "ordinal")

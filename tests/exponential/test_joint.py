@@ -142,3 +142,17 @@ def test_fishers_noncentral_hypergeometric_gives_the_conditional_odds_ratio():
 def test_maps_that_cannot_work_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_row_with_one_possible_response_is_dropped_and_any_other_response_there_is_refused():
+    litters = pd.DataFrame({"k": [1, 1, 1, 2, 1, 3, 2, 1], "n": [1, 3, 4, 5, 2, 8, 6, 1]})
+    family = positive_binomial(size="n")
+    fit = gj.glm("k ~ 1", litters, family)
+    assert fit.nobs == 6
+    assert_allclose(fit.params, gj.glm("k ~ 1", litters[1:-1], family).params, rtol=1e-12)
+    with pytest.raises(ValueError, match="value 2"):
+        gj.glm("k ~ 1", litters.assign(k=[2, *litters.k[1:]]), family)
+
+    trials = pd.DataFrame({"k": [0, 0, 0, 2, 1, 3, 0, 4], "n": [0, 3, 4, 5, 2, 8, 6, 6]})
+    inflated = gj.families.zero_inflated("binomial", trials="n")
+    assert_allclose(gj.glm("k ~ 1", trials, inflated).params, gj.glm("k ~ 1", trials[1:], inflated).params, rtol=1e-12)

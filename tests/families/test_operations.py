@@ -93,6 +93,9 @@ def test_a_vector_family_and_an_operation_can_be_parents():
     positive = gj.glm("y ~ 1", {"y": y[y > 0]}, gf.truncated("poisson", 1, 4))
     assert_allclose(nested.params.loc["Intercept"], [*positive.params, special.logit(30 / 70)], rtol=1e-8)
 
+    without_zero = gj.glm("y ~ 1", data, gf.hurdle(gf.truncated("poisson", 1, 4)))
+    assert_allclose(without_zero.params, nested.params, rtol=1e-8)
+
     fit = gj.glm("y ~ 1", data, gf.hurdle("conway_maxwell_poisson"))
     log_rate, nu, _ = fit.params.loc["Intercept"]
     masses = special.softmax(COUNTS[1:] * log_rate - nu * special.gammaln(COUNTS[1:] + 1))

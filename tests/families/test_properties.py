@@ -193,6 +193,9 @@ def test_log_prob_and_log_partition_keep_the_callers_precision_and_have_gradient
     np.testing.assert_equal(gf.gamma.log_prob([-1, 1, np.nan], [-1, 1, -1], dispersion=1), [-np.inf, np.nan, np.nan])
     with pytest.raises(ValueError, match="no log_base_measure"):
         gf.quasipoisson.log_prob(1, 0, dispersion=2)
+    np.testing.assert_allclose(np.exp(gf.multinomial.log_prob([[0, 0], [0, 1]], np.log([2, 5]))), [1 / 8, 5 / 8])
+    with pytest.raises(ValueError, match="all classes but the baseline"):
+        gf.multinomial.log_prob([0, 2], np.zeros((2, 2)))
     with pytest.raises(ValueError, match="needs `dispersion`"):
         gf.gamma.log_prob(1, -1)
 

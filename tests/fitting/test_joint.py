@@ -2,9 +2,11 @@
 
 import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
@@ -93,7 +95,7 @@ def test_ordinal_separation():
 
     apart = pd.DataFrame({"x": [0.0, 1, 2, 5, 6, 7, 10, 11], "grade": [0, 0, 0, 1, 1, 1, 2, 2]})
     fit = warned("separated", "grade ~ x", apart, "ordinal")
-    assert (fit.status, fit.params["x"]) == (gj.Status.SEPARATED, np.inf)
+    assert (fit.status, fit.separated, fit.params["x"]) == (gj.Status.SEPARATED, ["x"], np.inf)
     with pytest.warns(gj.FitWarning, match="1 of 4 predictions are NaN"):
         predicted = fit.predict({"x": [1, 3.5, 6, 20]})
     assert_allclose(predicted, [[1, 0, 0], [np.nan] * 3, [0, 1, 0], [0, 0, 1]], atol=1e-6)
@@ -162,3 +164,28 @@ def test_many_rows_give_the_fit_of_their_frequencies():
     weighted = gj.glm(model, DATA, hurdle("poisson"), freq_weights=120)
     assert (fit.route, weighted.route) == ("blocks", "host")
     assert_allclose([fit.params, fit.bse], [weighted.params, weighted.bse], rtol=1e-7)
+
+
+def test_a_bounded_shape_that_runs_to_its_edge_is_named():
+    data = {"x": DATA.x[:60], "y": np.random.default_rng(0).wald(np.exp(1 + DATA.x[:60] / 2), 2)}
+    formulas = ["y ~ x", "dispersion ~ x"]
+    fit = warned("power = 2", formulas, data, "tweedie")
+    gamma = gj.glm(formulas, data, "gamma", link="log")
+    assert fit.status == gj.Status.BOUNDARY
+    assert_allclose([fit.params, fit.bse], [gamma.params, gamma.bse], rtol=1e-7)
+
+
+def test_a_typed_shape_that_loses_its_digits_is_held_short_of_its_edge():
+    pascal = gj.family(
+        lambda eta, r: -r * jnp.log(1 - jnp.exp(eta)),
+        log_base_measure=lambda y, r: gammaln(y + r) - gammaln(r) - gammaln(y + 1),
+        ranges={"r": (0, np.inf)},
+        link="log",
+        shortcuts={"log": lambda lp, r: -jnp.log1p(r * jnp.exp(-lp))},
+    )
+    data = DATA.assign(y=DATA.even * (DATA.y > 0))
+    fit = warned("r = inf", "y ~ x", data, zero_inflated(pascal))
+    limit = gj.glm("y ~ x", data, zero_inflated("poisson"))
+    assert fit.status == gj.Status.BOUNDARY
+    assert_allclose([fit.params, fit.bse], [limit.params, limit.bse], rtol=1e-4)
+    assert_allclose(fit.predict(data), limit.predict(data), rtol=1e-4)

@@ -13,7 +13,7 @@ from glmjax.solver.observations import read_rows
 def checked(subject, y, **options):
     response = encode_response(subject, y, "outcome", **options)
     likelihood = Likelihood.of(response.family)
-    is_possible = read_rows(likelihood, response.statistics, prior=None, offset=None)[1]
+    is_possible = read_rows(likelihood, response.statistics, prior=None, offset=None).is_possible
     refuse_impossible(likelihood.family, response, "outcome", is_possible, has_known_values=False)
     return response
 

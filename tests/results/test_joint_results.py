@@ -69,6 +69,14 @@ def test_wald_tests_name_a_parameter_or_take_all():
     assert fit.wald_test("ment")["df"] == 2
     assert_allclose(fit.wald_test("ment", parameter="zero")["statistic"], fit.tvalues.loc["ment", "zero"] ** 2)
     assert_allclose(fit.drop1("wald")["statistic"], [fit.tvalues.loc[CELLS[j]] ** 2 for j in (1, 2, 4)])
+    apart = gj.glm(["art ~ kid5 + ment", "zero ~ phd + ment"], DATA, zero_inflated("poisson"))
+    cells = [("kid5", "mean"), ("phd", "zero")]
+    variance = apart.cov_params().loc[cells, cells].to_numpy() @ [1, -1] @ [1, -1]
+    difference = apart.params.loc[cells[0]] - apart.params.loc[cells[1]]
+    assert_allclose(apart.wald_test("kid5 = phd")[["df", "statistic"]], [1, difference**2 / variance])
+    assert apart.wald_test("kid5 = ment").equals(apart.wald_test("kid5 = ment", parameter="mean"))
+    with pytest.raises(ValueError, match="'ment' is in 2 of them"):
+        apart.wald_test("kid5 + phd = ment")
     with pytest.raises(ValueError, match="It has 'mean', 'zero'"):
         fit.wald_test("ment", parameter="alpha")
     terms = gj.glm(["art ~ fem * mar", "zero ~ fem"], DATA, zero_inflated("poisson")).drop1("wald").index
