@@ -10,7 +10,7 @@ from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import choose_coordinates, constant_coefficients
 from glmjax.fitting.errors import NoValidStart, Unfittable
 from glmjax.fitting.executor import Executor
-from glmjax.fitting.joint_limits import collect_jointly, is_ordinary, limit_of
+from glmjax.fitting.joint_limits import collect_jointly, is_ordinary, limit_of, near_edges
 from glmjax.fitting.result import Estimate
 from glmjax.runtime.precision import on_host
 from glmjax.solver.objective import Objective
@@ -95,7 +95,9 @@ def _look_closer(first: Executor, likelihood: JointLikelihood, run: Run) -> Esti
     if (settings.method, settings.dtype, settings.tol) != (exact.method, exact.dtype, exact.tol):
         resumed = executor.minimise(objective, run.params)
         run = resumed._replace(n_iter=run.n_iter + resumed.n_iter)
-    run = _restarted(executor, likelihood, run)
+    has_crept_to_edge = run.n_iter >= _ENOUGH_STEPS and near_edges(executor, likelihood, run).any()
+    if not has_crept_to_edge:
+        run = _restarted(executor, likelihood, run)
     if is_ordinary(executor, likelihood, run):
         return collect_jointly(executor, likelihood, run)
     return limit_of(executor, likelihood, run)

@@ -47,10 +47,10 @@ def is_ordinary(executor: Executor, likelihood: JointLikelihood, run: Run) -> bo
         return False
     parameters = likelihood.parameters
     bounded = [name for name in parameters.shapes if np.isfinite(likelihood.range_of(name)).all()]
-    return not (bounded and _near_edges(executor, likelihood, run)[np.isin(parameters.names, bounded)].any())
+    return not (bounded and near_edges(executor, likelihood, run)[np.isin(parameters.names, bounded)].any())
 
 
-def _near_edges(executor: Executor, likelihood: JointLikelihood, run: Run) -> np.ndarray:
+def near_edges(executor: Executor, likelihood: JointLikelihood, run: Run) -> np.ndarray:
     """For each predictor, -1 or 1 if it is a shape that is near that edge of its range in every row, and else 0."""
     parameters = likelihood.parameters
     shapes = [name for name in parameters.shapes if name != DISPERSION and np.isfinite(likelihood.range_of(name)).any()]
@@ -70,7 +70,7 @@ def limit_of(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estim
 def _short_of_edge(executor: Executor, likelihood: JointLikelihood, run: Run) -> Estimate | None:
     """A formula may run out of digits as a shape nears an edge. Hold it just short, if the loss has levelled off."""
     data = executor.data
-    sides = _near_edges(executor, likelihood, run)
+    sides = near_edges(executor, likelihood, run)
     pivots = executor.basis.estimable & (sides != 0)
     if not (sides.any() and data.intercept and pivots[0, sides != 0].all()):
         return None

@@ -42,6 +42,7 @@ def test_many_rows_reach_the_optimum(tall, form):
 
 def test_a_new_row_count_compiles_nothing(tall, compilations):
     X, y = tall
+    gj.fit(X[:100], y[:100], "poisson")  # up to 4,096 rows have a program of their own, which a pilot's sample may use
     gj.fit(X, y, "poisson").summary()
     with compilations() as compiled:
         for first, last in [(1, 50_000), (2, 24_579), (3, 8_195)]:
