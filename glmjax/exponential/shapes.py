@@ -81,9 +81,9 @@ def _is_proper(family: Family) -> bool:
 
 def at_ordinary_row(family: Family, known: Mapping[str, np.ndarray]) -> Family:
     """Bind one row's known values. Pass over those that leave a single possible response, as a litter of one does."""
-    count = len(next(iter(known.values()), [0]))
+    count = len(next(iter(known.values())))
     rows = np.unique(np.linspace(0, count - 1, _ROWS_TRIED).astype(int))
     tried = (family(**{name: values[row] for name, values in known.items()}) for row in rows)
     first = next(tried)
-    can_tell = known and family.facts.dim != "data" and not any(map(np.ndim, first.bound.values()))
+    can_tell = family.facts.dim != "data" and not any(map(np.ndim, first.bound.values()))
     return first if not can_tell or _is_proper(first) else next(filter(_is_proper, tried), first)

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from glmjax.exponential.family import Family, family
+from glmjax.exponential.family import Family
+from glmjax.exponential.family import family as make_family
 from glmjax.exponential.link import Link
 from glmjax.exponential.signatures import Function
 from glmjax.exponential.stable import logsumexp, softplus
@@ -26,12 +27,12 @@ from glmjax.families.parent import TRIALS, Parent, draw_by_inversion
 MOST_TERMS = 1000  # counts that a truncation may sum over
 
 
-def truncated(parent: Family | str, lower: int = 0, upper: int | None = None, *, trials: Any = None) -> Family:
+def truncated(family: Family | str, lower: int = 0, upper: int | None = None, *, trials: Any = None) -> Family:
     """Keep a count family to `lower <= y <= upper`. The predictor stays that of the mean before truncation.
 
     Args:
-        parent: A count family with a base measure.
-        lower: The least count that can be seen.
+        family: The parent: a count family with a base measure.
+        lower: The least count that can be seen: 1 for counts that cannot be zero.
         upper: The greatest, or None.
         trials: For a parent that has them: a number, an array or a column's name.
 
@@ -41,21 +42,19 @@ def truncated(parent: Family | str, lower: int = 0, upper: int | None = None, *,
         >>> round(gj.glm("los ~ hmo", gj.datasets.medpar(), stays).family_params["alpha"], 3)
         0.613
     """
-    counts = Parent.of(parent, "truncated")
+    counts = Parent.of(family, "truncated")
     for bound in (lower, lower if upper is None else upper):
         if isinstance(bound, bool) or not isinstance(bound, Integral) or int(bound) < 0:
             raise ValueError(f"lower and upper are whole numbers that are not negative, not {bound!r}.")
     if upper is not None and upper <= lower:
         raise ValueError(f"upper must be above lower, so that the response can vary; got {lower} and {upper}.")
-    if (lower, upper) == (0, None):
-        raise ValueError("Nothing is cut off at lower=0. For counts that cannot be zero, pass lower=1.")
     if (lower if upper is None else upper - lower) > MOST_TERMS:
         raise ValueError(f"truncated sums over at most {MOST_TERMS:,} counts: those below lower, or up to upper.")
     operation = _Truncated(counts, int(lower), None if upper is None else int(upper))
     bounds = f"lower={lower}" if upper is None else f"lower={lower}, upper={upper}"
     return _made(
         operation,
-        parent,
+        family,
         trials,
         name=f"truncated({counts.facts.name}, {bounds})",
         statistic=counts.facts.statistic,
@@ -64,11 +63,11 @@ def truncated(parent: Family | str, lower: int = 0, upper: int | None = None, *,
     )
 
 
-def hurdle(parent: Family | str, *, trials: Any = None) -> Family:
+def hurdle(family: Family | str, *, trials: Any = None) -> Family:
     """Give zero a probability of its own, whose logit is the predictor `zero`. The other counts keep their odds.
 
     Args:
-        parent: A count family with a base measure.
+        family: The parent: a count family with a base measure.
         trials: For a parent that has them: a number, an array or a column's name.
 
     Example:
@@ -78,14 +77,14 @@ def hurdle(parent: Family | str, *, trials: Any = None) -> Family:
                     mean  zero
         Intercept  0.466   0.0
     """
-    return _with_zeros(_Hurdle(Parent.of(parent, "hurdle")), "hurdle", parent, trials)
+    return _with_zeros(_Hurdle(Parent.of(family, "hurdle")), "hurdle", family, trials)
 
 
-def zero_inflated(parent: Family | str, *, trials: Any = None) -> Family:
+def zero_inflated(family: Family | str, *, trials: Any = None) -> Family:
     """Mix a count family with structural zeros, the logit of whose probability is the predictor `zero`.
 
     Args:
-        parent: A count family with a base measure.
+        family: The parent: a count family with a base measure.
         trials: For a parent that has them: a number, an array or a column's name.
 
     Example:
@@ -95,7 +94,7 @@ def zero_inflated(parent: Family | str, *, trials: Any = None) -> Family:
                     mean   zero
         Intercept  0.466 -0.522
     """
-    return _with_zeros(_ZeroInflated(Parent.of(parent, "zero_inflated")), "zero_inflated", parent, trials)
+    return _with_zeros(_ZeroInflated(Parent.of(family, "zero_inflated")), "zero_inflated", family, trials)
 
 
 def rebuilt(name: str, built_in: dict[str, Family]) -> Family | None:
@@ -278,7 +277,7 @@ def _made(operation: _Truncated | _Zeros, given: Family | str, trials: Any, **fa
         name=parent.default_link_name,
     )
     log_tails = fact("log_tails", "y", "eta", *(["mean"] if operation.predictors else []))
-    made = family(
+    made = make_family(
         fact("log_partition", "eta"),
         log_base_measure=fact("log_base_measure", "y"),
         domain=fact("domain"),

@@ -152,6 +152,8 @@ class Parent:
     def from_count(self, lower: int, eta: Array, shapes: Shapes) -> Array:
         """Return the log of the sum of the weights from `lower` on, A + log P(Y >= lower), however small that is."""
         whole = self.log_partition(eta, shapes)
+        if lower == 0:
+            return whole
         if lower == 1 and self.has_unit_zero:
             return logexpm1(whole)
         below = logsumexp(self.log_weights(0, lower, eta, shapes)) - whole

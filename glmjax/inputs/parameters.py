@@ -101,10 +101,12 @@ class Request:
                 "Estimating it needs the whole density, which a family without a log_base_measure lacks."
             )
         family = family(**{name: family.shape_start[name] for name in self.estimated})
+        if not known:
+            return family
         if is_traced(family, dict(known)):
-            complete = jnp.argmax(jnp.isfinite(sum(known.values(), jnp.zeros(1))))
+            complete = jnp.argmax(jnp.isfinite(sum(known.values())))
             return family(**{name: values[complete] for name, values in known.items()})
-        is_complete = np.isfinite(sum(map(np.asarray, known.values()), np.zeros(1)))
+        is_complete = np.isfinite(np.sum(list(known.values()), axis=0))
         if not is_complete.any():
             raise ValueError(f"No row has a finite value of {' and '.join(known)}.")
         return at_ordinary_row(family, {name: np.asarray(values)[is_complete] for name, values in known.items()})

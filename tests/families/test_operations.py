@@ -54,7 +54,7 @@ def test_zeros(name):
 
 @pytest.mark.parametrize(
     ("name", "lower", "upper"),
-    [("poisson", 1, None), ("negative_binomial", 3, None), ("typed", 0, 4), ("binomial", 2, 6)],
+    [("poisson", 0, None), ("poisson", 1, None), ("negative_binomial", 3, None), ("typed", 0, 4), ("binomial", 2, 6)],
 )
 def test_truncated(name, lower, upper):
     parent, options, predictor, reference = PARENTS[name]
@@ -120,7 +120,6 @@ def test_equal_operations_are_one_family():
         (lambda: gf.hurdle(gf.hurdle("poisson")), "already has a parameter called zero"),
         (lambda: gf.zero_inflated("binomial"), "needs its trials"),
         (lambda: gf.zero_inflated("poisson", trials=3), "takes no `trials`"),
-        (lambda: gf.truncated("poisson"), "lower=1"),
         (lambda: gf.truncated("poisson", 0.5), "whole numbers"),
         (lambda: gf.truncated("poisson", 3, 3), "above lower"),
         (lambda: gf.truncated("poisson", 1, 10**6), "at most 1,000"),
