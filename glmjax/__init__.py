@@ -19,6 +19,7 @@ from glmjax.solver.status import Status
 if TYPE_CHECKING:
     from glmjax.api.many import fit_many
     from glmjax.api.paths import Path, path
+    from glmjax.api.size_factors import size_factors
     from glmjax.api.solve import solve
     from glmjax.api.validation import CrossValidation, cross_validate
     from glmjax.results.fits import Fits
@@ -49,6 +50,7 @@ __all__ = [
     "glm",
     "load",
     "path",
+    "size_factors",
     "solve",
     "stable",
 ]
@@ -62,6 +64,7 @@ _ON_FIRST_USE = {
     "fit_many": "api.many",
     "load": "results.storage.loading",
     "path": "api.paths",
+    "size_factors": "api.size_factors",
     "solve": "api.solve",
 }
 

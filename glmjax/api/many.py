@@ -19,6 +19,7 @@ from glmjax.exponential.family import Family
 from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.link import Link
 from glmjax.fitting.data import Settings
+from glmjax.inputs.annotated import read_annotated
 from glmjax.inputs.options import Options, Solver, check_exposure
 from glmjax.inputs.parameters import Request, free_coefficients, split_designs, split_formulas, with_constant
 from glmjax.inputs.problem import read_start
@@ -50,6 +51,7 @@ def fit_many(
     intercept: bool = True,
     *,
     data: Any = None,
+    layer: str | None = None,
     shape_method: Literal["ml", "cox_reid"] | None = None,
     link: str | Link | None = None,
     offset: PerRow | None = None,
@@ -76,10 +78,12 @@ def fit_many(
             several parameters, a list of formulas as in `glm`, or a dict of designs as in `fit`.
         Y: (n, m) responses, dense or SciPy sparse; or (n,), for one response under m sets of weights. A
             vector family adds a last axis, but class labels need none. A NaN drops that row for that model only.
+            Of an AnnData, `X` is `Y`, `obs` is the default `data`, and `var_names` label the models.
         family: A shape parameter may be bound to one value for each model, (m,), or to known values by row:
             (n, 1), (n, m) or a column's name. Unbound ones are estimated.
         intercept: Whether to put a column of ones first.
         data: The frame for a formula, and for options given as column names.
+        layer: Of an AnnData, in place of its `X`.
         shape_method: "ml", or "cox_reid" to adjust for the coefficients estimated. The default is
             "cox_reid" for an overdispersion parameter, such as the negative binomial's alpha, and else "ml".
         link: A name such as "log" or "probit", a `Link`, or "canonical". By default the family's own.
@@ -117,6 +121,7 @@ def fit_many(
     request = Request.of(family, link, predicted, in_batch=True)
     X = with_constant(X) if is_formula and request.is_joint else X
     per_row = options.per_row | request.per_row
+    Y = read_annotated(Y, layer) or Y
     stack = read_stack(X, Y, request.family, link, intercept, data, per_row, callers_variables())
     executor, shapes = _executor(stack, request, options, devices)
     settings = executor.settings

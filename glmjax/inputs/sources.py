@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmjax.designs.coded import CodedMatrix, StreamedMatrix
 from glmjax.designs.matrix import Matrix
+from glmjax.inputs.annotated import refuse_unknown_container
 from glmjax.inputs.arrays import Layout, as_matrix, missing_rows, read_design
 from glmjax.solver.observations import RowArrays
 from glmjax.tables.frames import Table, aligned, is_dataset, is_frame
@@ -152,6 +153,8 @@ def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray
 
 def from_arrays(X: Any, y: Any, intercept: bool, per_row: Mapping[str, Any]) -> Source:
     """Pair a design with a response and per-row options, by label where they have labels."""
+    for name, value in {"X": X, "y": y, **per_row}.items():
+        refuse_unknown_container(value, name)
     values, layout, index = read_design(X, intercept)
     n = values.shape[0]
     if index is None:

@@ -12,6 +12,7 @@ from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
 from glmjax.exponential.joint import has_thresholds
 from glmjax.exponential.likelihood import link_for
+from glmjax.inputs.annotated import Annotated, refuse_unknown_container
 from glmjax.inputs.arrays import is_sparse, missing_rows, numbers, read_design
 from glmjax.inputs.class_labels import as_frame, encode_labels, holds_text
 from glmjax.inputs.sources import from_formula, with_gaps
@@ -49,12 +50,19 @@ def read_stack(
     context: Mapping[str, Any],
 ) -> Stack:
     """Read the designs, the responses and the per-row options, and pair their rows and their models."""
+    annotated = Y if isinstance(Y, Annotated) else None
+    if annotated:
+        X, data = _beside_annotations(annotated, X, data, per_row)
+        Y = annotated.values
     given = {"y": Y} | dict(per_row)
+    for name, value in ({"X": X, "Y": Y} | dict(per_row)).items():
+        refuse_unknown_container(value, name)
     if _is_names(X):
         designs, layout, index = _read_formula(X, intercept, data, given, context)
     else:
         designs, layout, index = _read_designs(X, intercept)
     n = designs.shape[-2]
+    index = annotated.rows.index if annotated and index is None else index
     if data is not None:
         if layout.formula is None and not any(map(_is_names, given.values())):
             raise ValueError("data is for a formula, or for options given as column names. Leave it out.")
@@ -78,6 +86,7 @@ def read_stack(
         response = _Read(codes, frame.columns if hasattr(Y, "columns") else None)
     else:
         response = _read_values("Y", Y, n, index)
+    response = response._replace(labels=annotated.models) if annotated else response
     has_components = classes is None and family.is_vector and family.facts.statistic is None
     if response.values.ndim > 1 + has_components:
         counts = {"y": response.values.shape[1]} | counts
@@ -92,6 +101,15 @@ def read_stack(
     if stack.shares_design and not stack.used_rows().any():
         raise ValueError(f"No rows are left to fit: all {n:,} have a missing value, or no weight or exposure.")
     return stack
+
+
+def _beside_annotations(Y: Annotated, X: Any, data: Any, per_row: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The design and the frame in the order of an AnnData's rows. Its `obs` is the frame if one is needed."""
+    index = Y.rows.index
+    if data is None and any(map(_is_names, [X, *per_row.values()])):
+        data = Y.rows
+    X = [aligned(each, index, "X") for each in X] if isinstance(X, list) else aligned(X, index, "X")
+    return X, aligned(data, index, "data")
 
 
 def _count_models(counts: Mapping[str, int], may_be_shared: Collection[str]) -> int:

@@ -12,6 +12,7 @@ from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.inference import Inference
 from glmjax.batch.moderation import benjamini_hochberg
 from glmjax.batch.outcome import Outcome
+from glmjax.batch.shrunken import shrunken
 from glmjax.exponential.joint import DISPERSION, JointLikelihood
 from glmjax.results.coefficients import Constant, Shown, constants, threshold_cells, threshold_names
 from glmjax.results.restrictions import Hypothesis, restrictions
@@ -255,7 +256,8 @@ class Fits:
         Returns:
             A row for each model: `estimate` and `se` for a single restriction, `statistic`, `df`,
             `df_resid`, `p_value`, `p_adjusted` (Benjamini-Hochberg) and `status`. The statistic is F where
-            `df_resid` is finite, and otherwise chi-square.
+            `df_resid` is finite, and otherwise chi-square. Last come a scalar family's `mean` response, and for a
+            single restriction `shrunken`: the estimate, made finite where a zero group leaves it infinite.
 
         Raises:
             ValueError: If the test needs an estimate of the variance, and the design has no replicates.
@@ -288,6 +290,10 @@ class Fits:
             "p_adjusted": benjamini_hochberg(p_values),
         }
         frame = pd.DataFrame(table).assign(status=pd.Series(_STATUSES[self._outcome.status], dtype=object))
+        if self._outcome.mean.ndim == 1:
+            frame["mean"] = np.where(self._outcome.valid, self._outcome.mean, np.nan)
+        if estimated is not None:
+            frame["shrunken"] = shrunken(self._executor, self._outcome, matrix[0], estimated.estimate)
         return frame.set_axis(self._index)
 
     def _named(self, columns: Any) -> list[str]:
