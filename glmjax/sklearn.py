@@ -215,7 +215,7 @@ class GLMRegressor(RegressorMixin, _GLM):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The mean of each row of the design `X`: (n,), or (n, k) for a vector family."""
         linear = self._linear(X)
-        return prediction.means(self._likelihood, self._labels, linear)
+        return prediction.means(self._likelihood, self._labels.classes, linear)
 
 
 class GLMClassifier(ClassifierMixin, _GLM):
@@ -293,11 +293,11 @@ class GLMClassifier(ClassifierMixin, _GLM):
         linear = self._linear(X)
         family = self._likelihood.family
         if not family.is_vector:
-            second = prediction.means(self._likelihood, self._labels, linear[:, 0])
+            second = prediction.means(self._likelihood, self._labels.classes, linear[:, 0])
             return np.column_stack([1 - second, second])
         by_class = np.column_stack([0 * linear, linear]) if len(self.classes_) == 2 else linear
         eta = np.delete(by_class - by_class[:, [family.baseline]], family.baseline, axis=1)
-        return prediction.means(self._likelihood, self._labels, eta)
+        return prediction.means(self._likelihood, self._labels.classes, eta)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The likeliest class of each row of the design `X`."""

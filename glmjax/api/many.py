@@ -20,9 +20,9 @@ from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.link import Link
 from glmjax.fitting.data import Settings
 from glmjax.inputs.annotated import read_annotated
-from glmjax.inputs.options import Options, Solver, check_exposure
+from glmjax.inputs.options import CovType, Options, Solver, check_exposure
 from glmjax.inputs.parameters import Request, free_coefficients, split_designs, split_formulas, with_constant
-from glmjax.inputs.problem import read_start
+from glmjax.inputs.problem import Labels, read_start, shift_columns
 from glmjax.inputs.stack import Stack
 from glmjax.inputs.stack_reading import check_size, read_stack
 from glmjax.penalties import Penalty
@@ -61,6 +61,8 @@ def fit_many(
     trials: PerRow | None = None,
     solver: Solver = "newton",
     penalty: Penalty | None = None,
+    cov_type: CovType = "nonrobust",
+    groups: PerRow | None = None,
     start_params: ArrayLike | None = None,
     max_iter: int | None = None,
     tol: float | None = None,
@@ -94,6 +96,8 @@ def fit_many(
         trials: The number of trials behind each count of successes.
         solver: "newton", "lbfgs" or an optax optimizer.
         penalty: Such as `ElasticNet(0.1)` or `Firth()`.
+        cov_type: "nonrobust", the sandwich estimators "HC0" to "HC3", or "cluster".
+        groups: Each row's cluster, with `cov_type="cluster"`. They are the same for every model.
         start_params: (p,) or (m, p) coefficients to start from, the intercept first.
         max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
         tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.
@@ -110,8 +114,6 @@ def fit_many(
         >>> fits.params[:, 1].round(4).tolist()
         [0.6931, -0.6931]
     """
-    if unknown.pop("cov_type", None) not in (None, "nonrobust") or unknown.get("groups") is not None:
-        raise ValueError("gj.fit_many has no robust covariances. Leave cov_type and groups out, or use gj.fit.")
     options = Options.of("gj.fit_many", locals(), unknown)
     devices = Devices(mesh)
     if devices.spans_processes:
@@ -138,9 +140,9 @@ def fit_many(
     refuse_unverified(executor, outcome)
     outcome.status[not_overdispersed] = Status.CONVERGED  # only now, as a user's A need not be verifiable there
     outcome.estimates[outcome.status == Status.INVALID] = np.nan
-    inference = Inference(executor, outcome)
+    inference = Inference(executor, outcome, options.cov_type)
     _warn(executor, outcome, inference)
-    return Fits(executor, outcome, inference, predicted)
+    return Fits(executor, outcome, inference, _labels(executor, options, request))
 
 
 def _executor(
@@ -160,6 +162,20 @@ def _executor(
     settings = options.settings(likelihood, stack.layout, free.size, estimated)
     keeps_domain = has_fixed_domain(likelihood.family, shapes, estimated)
     return BatchExecutor(stack, likelihood, branch, settings, free, devices, keeps_domain), shapes
+
+
+def _labels(executor: BatchExecutor, options: Options, request: Request) -> Labels:
+    """Those of any one model, but for the name of its response."""
+    stack = executor.stack
+    likelihood = executor.likelihood
+    family = likelihood.family
+    components: tuple | None = None
+    if isinstance(likelihood, JointLikelihood):
+        components = likelihood.parameters.names
+    elif family.dim is not None:
+        components = family.encoding.component_names(family.dim, None)
+        components = components if stack.classes is None else tuple(stack.classes[position] for position in components)
+    return Labels(stack.layout, "y", components, stack.classes, shift_columns(options, request), request.predicted)
 
 
 def _known_values(stack: Stack) -> dict[str, np.ndarray]:

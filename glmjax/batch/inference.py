@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from glmjax.batch import hypothesis_tests, statistics
-from glmjax.batch.executor import BatchExecutor
+from glmjax.batch.executor import BatchExecutor, take
 from glmjax.batch.firth import penalised_limits, penalised_ratio
 from glmjax.batch.hypothesis_tests import ScaledFit, Tested
 from glmjax.batch.intervals import deviance_limits
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.quasi import quasi_likelihood
 from glmjax.batch.restricted import can_refit, contrast_as_coefficient
+from glmjax.batch.robust import robust_fit
 from glmjax.exponential.family import Family
 from glmjax.exponential.joint import JointLikelihood
 from glmjax.inference.tails import critical_value, two_sided
@@ -34,7 +35,9 @@ class Inference:
         is_quasi: Whether the default is moderated quasi-likelihood inference.
     """
 
-    def __init__(self, executor: BatchExecutor, outcome: Outcome) -> None:
+    def __init__(self, executor: BatchExecutor, outcome: Outcome, cov_type: str) -> None:
+        self.cov_type = cov_type
+        self._is_robust = cov_type != "nonrobust"
         self._executor = executor
         self._outcome = outcome
         self._family = executor.likelihood.family
@@ -46,9 +49,10 @@ class Inference:
         self._is_shrunk = executor.settings.shrinks
         # Under the canonical link the coefficients change their meaning with the shapes, which cannot then be held.
         self._holds_shapes = outcome.shape_root is None
-        self.is_quasi = estimates_overdispersion and self._holds_shapes and not self._is_shrunk
+        self.is_quasi = estimates_overdispersion and self._holds_shapes and not (self._is_shrunk or self._is_robust)
         self._ratio = penalised_ratio if self._is_firth else hypothesis_tests.likelihood_ratio
-        self._is_profiled = self.is_quasi or self._is_firth  # whether p-values and intervals come from that ratio
+        # Whether p-values and intervals come from that ratio.
+        self._is_profiled = self.is_quasi or (self._is_firth and not self._is_robust)
 
     @cached_property
     def df_resid(self) -> np.ndarray:
@@ -66,12 +70,42 @@ class Inference:
     def deviance(self) -> np.ndarray:
         if self._is_joint:
             return np.full(len(self.df_resid), np.nan)
-        self._check_unchanged()
+        self.check_unchanged()
         return hypothesis_tests.residual_sums(self._executor, self._outcome).deviance
 
-    def _check_unchanged(self) -> None:
+    @cached_property
+    def llf(self) -> np.ndarray:
+        executor = self._executor
+        outcome = self._outcome
+        llf = np.full(len(outcome.status), np.nan)
+        valid = np.flatnonzero(outcome.valid)
+        if len(valid) and self._family.has_base_measure:
+            self.check_unchanged()
+            dispersion = self._likelihood_dispersion(valid)
+            sums = executor.map(statistics.log_likelihood, valid, outcome.at(valid), dispersion)
+            llf[valid] = np.where(dispersion == 0, np.inf, sums)
+        return llf
+
+    def _likelihood_dispersion(self, models: np.ndarray) -> np.ndarray:
+        executor = self._executor
+        outcome = self._outcome
+        if not self._has_scale:
+            return np.ones(len(models))
+        if outcome.best_dispersion is not None:
+            return outcome.best_dispersion[models]
+        if executor.settings.penalty is not None:
+            return self.deviance[models] / outcome.nobs[models]
+        n_rows = executor.map(statistics.row_count, models, outcome.at(models))
+        return take(outcome, models).likelihood_dispersion(executor.likelihood, self.deviance[models], n_rows)
+
+    @property
+    def n_parameters(self) -> np.ndarray:
+        settings = self._executor.settings
+        return self._outcome.n_parameters(self._executor.likelihood, len(settings.estimated), settings.shrinks)
+
+    def check_unchanged(self, models: np.ndarray | None = None) -> None:
         """The inputs are not copied, so their rows are summed again and compared with the fit's sums."""
-        valid = np.flatnonzero(self._outcome.valid)
+        valid = np.flatnonzero(self._outcome.valid) if models is None else models
         rtol = np.finfo(self._executor.settings.dtype).eps ** 0.6
         if len(valid):
             sums = self._executor.map(statistics.checksum, valid, self._outcome.at(valid))
@@ -80,27 +114,37 @@ class Inference:
 
     @cached_property
     def _quasi_fit(self) -> ScaledFit:
-        self._check_unchanged()
+        self.check_unchanged()
         return quasi_likelihood(self._executor, self._outcome)
 
     def _own_fit(self, finite_df: bool) -> ScaledFit:
         return ScaledFit(self._outcome, self.scale, self.df_resid if finite_df else np.full(len(self.scale), np.inf))
 
+    @cached_property
+    def _robust_fit(self) -> ScaledFit:
+        self.check_unchanged()
+        return robust_fit(self._executor, self._outcome, self.cov_type)
+
     @property
-    def _default_fit(self) -> ScaledFit:
+    def default_fit(self) -> ScaledFit:
+        """What standard errors, p-values and intervals rest on."""
+        if self._is_robust:
+            return self._robust_fit
         return self._quasi_fit if self.is_quasi else self._own_fit(self._estimates_variance)
 
     def standard_errors(self, fit: ScaledFit | None = None) -> np.ndarray:
         own = self._outcome
-        errors = hypothesis_tests.standard_errors(self._executor, fit or self._default_fit)
+        errors = hypothesis_tests.standard_errors(self._executor, fit or self.default_fit)
         return np.where(np.isfinite(own.estimates) & ~np.isnan(own.variances), errors, np.nan)
 
     @cached_property
     def _ratio_statistics(self) -> np.ndarray:
+        self.check_unchanged()
+        return self.ratio_statistics(self.default_fit)
+
+    def ratio_statistics(self, fit: ScaledFit) -> np.ndarray:
         """The statistic of the default test of each coefficient."""
         executor = self._executor
-        fit = self._default_fit
-        self._check_unchanged()
         ratios = np.full(fit.outcome.estimates.shape, np.nan)
         cells = np.flatnonzero(executor.basis.estimable)
         with progress_bar(executor.settings.progress, len(cells) * int(fit.outcome.usable.sum()), "fits") as tick:
@@ -118,7 +162,7 @@ class Inference:
     def p_values(self) -> np.ndarray:
         # A coefficient that separation leaves undetermined has no sign, but it has a test.
         sizes = np.sqrt(self._ratio_statistics) if self._is_profiled else self.t_values()
-        return two_sided(sizes, self._default_fit.df[:, None])
+        return two_sided(sizes, self.default_fit.df[:, None])
 
     def limits(self, alpha: float, method: str | None, cells: np.ndarray) -> np.ndarray:
         """The (m, cells, 2) confidence limits of some coefficients."""
@@ -129,18 +173,26 @@ class Inference:
         if self._is_shrunk:
             raise ValueError("These fits have no intervals: their estimates are shrunk. Refit without the penalty.")
         if method == "wald":
-            half_width = critical_value(alpha, self._default_fit.df)[..., None] * self.standard_errors()[:, cells]
+            half_width = critical_value(alpha, self.default_fit.df)[..., None] * self.standard_errors()[:, cells]
             return self._outcome.estimates[:, cells, None] + half_width[..., None] * [-1, 1]
+        self._require_likelihood("A profile interval")
         if not self._holds_shapes:
             raise ValueError('A shape estimated under the canonical link needs method="wald".')
-        self._check_unchanged()
+        self.check_unchanged()
         # As in a single fit, a plain profile takes Pearson's dispersion as known.
-        fit = self._default_fit if self._is_profiled else self._own_fit(finite_df=False)
+        fit = self.default_fit if self._is_profiled else self._own_fit(finite_df=False)
         critical = np.broadcast_to(critical_value(alpha, fit.df), fit.df.shape)
         with progress_bar(self._executor.settings.progress, None, "fits") as tick:
             if self._is_firth:
                 return penalised_limits(self._executor, fit, critical, tick)[:, cells]
             return np.stack([deviance_limits(self._executor, fit, critical, cell, tick) for cell in cells], axis=1)
+
+    def _require_likelihood(self, what: str) -> None:
+        if self._is_robust:
+            raise ValueError(
+                f"{what} trusts the likelihood and would ignore cov_type={self.cov_type!r}. "
+                'Use method="wald", or refit without cov_type.'
+            )
 
     def choose_method(self, method: str | None, matrix: np.ndarray, is_plain: bool) -> str:
         """The test asked for, or the default. A plain hypothesis is that some named columns are zero."""
@@ -148,12 +200,14 @@ class Inference:
         if self._is_shrunk:
             raise ValueError("These fits have no tests: their estimates are shrunk. Refit without the penalty.")
         needs_wald = not (self._holds_shapes and can_refit(self._executor, matrix))
-        if method is None and (needs_wald or not (is_plain or self.is_quasi)):
+        if method is None and (needs_wald or self._is_robust or not (is_plain or self.is_quasi)):
             method = "wald"
         elif method is None:
             method = "ql" if self.is_quasi else "F" if self._has_scale else "lrt"
         if method not in ("lrt", "F", "ql", "wald"):
             raise ValueError(f'method must be "lrt", "F", "ql" or "wald", not {method!r}.')
+        if method != "wald":
+            self._require_likelihood(f"The test {method!r}")
         if needs_wald and method != "wald":
             raise ValueError(
                 'A shape estimated under the canonical link, and a vector family\'s contrast, need method="wald".'
@@ -164,15 +218,15 @@ class Inference:
             raise ValueError(f'An F test needs a dispersion of Pearson\'s, which {family.name} lacks here. Use "lrt".')
         if method == "ql" and self._is_joint:
             raise ValueError('The quasi-likelihood test needs a deviance, which a joint model lacks. Use "lrt".')
-        if (method == "ql" or self._estimates_variance) and self.lacks_replicates:
+        if (method == "ql" or self._estimates_variance or self._is_robust) and self.lacks_replicates:
             raise ValueError(no_replicates(family))
         return method
 
     def test(self, matrix: np.ndarray, values: np.ndarray, method: str) -> tuple[Tested, Contrast | None]:
         """Test that `matrix` @ coefficients is `values`. A single restriction also has its estimate."""
         executor = self._executor
-        self._check_unchanged()
-        fit = self._quasi_fit if method == "ql" else self._default_fit
+        self.check_unchanged()
+        fit = self._quasi_fit if method == "ql" else self.default_fit
         if method == "wald":
             wald = hypothesis_tests.wald(executor, fit, self._outcome.estimates, matrix, values)
             result = Tested(wald.chi_square, np.full(len(fit.df), len(matrix)), fit.df)

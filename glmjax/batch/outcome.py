@@ -27,6 +27,7 @@ class Outcome(Figures):
     refusals: np.ndarray  # objects: the error with which a single fit refuses the model, where that is known
     shapes: Shapes
     shape_root: np.ndarray | None = None  # as in a single fit's `Estimate`
+    best_dispersion: np.ndarray | None = None  # likewise
 
     @staticmethod
     def of(fitted: Fitted, executor: BatchExecutor, shapes: Shapes) -> "Outcome":

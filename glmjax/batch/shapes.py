@@ -48,6 +48,9 @@ def fit_with_shapes(
     if root is not None:
         outcome.shape_root = np.zeros((m, *root.shape[1:]))
         outcome.shape_root[live] = root
+    if family.dispersion:
+        outcome.best_dispersion = np.full(m, np.nan)
+        outcome.best_dispersion[live] = values[DISPERSION]
     not_overdispersed = np.zeros(m, bool)
     not_overdispersed[live] = (own_status == Status.CONVERGED) & _at_least_overdispersion(executor, values, status)
     return outcome, not_overdispersed

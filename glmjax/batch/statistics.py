@@ -10,8 +10,8 @@ from glmjax.batch import setup as setups
 from glmjax.batch.setup import Setup
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.shape_score import ShapeScore, ShapeTerms, damped_root
-from glmjax.inference.rows import row_deviance, row_loss_difference
-from glmjax.runtime.arrays import Values, matmul, namespace
+from glmjax.inference.rows import row_deviance, row_influence, row_log_density, row_loss_difference
+from glmjax.runtime.arrays import Values, expand, matmul, namespace
 from glmjax.solver.block import total_of
 from glmjax.solver.restarts import response_start
 from glmjax.solver.row import over_rows, unit_rows
@@ -49,6 +49,38 @@ def residual_sums(setup: Setup, params: Values) -> ResidualSums:
     squares = block.weigh(unit_rows(setup.likelihood, predictor, block.t).pearson)
     fourth_powers = squares**2 / namespace(frequency).where(frequency > 0, frequency, 1)
     return ResidualSums(deviances.sum(0), squares.sum(0), fourth_powers.sum(0))
+
+
+def row_count(setup: Setup, params: Values) -> Values:
+    return (setup.block.weights > 0).sum(0)
+
+
+def log_likelihood(setup: Setup, params: Values, dispersion: Values) -> Values:
+    rows = setup.observations
+    block = setup.block
+    xp = namespace(block.t)
+    sizes = xp.broadcast_arrays(rows.prior, rows.trials, dispersion, block.weights)[:-1]
+    terms = over_rows(row_log_density, setup.likelihood, block.predictor(params), rows.y, block.t, *sizes)
+    return xp.where(block.weights > 0, rows.frequency * terms, 0).sum(0)
+
+
+class RowScores(NamedTuple):
+    """What a sandwich covariance needs of a model. The rows' figures are those of one observation."""
+
+    root: Values  # of the inverse information, in the user's coordinates
+    scores: Values
+    information: Values
+    frequency: Values
+
+
+def row_scores(setup: Setup, params: Values) -> RowScores:
+    block = setup.block
+    frequency = setup.observations.frequency
+    influence = over_rows(row_influence, setup.likelihood, block.predictor(params), block.t)
+    root = setup.to_user(damped_root(block, setup.objective.free, influence.curvature))
+    copies = namespace(frequency).where(frequency > 0, frequency, 1)
+    scores, information = (block.weigh(each) / expand(copies, each) for each in influence[:2])
+    return RowScores(root, scores, information, frequency)
 
 
 def deviance_gained(setup: Setup, params: Values, reduced: Values) -> Values:

@@ -34,6 +34,18 @@ class Figures:
             return np.where(np.isnan(df_resid), np.nan, 1)[()]
         return self.pearson / np.where(df_resid > 0, df_resid, np.nan)
 
+    def n_parameters(self, likelihood: Likelihood, n_shapes: int, is_shrunk: bool) -> Values:
+        """What AIC and BIC count: the coefficients, a dispersion, and the estimated shapes. NaN if they are shrunk."""
+        return self.rank + likelihood.has_scale + n_shapes + (np.nan if is_shrunk else 0)
+
+    def likelihood_dispersion(self, likelihood: Likelihood, deviance: Values, n_rows: Values) -> Values:
+        """Where R evaluates the likelihood of an unpenalised fit: at deviance / nobs.
+
+        With a coefficient for each row, the deviance is only rounding error. So it is 0, and the likelihood unbounded.
+        """
+        is_exact = (self.df_resid(likelihood) == 0) & (self.nobs == n_rows) & (self.status == Status.CONVERGED)
+        return np.where(is_exact, 0.0, deviance / self.nobs)[()]
+
     def standard_errors(self, variances: np.ndarray, shape_root: np.ndarray | None, free: np.ndarray) -> np.ndarray:
         """From scaled `variances`, and what estimated shapes add to them. NaN without an ordinary estimate."""
         if shape_root is not None:
@@ -44,3 +56,11 @@ class Figures:
 def count_estimated(estimable: np.ndarray, params: np.ndarray, is_shrunk: bool) -> Values:
     """The `rank` of models with these flat coefficients."""
     return (estimable & (params != 0) if is_shrunk else estimable).sum(-1)
+
+
+def aic(llf: Values, n_parameters: Values) -> Values:
+    return -2 * llf + 2 * n_parameters
+
+
+def bic(llf: Values, n_parameters: Values, nobs: Values) -> Values:
+    return -2 * llf + np.log(nobs) * n_parameters

@@ -26,12 +26,6 @@ class JointTraining(Training):
     def null_deviance(self) -> float:
         return np.nan
 
-    def _log_likelihood(self, predictor: np.ndarray, dispersion: float) -> float:
-        if not self.likelihood.family.has_base_measure:
-            return np.nan
-        terms = rowwise(JointLikelihood.log_likelihood, self.likelihood, predictor, self.data.t)
-        return self.data.sum(self.data.frequency * terms)
-
     @cached_property
     def predictor(self) -> np.ndarray:
         """The estimate holds an arbitrary value where a row's response says nothing of a predictor."""

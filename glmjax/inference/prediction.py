@@ -1,7 +1,7 @@
 """Predictions for new rows, and their confidence bands."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -28,6 +28,8 @@ _WIDE_ALIASING_ACCURACY = 1e-4
 _LEAST_STANDARD_ERROR = 1e-10
 _MOST_DRIFT = 1e-8  # in standard errors
 
+Report = Callable[[np.ndarray, str], None]  # is told which predictions are NaN, and why
+
 
 class NewRows(NamedTuple):
     """Rows to predict. The offset is NaN where a row is incomplete."""
@@ -46,10 +48,20 @@ class Band(NamedTuple):
     upper: np.ndarray
 
 
-def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Mapping[str, PerRow | None]) -> NewRows:
-    """Read rows to predict. An offset or exposure that the model has must come with them."""
-    matrix, valid, index = new_rows(labels.layout, new)
-    shifts = {**labels.shifts, **{name: value for name, value in given.items() if value is not None}}
+def given_shifts(
+    offset: PerRow | None, exposure: PerRow | None, known: Mapping[str, PerRow] | None, has_new_rows: bool
+) -> dict[str, PerRow]:
+    """The options of `predict` that were given, by the names in `Labels.shifts`."""
+    options = {"offset": offset, "exposure": exposure} | {KNOWN + name: each for name, each in (known or {}).items()}
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and not has_new_rows:
+        raise ValueError("offset and exposure describe new rows, as `known` does, so pass those too.")
+    return given
+
+
+def shifts_for_new_rows(labels: Labels, given: Mapping[str, PerRow]) -> dict[str, Any]:
+    """Those that were given, and the columns that the fit named. One that the model has must be among them."""
+    shifts = {**labels.shifts, **given}
     for name, value in shifts.items():
         shape = name.removeprefix(KNOWN)
         if name != shape and name not in labels.shifts:
@@ -60,6 +72,12 @@ def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Ma
             )
         if value is None:
             raise ValueError(f"The model was fitted with an {name}, so pass {name}=... for the new rows too.")
+    return shifts
+
+
+def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Mapping[str, PerRow]) -> NewRows:
+    matrix, valid, index = new_rows(labels.layout, new)
+    shifts = shifts_for_new_rows(labels, given)
     pandas_index = index if isinstance(new, pd.DataFrame | pd.Series) else None
     frame = new if index is not None or labels.layout.formula else None
     values = {
@@ -72,14 +90,21 @@ def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Ma
     return NewRows(matrix, np.where(valid, offset.T, np.nan).T, index)
 
 
-def linear_predictor(estimate: Estimate, rows: NewRows, for_mean: bool = False) -> np.ndarray:
+def _warn_of_nan(rows: np.ndarray, reason: str) -> None:
+    if rows.any():
+        warn(f"{rows.sum():,} of {len(rows):,} predictions are NaN, because {reason}")
+
+
+def linear_predictor(
+    estimate: Estimate, rows: NewRows, for_mean: bool = False, report: Report = _warn_of_nan
+) -> np.ndarray:
     """The linear predictor, at its limit where the fit is separated, and NaN where the data do not determine it.
 
     `for_mean` is as in `at_limit`.
     """
     if isinstance(estimate.likelihood, JointLikelihood):
         predictor = joint_predictor(estimate, rows.matrix, rows.offset, for_mean)
-        _warn_of_nan(
+        report(
             _has_nan(predictor) & ~_has_nan(rows.offset),
             "the fit does not determine them: they depend on aliased coefficients, or on how separated ones run off. "
             "Refit without those columns.",
@@ -90,7 +115,7 @@ def linear_predictor(estimate: Estimate, rows: NewRows, for_mean: bool = False) 
         if estimate.aliasing.any():
             accuracy = _ALIASING_ACCURACY if estimate.confounded is None else _WIDE_ALIASING_ACCURACY
             aliased = any_component(rows.matrix.departure(estimate.aliasing, accuracy) != 0)
-            _warn_of_nan(
+            report(
                 aliased & ~_has_nan(predictor),
                 "they depend on coefficients that are aliased: the training data have no such rows. "
                 "Refit without those columns.",
@@ -99,7 +124,7 @@ def linear_predictor(estimate: Estimate, rows: NewRows, for_mean: bool = False) 
         if estimate.separation is None:
             return predictor
         limit = at_limit(estimate.separation, estimate.likelihood, rows.matrix, predictor, for_mean)
-    _warn_of_nan(
+    report(
         _has_nan(limit) & ~_has_nan(predictor),
         "the data are separated and do not determine them, as for a row in the gap between the groups or, "
         "in a loaded model, near it. Refit with a penalty to predict such rows.",
@@ -110,16 +135,16 @@ def linear_predictor(estimate: Estimate, rows: NewRows, for_mean: bool = False) 
 def predict(estimate: Estimate, labels: Labels, rows: NewRows) -> np.ndarray:
     """The `means` of new rows, with a warning for any that is NaN although the row is complete."""
     predictor = linear_predictor(estimate, rows, for_mean=True)
-    predicted = means(estimate.likelihood, labels, predictor)
-    _warn_of_invalid_means(estimate.likelihood, predicted, predictor)
+    predicted = means(estimate.likelihood, labels.classes, predictor)
+    report_invalid_means(estimate.likelihood, predicted, predictor)
     return predicted
 
 
-def means(likelihood: Likelihood, labels: Labels, predictor: np.ndarray) -> np.ndarray:
+def means(likelihood: Likelihood, classes: tuple | None, predictor: np.ndarray) -> np.ndarray:
     """The means, or for a response of classes every class's probability."""
     if not likelihood.is_vector:
         return rowwise(Likelihood.mean, likelihood, predictor)  # the residuals share this program
-    return rowwise(type(likelihood).all_means, likelihood.by_position(labels.classes), predictor)
+    return rowwise(type(likelihood).all_means, likelihood.by_position(classes), predictor)
 
 
 def band(estimate: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, critical: float) -> Band:
@@ -142,7 +167,7 @@ def band(estimate: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, cr
             predictor_se = np.where(runs_off, np.nan, np.sqrt(covariance[:, 0, 0]))
             se = np.where(runs_off, 0, abs(jacobian)) * predictor_se
             lower, upper = _scalar_limits(likelihood, predictor, mean, critical * np.copysign(predictor_se, jacobian))
-    _warn_of_invalid_means(likelihood, mean, predictor)
+    report_invalid_means(likelihood, mean, predictor)
     return Band(*(np.where(np.isnan(mean), np.nan, values) for values in (mean, se, lower, upper)))
 
 
@@ -205,13 +230,10 @@ def _has_nan(values: np.ndarray) -> np.ndarray:
     return any_component(np.isnan(values))
 
 
-def _warn_of_nan(rows: np.ndarray, reason: str) -> None:
-    if rows.any():
-        warn(f"{rows.sum():,} of {len(rows):,} predictions are NaN, because {reason}")
-
-
-def _warn_of_invalid_means(likelihood: Likelihood, predicted: np.ndarray, predictor: np.ndarray) -> None:
-    _warn_of_nan(
+def report_invalid_means(
+    likelihood: Likelihood, predicted: np.ndarray, predictor: np.ndarray, report: Report = _warn_of_nan
+) -> None:
+    report(
         _has_nan(predicted) & ~_has_nan(predictor),
         f"their linear predictors give no valid mean under the {likelihood.link_name} link. "
         'Pass which="linear" to predict to see those.',

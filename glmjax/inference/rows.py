@@ -60,16 +60,17 @@ def deviance_difference(data: Data, likelihood: Likelihood, predictor: np.ndarra
     return data.sum(data.weights * terms)
 
 
-def _log_likelihood(
-    shared: tuple[Likelihood, Array], y: Array, t: Array, predictor: Array, weight: Array, trials: Array
+def row_log_density(
+    likelihood: Likelihood, predictor: Array, y: Array, t: Array, weight: Array, trials: Array, dispersion: Array
 ) -> Array:
-    likelihood, dispersion = shared
+    if isinstance(likelihood, JointLikelihood):  # whose `t` holds the rest
+        return likelihood.log_likelihood(predictor, t)
     return row_log_likelihood(likelihood.family, y, t, likelihood.eta(predictor), weight, trials, dispersion)
 
 
 def log_likelihood(data: Data, likelihood: Likelihood, predictor: np.ndarray, dispersion: float) -> float:
-    shared = (likelihood, np.float64(dispersion))
-    terms = rowwise(_log_likelihood, shared, data.y, data.t, predictor, data.prior, data.trials)
+    dispersions = np.full(len(predictor), dispersion)
+    terms = rowwise(row_log_density, likelihood, predictor, data.y, data.t, data.prior, data.trials, dispersions)
     return data.sum(data.frequency * terms)
 
 
@@ -81,7 +82,7 @@ class Influence(NamedTuple):
     pearson: Any
 
 
-def _influence(likelihood: Likelihood, t: Array, predictor: Array) -> Influence:
+def row_influence(likelihood: Likelihood, predictor: Array, t: Array) -> Influence:
     row = row_terms(likelihood, predictor, t)
     if isinstance(likelihood, JointLikelihood):  # a row may be at a limit in one predictor, and count in the others
         return Influence(row.slope, row.observed, None)
@@ -97,4 +98,4 @@ def _influence(likelihood: Likelihood, t: Array, predictor: Array) -> Influence:
 
 
 def influence(likelihood: Likelihood, t: np.ndarray, predictor: np.ndarray) -> Influence:
-    return rowwise(_influence, likelihood, t, predictor)
+    return rowwise(row_influence, likelihood, predictor, t)

@@ -1,8 +1,10 @@
 """Leverage and robust covariances, from the design in coordinates where the information is the identity."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from glmjax.designs.matrix import Matrix
 from glmjax.designs.row_blocks import Rows, explicit
@@ -13,6 +15,10 @@ _CELLS = 2**22  # of the whitened design, held at once
 _LEAST_ONE_LESS_LEVERAGE = 1e-10  # below it, a leverage is 1 but for rounding
 _LEAST_EIGENVALUE = 1e-14  # of the meat, relative to its largest
 _DEFLATION = {"HC2": 0.5, "HC3": 1}  # the power of I - H that each score is divided by
+
+
+class NoSandwich(ValueError):
+    """The rows do not define the robust covariance that was asked for."""
 
 
 def whitened(matrix: Matrix, root: np.ndarray) -> Iterator[tuple[Rows, np.ndarray]]:
@@ -49,60 +55,99 @@ def deflated(scores: np.ndarray, hat: np.ndarray, power: float) -> np.ndarray:
     def inverse_power(values: np.ndarray) -> np.ndarray:
         return np.where(values > _LEAST_ONE_LESS_LEVERAGE, values, np.nan) ** -power
 
-    k = hat.shape[1]
+    k = hat.shape[-1]
     if k == 1:
-        return scores * inverse_power(1 - hat[:, 0])
+        return scores * inverse_power(1 - hat[..., 0])
     # A block of H is a product of two symmetric matrices. Its eigenvalues are real, but it is not symmetric.
     values, vectors = np.linalg.eig(np.eye(k) - hat)
     coordinates = np.linalg.solve(vectors, scores[..., None])
     return (vectors @ (inverse_power(values.real)[..., None] * coordinates))[..., 0].real
 
 
-def _meat_of_rows(data: Data, root: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    meat = np.zeros((root.shape[1], root.shape[1]))
-    for rows, z in whitened(data.matrix, root):
-        part = np.einsum("nk,nkr->nr", scores[rows], z) * np.sqrt(data.frequency[rows, None])
-        meat += part.T @ part
-    return data.devices.sum(meat)
+class ScoredRows(NamedTuple):
+    """Each row's part in the score and in the information. A batch has a second axis, of models."""
+
+    scores: np.ndarray  # (n, k), of one observation
+    information: np.ndarray  # (n, k, k), likewise
+    frequency: np.ndarray
+    groups: np.ndarray | None  # (n,) cluster codes from zero, the same for every model
 
 
-def _meat_of_clusters(data: Data, root: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    from scipy import sparse  # slow to import
+def count_clusters(groups: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+    """The clusters in which each model has a row."""
+    return np.count_nonzero(_cluster_totals(groups, frequency)[1], axis=0)
 
-    labels, codes = np.unique(groups, return_inverse=True)
-    if len(labels) < 2:
-        raise ValueError("groups has a single cluster. A cluster-robust covariance needs many.")
-    totals = np.zeros((len(labels), root.shape[1]))
-    for rows, z in whitened(data.matrix, root):
-        present, local = np.unique(codes[rows], return_inverse=True)
-        members = sparse.csr_array((data.frequency[rows], (local, np.arange(len(local)))))
-        totals[present] += members @ np.einsum("nk,nkr->nr", scores[rows], z)
-    return totals.T @ totals * len(labels) / (len(labels) - 1)
+
+def _cluster_totals(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The codes that occur, and for each the sum of its rows of `values`."""
+    order = np.argsort(groups, kind="stable")
+    present, starts = np.unique(groups[order], return_index=True)
+    return present, np.add.reduceat(values[order], starts)
+
+
+def _outer_sum(parts: np.ndarray) -> np.ndarray:
+    by_model = np.moveaxis(parts, 0, -2)
+    return by_model.mT @ by_model
+
+
+def meat_of(rows: ScoredRows, runs: Iterable[tuple[Rows, np.ndarray]], cov_type: str) -> np.ndarray:
+    """The sum of u u' over the rows or the clusters, where u is R' times the score of one.
+
+    R R' is the inverse information, and `runs` are those of `whitened`. The conventions are those of R's sandwich
+    package. The meat is NaN where the estimator is not defined.
+    """
+    meat: Any = 0
+    totals = None
+    for here, z in runs:
+        scores = rows.scores[here]
+        if cov_type in _DEFLATION:
+            scores = deflated(scores, rows.information[here] @ (z @ z.mT), _DEFLATION[cov_type])
+        parts = np.einsum("...k,...kr->...r", scores, z)
+        frequency = rows.frequency[here][..., None]
+        if rows.groups is None:
+            meat = meat + _outer_sum(parts * np.sqrt(frequency))
+            continue
+        totals = np.zeros((rows.groups.max() + 1, *parts.shape[1:])) if totals is None else totals
+        present, sums = _cluster_totals(rows.groups[here], parts * frequency)
+        totals[present] += sums
+    if totals is None or rows.groups is None:
+        return meat
+    count = count_clusters(rows.groups, rows.frequency)[..., None, None]
+    return _outer_sum(totals) * count / np.where(count > 1, count - 1, np.nan)
+
+
+def sandwich_root(root: np.ndarray, meat: np.ndarray, cov_type: str, nobs: ArrayLike, rank: ArrayLike) -> np.ndarray:
+    """A root of R M R', the covariance with the meat M."""
+    if cov_type == "HC1":
+        left = np.subtract(nobs, rank)
+        meat = meat * (nobs / np.where(left > 0, left, np.nan))[..., None, None]
+    is_defined = np.isfinite(meat).all((-2, -1), keepdims=True)
+    values, vectors = np.linalg.eigh(np.where(is_defined, meat, 0))
+    # Few clusters leave it singular, and the root of a rounding error would pass for a variance in a joint test.
+    values = np.where(values > _LEAST_EIGENVALUE * values.max(-1, keepdims=True, initial=0), values, 0)
+    return np.where(is_defined, root @ (vectors * np.sqrt(values)[..., None, :]), np.nan)
 
 
 def robust_root(
     data: Data, root: np.ndarray, influence: Influence, cov_type: str, groups: np.ndarray | None
 ) -> np.ndarray:
-    """A root of the sandwich covariance, with the conventions of R's sandwich package.
+    """A root of one model's sandwich covariance.
 
-    With R R' the inverse information, the covariance is R M R'. The meat M is the sum of u u' over the rows or the
-    clusters, where u is R' times the score of one.
+    Raises:
+        NoSandwich: If its rows do not define one.
     """
-    scores = (data.prior * data.trials)[:, None] * influence.slope.reshape(data.matrix.n, -1)
-    if cov_type in _DEFLATION:
-        hat = hat_blocks(data, predictor_covariance(data.matrix, root), influence.curvature)
-        scores = deflated(scores, hat, _DEFLATION[cov_type])
-        if data.devices.any(np.isnan(scores)):
-            raise ValueError(
-                f"{cov_type} is not defined, because some row has leverage 1: a coefficient rests on that row "
-                'alone. Merge or drop such levels, or use cov_type="HC1".'
-            )
-    meat = _meat_of_rows(data, root, scores) if groups is None else _meat_of_clusters(data, root, scores, groups)
-    if cov_type == "HC1":
-        meat *= data.nobs / (data.nobs - len(meat)) if data.nobs > len(meat) else np.nan
-    if not np.isfinite(meat).all():
-        return root * np.nan
-    values, vectors = np.linalg.eigh(meat)
-    # Few clusters leave it singular, and the root of a rounding error would pass for a variance in a joint test.
-    values = np.where(values > _LEAST_EIGENVALUE * values.max(initial=0), values, 0)
-    return root @ (vectors * np.sqrt(values))
+    if groups is not None:
+        labels, groups = np.unique(groups, return_inverse=True)
+        if len(labels) < 2:
+            raise NoSandwich("groups has a single cluster. A cluster-robust covariance needs many.")
+    sizes = (data.prior * data.trials)[:, None]
+    scores = sizes * influence.slope.reshape(data.matrix.n, -1)
+    information = sizes[..., None] * influence.curvature.reshape(*scores.shape, -1)
+    rows = ScoredRows(scores, information, data.frequency, groups)
+    meat = data.devices.sum(meat_of(rows, whitened(data.matrix, root), cov_type))
+    if cov_type in _DEFLATION and np.isnan(meat).any():
+        raise NoSandwich(
+            f"{cov_type} is not defined, because some row has leverage 1: a coefficient rests on that row "
+            'alone. Merge or drop such levels, or use cov_type="HC1".'
+        )
+    return sandwich_root(root, meat, cov_type, data.nobs, len(meat))

@@ -86,7 +86,7 @@ class Training(Refitter):
     def _log_likelihood(self, predictor: np.ndarray, dispersion: float) -> float:
         if not self.likelihood.family.has_base_measure:
             return np.nan
-        if self.likelihood.family.dispersion and dispersion == 0:
+        if self.likelihood.has_scale and dispersion == 0:
             return np.inf
         return rows.log_likelihood(self.data, self.likelihood, predictor, dispersion)
 
@@ -115,7 +115,7 @@ class Training(Refitter):
 
     @cached_property
     def means(self) -> np.ndarray:
-        return prediction.means(self.likelihood, self.problem.labels, self.predictor)
+        return prediction.means(self.likelihood, self.problem.labels.classes, self.predictor)
 
     @cached_property
     def _influence(self) -> rows.Influence:

@@ -18,6 +18,7 @@ class CodedLabels(NamedTuple):
 
     values: np.ndarray  # (n, m): positions among the classes, with NaN for missing labels
     classes: tuple | None  # of a categorical family
+    levels: list[tuple | None] | None = None  # for a binary family, each column's two
 
 
 def holds_text(Y: Any) -> bool:
@@ -56,12 +57,16 @@ def encode_labels(Y: pd.DataFrame, family: Family, needs_order: bool) -> CodedLa
         return CodedLabels(np.where(codes < 0, np.nan, codes).astype(np.float32).reshape(Y.shape), classes)
     family = family.example()
     if len(labels) == 2:
-        numbers = encode_response(family, pd.Series(labels), "Y").statistics.y
+        response = encode_response(family, pd.Series(labels), "Y")
         # The code of a missing label is -1, which picks the NaN.
-        return CodedLabels(np.append(numbers, np.nan)[codes].reshape(Y.shape), None)
+        numbers = np.append(response.statistics.y, np.nan)[codes]
+        return CodedLabels(numbers.reshape(Y.shape), None, [response.classes] * Y.shape[1])
     values = np.full(Y.shape, np.nan)
+    levels: list[tuple | None] = [None] * Y.shape[1]
     for j, (name, column) in enumerate(Y.items()):
         present = column.notna().to_numpy()
         if present.any():
-            values[present, j] = encode_response(family, column[present], str(name)).statistics.y
-    return CodedLabels(values, None)
+            response = encode_response(family, column[present], str(name))
+            values[present, j] = response.statistics.y
+            levels[j] = response.classes
+    return CodedLabels(values, None, levels)

@@ -186,8 +186,7 @@ def make_problem(source: Source, request: Request, options: Options) -> Problem:
     settings = options.settings(likelihood, source.layout, free.size, request.held_in_turn)
     cov_type = options.cov_type
     _check_size(data, settings, cov_type)
-    per_row = {key: options.per_row[key] for key in ("offset", "exposure") if key in options.per_row} | request.per_row
-    shifts = {key: _column_name(value) for key, value in per_row.items()}
+    shifts = shift_columns(options, request)
     components = likelihood.parameters.names if isinstance(likelihood, JointLikelihood) else response.components
     labels = Labels(source.layout, source.response_name, components, response.classes, shifts, request.predicted)
     start = options.start_params
@@ -204,6 +203,12 @@ def array_problem(X: Any, y: Any, family: Any, intercept: bool, options: Options
     designs, predicted = split_designs(X)
     request = Request.of(family, options.link, predicted)
     return make_problem(from_arrays(designs, y, intercept, options.per_row | request.per_row), request, options)
+
+
+def shift_columns(options: Options, request: Request) -> dict[str, Any]:
+    """The `shifts` of a model's `Labels`."""
+    per_row = {key: options.per_row[key] for key in ("offset", "exposure") if key in options.per_row} | request.per_row
+    return {key: _column_name(value) for key, value in per_row.items()}
 
 
 def _column_name(option: Any) -> Any:

@@ -25,6 +25,10 @@ class Stack:
         models: The models' labels, or None.
         labelled: Whether results are to be pandas objects.
         classes: The classes among which an (n, m) `y` holds positions, if it was given as labels.
+        levels: For a binary `y` that was given as text, the two levels of each of its columns.
+        index: The rows' labels, or None.
+        frame: The data frame that a formula was evaluated on.
+        groups: Each row's cluster, as a code from zero.
     """
 
     X: Any
@@ -35,6 +39,10 @@ class Stack:
     models: pd.Index | None
     labelled: bool
     classes: tuple | None = None
+    levels: list[tuple | None] | None = None
+    index: pd.Index | None = None
+    frame: Any = None
+    groups: np.ndarray | None = None
 
     @property
     def n(self) -> int:

@@ -1,6 +1,7 @@
 """From the arguments of `fit_many` to a checked `Stack`."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,9 @@ from glmjax.exponential.likelihood import link_for
 from glmjax.inputs.annotated import Annotated, refuse_unknown_container
 from glmjax.inputs.arrays import is_sparse, missing_rows, numbers, read_design
 from glmjax.inputs.class_labels import as_frame, encode_labels, holds_text
-from glmjax.inputs.sources import from_formula, with_gaps
+from glmjax.inputs.sources import from_formula, new_rows, with_gaps
 from glmjax.inputs.stack import Stack, columns, indicators
+from glmjax.runtime.arrays import expand
 from glmjax.runtime.sizes import MAX_BATCH_COEFFICIENTS
 from glmjax.solver.observations import RowArrays
 from glmjax.tables.frames import Table, aligned, is_frame, numeric_frame
@@ -71,7 +73,10 @@ def read_stack(
         index = next((v.index for v in given.values() if isinstance(v, pd.Series | pd.DataFrame) and len(v) == n), None)
 
     Y = given.pop("y")
+    groups = row_values("groups", given.pop("groups"), n, index) if "groups" in given else None
     read = {name: _read_values(name, value, n, index) for name, value in given.items()}
+    if groups is not None:
+        groups, read = _without_missing_groups(groups.ravel(), read)
     resolved = link_for(family, link)
     by_component = ["offset"] if family.is_vector and resolved is None else []
     counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + (name in by_component)}
@@ -79,10 +84,10 @@ def read_stack(
     counts |= {name: np.size(value) for name, value in family.params.items() if np.ndim(value)}
 
     # Whether Y holds labels can depend on how many models the other inputs have.
-    classes = None
+    classes = levels = None
     if _holds_labels(Y, family, max(counts.values(), default=1)):
         frame = as_frame(_paired("Y", Y, n, index))
-        codes, classes = encode_labels(frame, family, has_thresholds(resolved))
+        codes, classes, levels = encode_labels(frame, family, has_thresholds(resolved))
         response = _Read(codes, frame.columns if hasattr(Y, "columns") else None)
     else:
         response = _read_values("Y", Y, n, index)
@@ -97,10 +102,49 @@ def read_stack(
     if classes is not None and shared.y is not None:
         shared = shared._replace(y=indicators(shared.y, len(classes)))
     labelled = models is not None or layout.formula is not None or any(layout.by_name)
-    stack = Stack(designs, layout, shared, own, m, models, labelled, classes)
+    frame = None if layout.formula is None else data
+    stack = Stack(designs, layout, shared, own, m, models, labelled, classes, levels, index, frame, groups)
     if stack.shares_design and not stack.used_rows().any():
         raise ValueError(f"No rows are left to fit: all {n:,} have a missing value, or no weight or exposure.")
     return stack
+
+
+def _without_missing_groups(groups: np.ndarray, read: dict[str, _Read]) -> tuple[np.ndarray, dict[str, _Read]]:
+    """Whole codes, and options in which a row without a cluster is missing."""
+    missing = np.isnan(groups)
+    if len(np.unique(groups[~missing])) < 2:
+        raise ValueError("groups has a single cluster. A cluster-robust covariance needs many.")
+    if missing.any():
+        counts, labels = read.get("freq_weights", _Read(np.ones(len(groups))))
+        counts = counts.toarray() if is_sparse(counts) else counts
+        read = read | {"freq_weights": _Read(np.where(expand(missing, counts), np.nan, counts), labels)}
+    return np.nan_to_num(groups).astype(int), read
+
+
+def read_new_stack(stack: Stack, new: Any, per_row: Mapping[str, Any], by_component: Collection[str] = ()) -> Stack:
+    """Rows for a batch's models to predict: a design for all or for each, and the options that shift the predictors."""
+    layout = stack.layout
+    index = None
+    if not isinstance(new, list | tuple | dict) and not is_frame(new) and np.ndim(new) == 3:
+        designs = numbers(new, "new")
+        shape = (stack.m, len(layout.names) - layout.has_intercept)
+        if layout.formula is not None or designs.shape[::2] != shape:
+            raise ValueError(
+                f"A design for each model needs a fit to arrays, and the shape ({shape[0]}, rows, {shape[1]})."
+            )
+    else:
+        matrix, valid, index = new_rows(layout, new)
+        designs = np.empty((matrix.n, matrix.width))
+        for rows, design, _ in matrix.blocks():
+            designs[rows] = dense(design)
+        designs[~valid] = np.nan
+    paired_by = index if isinstance(new, pd.DataFrame) else None
+    given = {name: _looked_up(value, new) if _is_names(value) else value for name, value in per_row.items()}
+    read = {name: _read_values(name, value, designs.shape[-2], paired_by) for name, value in given.items()}
+    counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + (name in by_component)}
+    _count_models({"the batch": stack.m} | counts, may_be_shared=read.keys())
+    shared, own, _ = _shared_and_own(read, counts, stack.m, stack.models)
+    return replace(stack, X=designs, shared=shared, own=own, index=index, frame=None, groups=None)
 
 
 def _beside_annotations(Y: Annotated, X: Any, data: Any, per_row: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -122,12 +166,11 @@ def _count_models(counts: Mapping[str, int], may_be_shared: Collection[str]) -> 
 
 
 def _shared_and_own(
-    read: Mapping[str, _Read], counts: Mapping[str, int], m: int
+    read: Mapping[str, _Read], counts: Mapping[str, int], m: int, models: pd.Index | None = None
 ) -> tuple[RowArrays, RowArrays, pd.Index | None]:
     """Copies of the arrays that all models share; the others, with their columns in one order; and its labels."""
     shared = {}
     own = {}
-    models = None
     for name, (values, labels) in read.items():
         if name not in counts:
             shared[name] = np.array(values.toarray() if is_sparse(values) else values, np.float64)

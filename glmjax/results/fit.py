@@ -21,7 +21,6 @@ from glmjax.results.coefficients import threshold_cells, threshold_names
 from glmjax.results.model import FittedModel
 from glmjax.results.restrictions import Hypothesis
 from glmjax.results.summary import Summary
-from glmjax.solver.observations import KNOWN
 from glmjax.solver.status import Status
 from glmjax.tables.row_values import PerRow
 
@@ -543,12 +542,10 @@ class Fit:
         self, new: object, offset: PerRow | None, exposure: PerRow | None, known: Mapping[str, PerRow] | None
     ) -> prediction.NewRows:
         model = self._model
-        given = {"offset": offset, "exposure": exposure} | {KNOWN + name: each for name, each in (known or {}).items()}
+        given = prediction.given_shifts(offset, exposure, known, has_new_rows=new is not None)
         if new is not None:
             new = designs_in_order(new, model.labels.predicted) if model.layout.formula is None else new
             return prediction.read_new_rows(model.labels, model.estimate.likelihood, new, given)
-        if any(value is not None for value in given.values()):
-            raise ValueError("offset and exposure describe new rows, as `known` does, so pass those too.")
         if not model.has_training:
             raise ValueError("A loaded model has no training rows. Pass the rows to use.")
         data = model.training.checked_data

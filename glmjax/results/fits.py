@@ -1,6 +1,7 @@
 """`Fits`: the results of a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
@@ -12,11 +13,19 @@ from glmjax.batch.executor import BatchExecutor
 from glmjax.batch.inference import Inference
 from glmjax.batch.moderation import benjamini_hochberg
 from glmjax.batch.outcome import Outcome
+from glmjax.batch.prediction import new_stack, predict
 from glmjax.batch.shrunken import shrunken
 from glmjax.exponential.joint import DISPERSION, JointLikelihood
+from glmjax.fitting.figures import aic, bic
+from glmjax.inference.prediction import given_shifts
+from glmjax.inputs.problem import Labels
 from glmjax.results.coefficients import Constant, Shown, constants, threshold_cells, threshold_names
+from glmjax.results.fit import Fit
+from glmjax.results.member import member_model
 from glmjax.results.restrictions import Hypothesis, restrictions
+from glmjax.runtime.messages import listing
 from glmjax.solver.status import Status
+from glmjax.tables.row_values import PerRow
 
 ByModel: TypeAlias = pd.Series | np.ndarray
 ByCoefficient: TypeAlias = pd.DataFrame | np.ndarray
@@ -32,7 +41,7 @@ class Fits:
     coefficients are always arrays, (m, p, k).
 
     With an estimated overdispersion, all inference is by moderated quasi-likelihood, and is computed on first
-    use. That, `deviance`, `test` and profile intervals read the inputs again.
+    use. That, and whatever else is computed later, reads the inputs again.
 
     Example:
         >>> from glmjax import fit_many
@@ -40,21 +49,60 @@ class Fits:
         <Fits of 2 poisson models: 2 CONVERGED>
     """
 
-    def __init__(
-        self, executor: BatchExecutor, outcome: Outcome, inference: Inference, predicted: tuple[str | None, ...]
-    ) -> None:
+    def __init__(self, executor: BatchExecutor, outcome: Outcome, inference: Inference, labels: Labels) -> None:
         self._executor = executor
         self._outcome = outcome
         self._inference = inference
         self._stack = executor.stack
         self._family = executor.likelihood.family
-        self._predicted = predicted
+        self._model_labels = labels
         self._shown = Shown.of(
-            executor.likelihood, executor.free, self._stack.layout.names, self._eta_names(), predicted
+            executor.likelihood, executor.free, labels.layout.names, labels.components, labels.predicted
         )
 
     def __len__(self) -> int:
         return self._stack.m
+
+    def __getitem__(self, key: Hashable) -> Fit:
+        """One model as a `Fit`, by its label or its position, with the batch's estimates and inference.
+
+        Raises:
+            ValueError: If the model is INVALID.
+
+        Example:
+            >>> from glmjax import fit_many
+            >>> fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson")[1]
+            <Fit of '1': poisson, log link, CONVERGED>
+        """
+        return self._fit(self._position(key))
+
+    def __iter__(self) -> Iterator[Fit]:
+        return map(self._fit, range(len(self)))
+
+    def __contains__(self, label: Hashable) -> bool:
+        return label in self._index
+
+    def _fit(self, position: int) -> Fit:
+        labels = replace(self._model_labels, response_name=str(self._index[position]))
+        return Fit(member_model(self._executor, self._outcome, self._inference, labels, position))
+
+    def _position(self, key: Hashable) -> int:
+        """Integers are positions, unless the models were given integers as labels."""
+        index = self._index
+        has_integer_labels = index.dtype.kind in "iu" and not index.equals(pd.RangeIndex(len(self)))
+        if isinstance(key, Integral) and not isinstance(key, bool) and not has_integer_labels:
+            if not -len(self) <= int(key) < len(self):
+                raise IndexError(f"There is no model at position {key}: the batch has {len(self):,}.")
+            return int(key) % len(self)
+        if not isinstance(key, Hashable) or isinstance(key, slice | bool) or key not in index:
+            raise KeyError(f"No model is labelled {key!r}. Give one label, such as {index[:1].tolist()[0]!r}.")
+        position = index.get_loc(key)
+        if not isinstance(position, Integral):
+            positions = np.arange(len(self))[position].tolist()
+            raise KeyError(
+                f"The models at the positions {listing(positions)} are all labelled {key!r}. Give a position."
+            )
+        return int(position)
 
     def __repr__(self) -> str:
         counts = np.bincount(self._outcome.status, minlength=len(Status))
@@ -70,13 +118,6 @@ class Fits:
     def components(self) -> list[Any] | None:
         """What any last axis of the coefficients stands for: parameters, components, or classes but the baseline."""
         return None if self._shown.components is None else list(self._shown.components)
-
-    def _eta_names(self) -> tuple | None:
-        if self._family.dim is None:
-            return None
-        names = self._family.encoding.component_names(self._family.dim, None)
-        classes = self._stack.classes
-        return names if classes is None else tuple(classes[position] for position in names)
 
     @property
     def route(self) -> str:
@@ -104,7 +145,7 @@ class Fits:
 
     @property
     def bse(self) -> ByCoefficient:
-        """Standard errors, from the expected information. NaN under a shrinking penalty, or with a mean on its edge."""
+        """Standard errors, as in `Fit`. NaN under a shrinking penalty, or with a mean on its edge."""
         return self._by_coefficient(self._inference.standard_errors())
 
     @property
@@ -199,7 +240,9 @@ class Fits:
 
     def _constants(self) -> dict[str, Constant]:
         estimates = self._outcome.estimates.reshape(len(self), *self._executor.free.shape)
-        return constants(self._executor.likelihood, self._predicted, estimates, np.full(estimates.shape, np.nan))
+        return constants(
+            self._executor.likelihood, self._model_labels.predicted, estimates, np.full(estimates.shape, np.nan)
+        )
 
     @property
     def thresholds(self) -> ByCoefficient:
@@ -215,6 +258,61 @@ class Fits:
     def deviance(self) -> ByModel:
         """Each model's deviance. NaN for an invalid one, and for a joint one."""
         return self._by_model(self._inference.deviance)
+
+    @property
+    def llf(self) -> ByModel:
+        """Each model's log-likelihood, as in `Fit`, at its own `family_params`."""
+        return self._by_model(self._inference.llf)
+
+    @property
+    def aic(self) -> ByModel:
+        """Akaike's criterion. It counts an estimated dispersion and estimated shape parameters, as R does."""
+        return self._by_model(aic(self._inference.llf, self._inference.n_parameters))
+
+    @property
+    def bic(self) -> ByModel:
+        """Schwarz's criterion, with the same parameters as `aic` and `nobs` observations."""
+        with np.errstate(divide="ignore", invalid="ignore"):  # an invalid model may have no rows
+            return self._by_model(bic(self._inference.llf, self._inference.n_parameters, self._outcome.nobs))
+
+    def predict(
+        self,
+        new: object = None,
+        *,
+        offset: PerRow | None = None,
+        exposure: PerRow | None = None,
+        known: Mapping[str, PerRow] | None = None,
+        which: Literal["mean", "linear"] = "mean",
+    ) -> pd.DataFrame | np.ndarray:
+        """Predict new rows, or all the rows that were given, in every model: (rows, models), and any components last.
+
+        A prediction is NaN for an incomplete row or an invalid model, and with a warning where the fit leaves it open.
+
+        Args:
+            new: A frame or a dict of columns for a formula, and otherwise a design for all or one for each model.
+            offset, exposure: For the new rows: (rows,), (rows, models) or a column's name. By default, the columns
+                that the fit named.
+            known: Likewise, by name, the shape values that are known for each row.
+            which: "mean" (for classes, the probability of each) or "linear".
+
+        Example:
+            >>> from glmjax import fit_many
+            >>> fits = fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson")
+            >>> fits.predict([[3.0]]).round(3).tolist()
+            [[8.0, 0.5]]
+        """
+        if which not in ("mean", "linear"):
+            raise ValueError(f'which must be "mean" or "linear", not {which!r}.')
+        labels = self._model_labels
+        given = given_shifts(offset, exposure, known, has_new_rows=new is not None)
+        self._inference.check_unchanged()
+        rows = self._stack if new is None else new_stack(self._executor, labels, new, given)
+        values = predict(self._executor, self._outcome, rows, for_mean=which == "mean")
+        if which == "linear" and values.ndim == 3:
+            values = values[..., self._shown.columns].reshape(*values.shape[:2], *self._shown.shape[1:])
+        if values.ndim == 2 and (self._stack.labelled or rows.index is not None):
+            return pd.DataFrame(values, rows.index, self._index, copy=False)
+        return values
 
     def _labels(self) -> pd.DataFrame:
         """The model, term and any component of each flat coefficient of each model."""
@@ -247,7 +345,7 @@ class Fits:
             columns: Names of columns or terms, or positions of coefficients with the intercept at 0.
             method: "lrt", the likelihood ratio; "F", that over an estimated dispersion; "ql", the
                 quasi-likelihood F test, moderated across the models; or "wald". The default is "ql" if an
-                overdispersion parameter was estimated. Otherwise it is "wald" for a contrast or a value,
+                overdispersion parameter was estimated. Otherwise it is "wald" for a contrast, a value or a `cov_type`,
                 "F" with a dispersion, and else "lrt". With Firth's penalty, the ratio is the penalised one.
             contrast: Instead of `columns`, equations such as "a = b", or a matrix L.
             value: What the coefficients or L @ params are under the hypothesis.

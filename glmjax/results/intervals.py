@@ -26,10 +26,10 @@ class CoefficientTests(NamedTuple):
 
 
 def coefficient_tests(model: FittedModel) -> CoefficientTests:
-    """By the penalised likelihood ratio if the model is profiled, and otherwise by Wald."""
+    """By a likelihood ratio if the model is profiled, and otherwise by Wald."""
     df = model.df_test
     if model.is_profiled:
-        ratios = model.penalised_ratios
+        ratios = model.profile_ratios
         return CoefficientTests("chi-square" if np.isinf(df) else "F", ratios, upper_tail(ratios, 1, df))
     tvalues = model.tvalues
     return CoefficientTests("z" if np.isinf(df) else "t", tvalues, two_sided(tvalues, df))
@@ -52,9 +52,11 @@ def confidence_limits(model: FittedModel, alpha: float, method: str) -> np.ndarr
     if method == "wald":
         margins = np.outer(standard_errors, [-1, 1]) * critical_value(alpha, model.df_test)
         return model.estimate.params.reshape(-1, 1) + margins
+    if model.record.is_moderated:
+        return model.profile_limits(alpha)
     require_likelihood(model, "A profile interval", holds_shape=True)
     if model.is_firth:
-        return model.penalised_limits(alpha)
+        return model.profile_limits(alpha)
     wanted = model.shown.mask.ravel()
     limits = profile.intervals(model.training, model.is_regular, wanted, critical_value(alpha, np.inf), model.scale)
     if model.scale > 0 and np.isnan(limits[model.is_regular & wanted]).any():

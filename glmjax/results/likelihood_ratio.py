@@ -28,6 +28,11 @@ def require_likelihood(model: FittedModel, what: str, holds_shape: bool = False)
             f"{what} trusts the likelihood and would ignore cov_type={model.record.cov_type!r}. "
             "Use Wald tests and intervals, or refit without cov_type."
         )
+    if model.record.is_moderated:
+        raise ValueError(
+            f"{what} would take this model's overdispersion as known, which its batch does not. "
+            "Use the batch's test method, or Wald tests."
+        )
     if holds_shape and model.estimate.shape_root is not None:
         raise ValueError(
             f"{what} holds the estimated shape parameters fixed, which needs a link on the mean. "

@@ -8,7 +8,7 @@ import numpy as np
 from glmjax.exponential.family import Family
 from glmjax.exponential.joint import DISPERSION, JointLikelihood
 from glmjax.fitting.data import MAX_HESSIAN
-from glmjax.fitting.figures import Figures
+from glmjax.fitting.figures import Figures, aic, bic
 from glmjax.fitting.result import Estimate
 from glmjax.inference import firth, profile
 from glmjax.inference.joint_training import JointTraining
@@ -22,7 +22,7 @@ from glmjax.results.coefficients import Constant, Shown, constants
 from glmjax.results.record import Record
 from glmjax.solver.status import Status
 
-USUAL_ALPHA = 0.05  # a Firth fit keeps its profile intervals at this level, and saves them
+USUAL_ALPHA = 0.05  # a model that `is_profiled` keeps its intervals at this level, and saves them
 _COUNT_ROUNDING = 1e-13  # the relative error of a sum of weights
 
 
@@ -212,6 +212,8 @@ class FittedModel:
     @property
     def df_test(self) -> float:
         """The degrees of freedom of t, and of F's denominator. Infinite for the normal and chi-square."""
+        if self.record.moderated_df is not None:
+            return self.record.moderated_df
         if self.record.n_clusters is not None:
             return self.record.n_clusters - 1
         return self.df_resid if self.has_scale else np.inf
@@ -315,10 +317,11 @@ class FittedModel:
             return self.training.log_likelihood(np.nan)
         if self.estimate.best_dispersion is not None:
             return self.training.log_likelihood(self.estimate.best_dispersion)
-        # With a coefficient for each row, the deviance is only rounding error, and the likelihood has no bound.
-        is_saturated = self.df_resid == 0 and self.nobs == self.training.data.n_rows
-        is_exact = is_saturated and self.converged and not self.record.penalty.is_applied
-        return self.training.log_likelihood(0.0 if is_exact else self.deviance / self.nobs)
+        if self.record.penalty.is_applied:
+            return self.training.log_likelihood(self.deviance / self.nobs)
+        n_rows = self.training.data.n_rows
+        dispersion = self.figures.likelihood_dispersion(self.estimate.likelihood, self.deviance, n_rows)
+        return self.training.log_likelihood(float(dispersion))
 
     @cached_property
     def llnull(self) -> float:
@@ -326,15 +329,15 @@ class FittedModel:
 
     @property
     def n_parameters(self) -> float:
-        return np.nan if self.is_shrunk else self.rank + self.has_scale + len(self.record.estimated)
+        return float(self.figures.n_parameters(self.estimate.likelihood, len(self.record.estimated), self.is_shrunk))
 
     @property
     def aic(self) -> float:
-        return -2 * self.llf + 2 * self.n_parameters
+        return aic(self.llf, self.n_parameters)
 
     @property
     def bic(self) -> float:
-        return -2 * self.llf + float(np.log(self.nobs)) * self.n_parameters
+        return float(bic(self.llf, self.n_parameters, self.nobs))
 
     def pseudo_rsquared(self, kind: str) -> float:
         if kind == "deviance" and self.joint:
@@ -361,17 +364,17 @@ class FittedModel:
 
     @cached_property
     def is_profiled(self) -> bool:
-        """Whether p-values and intervals come by default from the penalised likelihood, as in logistf."""
+        """Whether p-values and intervals come by default from refits: of the penalised likelihood, as in logistf."""
         return self.could_be_profiled and firth.is_affordable(self.training.data)
 
     @cached_property
-    def penalised_ratios(self) -> np.ndarray:
+    def profile_ratios(self) -> np.ndarray:
         """Each coefficient's penalised likelihood-ratio statistic."""
         columns = [[j] for j in range(self.free.size)]
         return np.array([statistic for statistic, _ in firth.tests(self.training, self.scale, columns)])
 
-    def penalised_limits(self, alpha: float) -> np.ndarray:
-        """The (p, 2) confidence limits from the profile of the penalised likelihood."""
+    def profile_limits(self, alpha: float) -> np.ndarray:
+        """The (p, 2) values at which `profile_ratios` would be just significant."""
         return self._usual_limits.copy() if alpha == USUAL_ALPHA else self._profile(alpha)
 
     @cached_property
@@ -391,7 +394,7 @@ class FittedModel:
 class LoadedModel(FittedModel):
     """A model from a file. It has no rows, so it is given the figures that would need them.
 
-    `penalised_profile` is a Firth fit's (p, 3) `penalised_ratios` and limits at `USUAL_ALPHA`, if it had them.
+    `profile` has the (p, 3) `profile_ratios` and limits at `USUAL_ALPHA`, if the model `is_profiled`.
     """
 
     def __init__(
@@ -408,7 +411,7 @@ class LoadedModel(FittedModel):
         pearson_of_rows: float,
         zero_one_variables: list[str] | None,
         family_params_bse: dict[str, float] | None,
-        penalised_profile: np.ndarray | None,
+        profile: np.ndarray | None,
     ) -> None:
         super().__init__(labels, record, estimate, None, covariance_root)
         self.deviance = deviance
@@ -419,10 +422,10 @@ class LoadedModel(FittedModel):
         self._zero_one_variables = zero_one_variables
         if family_params_bse is not None:
             self.family_params_bse = family_params_bse
-        if penalised_profile is not None:
+        if profile is not None:
             self.is_profiled = True
-            self.penalised_ratios = penalised_profile[:, 0]
-            self._usual_limits = penalised_profile[:, 1:]
+            self.profile_ratios = profile[:, 0]
+            self._usual_limits = profile[:, 1:]
 
 
 def _whole_if_close(count: float) -> float:

@@ -19,6 +19,7 @@ class Record:
         nobs: The rows used, each counted as often as its frequency.
         n_missing: The rows dropped for a missing value.
         n_clusters: The number of groups of a cluster-robust covariance.
+        moderated_df: For a model of a batch with quasi-likelihood inference, its dispersion's degrees of freedom.
     """
 
     family: str
@@ -30,6 +31,7 @@ class Record:
     nobs: float
     n_missing: int
     n_clusters: int | None = None
+    moderated_df: float | None = None
 
     @staticmethod
     def of(problem: Problem, estimate: Estimate) -> "Record":
@@ -51,3 +53,8 @@ class Record:
     def is_robust(self) -> bool:
         """Whether the covariance is a sandwich."""
         return self.cov_type != "nonrobust"
+
+    @property
+    def is_moderated(self) -> bool:
+        """Whether the covariance, tests and intervals are those of a batch's quasi-likelihood."""
+        return self.moderated_df is not None

@@ -163,7 +163,11 @@ def _notes(model: FittedModel) -> list[str]:
         notes.append(f"The level modelled is {labels.classes[1]!r}, against {labels.classes[0]!r}.")
     if note := _note_on_standard_errors(model):
         notes.append(note)
-    if model.is_profiled:
+    if model.record.is_moderated:
+        notes.append(
+            f"Standard errors, tests and intervals are the batch's, by quasi-likelihood on {model.df_test:.3g} df."
+        )
+    elif model.is_profiled:
         notes.append("Tests and intervals are from the profile of the penalised likelihood.")
     elif model.is_firth:
         notes.append(intervals.TOO_LARGE_TO_PROFILE if model.could_be_profiled else "Tests and intervals are Wald's.")

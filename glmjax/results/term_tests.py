@@ -52,7 +52,8 @@ def _terms(model: FittedModel) -> list[_Term]:
 def _default_test(model: FittedModel) -> str:
     saved_with_wald_figures = model.is_firth and not model.has_training and not model.is_profiled
     shapes_add_variance = model.estimate.shape_root is not None
-    if model.is_shrunk or model.record.is_robust or shapes_add_variance or saved_with_wald_figures:
+    distrusts_likelihood = model.record.is_robust or model.record.is_moderated
+    if model.is_shrunk or distrusts_likelihood or shapes_add_variance or saved_with_wald_figures:
         return "wald"
     return "chisq"
 

@@ -193,7 +193,7 @@ def test_max_iter_and_starts(X, counts):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"cov_type": "HC0"}, "no robust"),
+        ({"cov_type": "cluster"}, "go together"),
         ({"shape_method": "ml"}, "unbound shape"),
         ({"weights": np.ones((40, 5))}, "6 in Y, 5 in weights"),
         ({"weights": np.ones((40, 6, 2))}, r"weights must be \(n,\)"),

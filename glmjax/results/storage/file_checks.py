@@ -98,6 +98,7 @@ _SECTIONS: dict[str, Rule] = {
     "figures": dict.fromkeys(FIGURES, _NUMBER),
 }
 _SECTIONS_SINCE_2: dict[str, Rule] = {
+    "record": _SECTIONS["record"] | {"moderated_df": (float, None)},
     "result": _SECTIONS["result"] | {"mean_on_edge": bool},
     "zero_one": (_each(list, str), None),
     "functions": _each(list, lambda pair: _each(tuple, str)(pair) and len(pair) == 2),
@@ -179,7 +180,7 @@ def check_arrays(header: Header, saved: Sections, arrays: Arrays, layout: Design
     shapes: dict[str, tuple] = dict.fromkeys(("params", "estimable", "aliasing"), shape)
     shapes |= {"probes": (N_PROBES, *components), "fingerprint": (N_PROBES, 2 * (dim or 1) + 1)}
     optional = {"covariance_root": (size, None), "shape_root": (size, None), "confounded": shape}
-    if saved["record"]["penalty"] == "firth":
+    if saved["record"]["penalty"] == "firth" or saved["record"].get("moderated_df") is not None:
         optional["profile"] = (size, 3)
     if "limits" in arrays:
         shapes |= dict.fromkeys(SEPARATION, shape)

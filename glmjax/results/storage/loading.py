@@ -150,7 +150,7 @@ def _read_model(
         covariance_root,
         zero_one_variables=sections.get("zero_one"),
         family_params_bse=sections.get("shape_errors"),
-        penalised_profile=arrays.get("profile"),
+        profile=arrays.get("profile"),
         **{attribute: sections["figures"][key] for key, attribute in FIGURES.items()},
     )
 

@@ -107,7 +107,7 @@ def _arrays(model: FittedModel, estimate: Estimate, function_outputs: function_p
     if estimate.root is not None:
         arrays["covariance_root"] = model.covariance_root
     if model.is_profiled:
-        arrays["profile"] = np.column_stack([model.penalised_ratios, model.penalised_limits(USUAL_ALPHA)])
+        arrays["profile"] = np.column_stack([model.profile_ratios, model.profile_limits(USUAL_ALPHA)])
     if estimate.shape_root is not None:
         arrays["shape_root"] = estimate.shape_root
     if estimate.confounded is not None:
