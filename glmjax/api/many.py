@@ -192,7 +192,9 @@ def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings
     if shape_method is None:
         return settings.penalty is None and family.facts.overdispersion in settings.estimated
     if shape_method not in ("ml", "cox_reid") or not settings.estimated:
-        raise ValueError('shape_method is "ml" or "cox_reid", and needs a family with an unbound shape parameter.')
+        raise ValueError(
+            'shape_method is "ml" or "cox_reid", and needs an unbound shape parameter in a model that is not joint.'
+        )
     if shape_method == "cox_reid" and settings.penalty is not None:
         raise ValueError('The Cox-Reid adjustment is for unpenalised fits. Use shape_method="ml".')
     return shape_method == "cox_reid"

@@ -34,7 +34,9 @@ def new_stack(executor: BatchExecutor, labels: Labels, new: Any, given: Mapping[
     new = designs_in_order(new, labels.predicted) if labels.layout.formula is None else new
     has_components = likelihood.is_vector and not isinstance(likelihood, JointLikelihood)
     shifts = prediction.shifts_for_new_rows(labels, given)
-    return read_new_stack(executor.stack, new, shifts, ["offset"] if has_components else [])
+    rows = read_new_stack(executor.stack, new, shifts, ["offset"] if has_components else [])
+    prediction.check_known(likelihood, rows.shared.updated(rows.own))
+    return rows
 
 
 def predict(executor: BatchExecutor, outcome: Outcome, rows: Stack, for_mean: bool) -> np.ndarray:

@@ -78,8 +78,7 @@ class Family(RowFamily):
         return (
             isinstance(other, Family)
             and (self.facts, self.dim, self.baseline) == (other.facts, other.dim, other.baseline)
-            and self.bound.keys() == other.bound.keys()
-            and all(np.array_equal(value, other.bound[name]) for name, value in self.bound.items())
+            and _same_values(self.by_row | self.bound, other.by_row | other.bound)
         )
 
     def __hash__(self) -> int:
@@ -453,3 +452,7 @@ def family(
     facts = collect_facts(A, given)
     defaults = {shape: value for shape, value in facts.shapes.items() if value is not None}
     return Family(facts, {}, facts.dim if isinstance(facts.dim, int) else None)(**defaults)
+
+
+def _same_values(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    return first.keys() == second.keys() and all(np.array_equal(value, second[name]) for name, value in first.items())

@@ -27,7 +27,7 @@ TRIALS = "n_trials"  # the shape parameter that stands for a parent's trials
 _COUNTS = 1024  # whose probabilities must add up to 1 at the anchor, if that many could
 _NEGLIGIBLE = 1e-13
 _NO_WEIGHT = -1e30  # the log weight of an impossible count. A sum of only -inf would have no derivative
-_SERIES_SHARE = -37  # the log of the share of a series under which its last term is lost in rounding
+_LEAST_TERMS = 61  # of the series of a tail
 _MOST_BELOW = math.log(0.9)  # above this log probability of the counts left out, subtracting them loses digits
 _LARGEST_DRAW = 2.0**53
 
@@ -157,11 +157,11 @@ class Parent:
         if lower == 1 and self.has_unit_zero:
             return logexpm1(whole)
         below = logsumexp(self.log_weights(0, lower, eta, shapes)) - whole
-        # Where little is left, its own series is summed. So far out in a tail, that falls geometrically.
-        terms = self.log_weights(lower, 56 + 8 * math.isqrt(lower), eta, shapes)
-        series = logsumexp(terms)
-        is_summed = (below > _MOST_BELOW) & (terms[-1] - series < _SERIES_SHARE)
-        return jnp.where(is_summed, series, whole + log1mexp(jnp.where(is_summed, -1, below)))
+        # Where little is left, its own series is summed, if what that omits is less than the subtraction's rounding.
+        # A geometric tail of probability P omits a share of P^3, so the better of the two keeps 12 digits.
+        terms = self.log_weights(lower, _LEAST_TERMS + 3 * lower, eta, shapes)
+        is_summed = (below > _MOST_BELOW) & (terms[-1] - whole < math.log(jnp.finfo(eta.dtype).eps))
+        return jnp.where(is_summed, logsumexp(terms), whole + log1mexp(jnp.where(is_summed, -1, below)))
 
     def _link(self, link: Link | None) -> Link | None:
         return link_for(self._example, link)

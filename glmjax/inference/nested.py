@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmjax.exponential.joint import JointLikelihood
+from glmjax.exponential.joint import JointLikelihood, has_thresholds
 from glmjax.inference.rows import deviance_difference
 from glmjax.inference.training import Training
 
@@ -35,7 +35,10 @@ def is_nested(smaller: Training, larger: Training) -> bool:
     offset = smaller.data.offset
     if isinstance(larger.likelihood, JointLikelihood):
         predictor, offset = (_as_predictors_of(larger.likelihood, smaller, values) for values in (predictor, offset))
-    return larger.spans(predictor) and larger.spans(offset - larger.data.offset)
+    free = larger.data.free.copy()
+    if has_thresholds(larger.likelihood.link):  # which take up any constant in the predictor
+        free[:, 0] |= free[:, 1]
+    return larger.spans(predictor, free) and larger.spans(offset - larger.data.offset, free)
 
 
 def _as_predictors_of(likelihood: JointLikelihood, smaller: Training, values: np.ndarray) -> np.ndarray:

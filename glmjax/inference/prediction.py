@@ -75,6 +75,12 @@ def shifts_for_new_rows(labels: Labels, given: Mapping[str, PerRow]) -> dict[str
     return shifts
 
 
+def check_known(likelihood: Likelihood, rows: RowArrays) -> None:
+    """Raise a ValueError if a shape value that is known by row is outside its range. It may be missing."""
+    for name, values in (rows.known or {}).items():
+        likelihood.family.checked_shape(name, values[~np.isnan(values)])
+
+
 def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Mapping[str, PerRow]) -> NewRows:
     matrix, valid, index = new_rows(labels.layout, new)
     shifts = shifts_for_new_rows(labels, given)
@@ -84,6 +90,7 @@ def read_new_rows(labels: Labels, likelihood: Likelihood, new: object, given: Ma
         name: one_per_row(name, row_values(name, value, matrix.n, pandas_index, frame))
         for name, value in shifts.items()
     }
+    check_known(likelihood, RowArrays.of(values))
     zeros = np.zeros(likelihood.predictor_shape(matrix.n))
     with np.errstate(divide="ignore"):
         offset = checked_offsets(likelihood, RowArrays.of(values), zeros.shape).total_offset(zeros)

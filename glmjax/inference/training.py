@@ -171,12 +171,12 @@ class Training(Refitter):
             raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
         return sandwich.robust_root(self.data, self.estimate.root, self._influence, self.problem.cov_type, groups)
 
-    def spans(self, target: np.ndarray) -> bool:
-        """Whether some coefficients give exactly this linear predictor, without the offset."""
+    def spans(self, target: np.ndarray, free: np.ndarray) -> bool:
+        """Whether some values of the coefficients `free` give exactly this linear predictor, without the offset."""
         data = self.checked_data
         left = target
         with on_host():
-            basis = choose_basis(data.matrix, np.ones(len(target)), data.free, data.devices, np.inf)
+            basis = choose_basis(data.matrix, np.ones(len(target)), free, data.devices, np.inf)
         for _ in range(_REFINEMENTS):  # refinement makes up for the digits that the normal equations lose
             left = left - data.matrix.times(basis.least_squares(data.devices.sum(data.matrix.rmatvec(left))))
         return data.sum(left**2) <= _SPANNED * data.sum(target**2)

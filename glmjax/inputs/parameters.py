@@ -119,12 +119,12 @@ class Request:
 
 
 def _no_such_parameter(name: str, names: list[str], family: Family, link: Link | None) -> str:
-    fault = f"{name!r} is neither the response of the first formula nor a parameter of family {family.name}"
+    fault = f"{name!r} is not a parameter of family {family.name}"
     if link is None and family.facts.to_eta is not None:
         others = " and ".join(linked_names(family, family.facts.to_eta))
         return f'{fault} under its canonical link. For {others}, pass a `link`, such as "logit".'
     if not names:
-        return f"{fault}. Repeat the response, or leave the left side out."
+        return f"{fault}. Repeat the response of the first formula, or leave the left side out."
     near = difflib.get_close_matches(name, names, 1)
     return f"{fault}, which has {', '.join(names)}." + (f" Did you mean {near[0]!r}?" if near else "")
 
@@ -134,7 +134,7 @@ def split_formulas(formula: Any, family: Any) -> tuple[Any, tuple[str | None, ..
     if not (isinstance(formula, list | tuple) and formula and all(isinstance(text, str) for text in formula)):
         return formula, (None,)
     lefts = [_LEFT_SIDE.match(text) for text in formula]
-    response = lefts[0][1] if lefts[0] else ""
+    response = lefts[0][1].strip("`() ") if lefts[0] else ""
     family = families.resolve(family)
     may_repeat = family.is_vector and not isinstance(link_for(family, None), EtaMap)
     texts = [formula[0]]

@@ -35,6 +35,12 @@ def restrictions(
         matrix = np.zeros((len(given), free.size))
         matrix[:, shown.cells] = given
     elif all(text in columns_of for text in texts):
+        has_column = np.asarray(shown.mask.any(1))
+        if absent := [text for text in texts if not has_column[columns_of[text]].any()]:
+            present = [name for name, flag in zip(layout.names, has_column, strict=True) if flag]
+            raise ValueError(
+                f"{absent[0]!r} has no coefficient here. Name some of {', '.join(present[:_NAMES_SHOWN])}."
+            )
         named = [position for text in texts for position in positions[columns_of[text]].ravel()]
         is_named = free.ravel() & shown.mask.ravel()
         chosen = np.array([position for position in named if is_named[position]], int)

@@ -130,3 +130,27 @@ def test_equal_operations_are_one_family():
 def test_refusals(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("lower", [2, 100, 1000])
+def test_a_geometric_tail_is_summed_however_far_out(lower):
+    means = np.geomspace(0.01, 1000, 60)
+    for alpha in (1.0, 2.0):
+        parent = gf.negative_binomial(alpha=alpha)
+        found = gf.truncated(parent, lower).log_prob(lower, parent.natural(means))
+        # P(Y >= k) / P(Y = k) is the hypergeometric 2F1(1, k + 1 / alpha; k + 1; q).
+        ratios = [mp.hyp2f1(1, lower + 1 / alpha, lower + 1, mean / (mean + 1 / alpha)) for mean in means]
+        assert_allclose(found, [-float(mp.log(ratio)) for ratio in ratios], rtol=0, atol=1e-9)
+
+
+def test_a_truncated_geometric_has_no_memory():
+    excess = np.random.default_rng(0).geometric(0.15, 300) - 1
+    fit = gj.glm("y ~ 1", {"y": 150 + excess}, gf.truncated("geometric", 150), link="log")
+    assert fit.converged
+    assert fit.params["Intercept"] == pytest.approx(np.log(excess.mean()), abs=1e-6)
+
+
+def test_families_with_other_columns_of_known_values_differ():
+    first, second, again = (gf.negative_binomial(alpha=column) for column in "aba")
+    assert first == again
+    assert len({first, second, again, gf.negative_binomial}) == 3

@@ -166,3 +166,31 @@ def test_what_needs_a_saturated_fit_is_refused(ask, message):
     assert np.isnan(inflated().deviance)
     with pytest.raises(ValueError, match=message):
         ask(inflated())
+
+
+@pytest.mark.parametrize(
+    ("smaller", "larger"), [("kid5", "C(kid5)"), ("ment", "poly(ment, 2)"), ("ment", "center(ment) + phd")]
+)
+def test_ordinal_models_are_nested_up_to_a_constant(smaller, larger):
+    fits = [gj.glm(f"grade ~ {terms}", DATA, "ordinal") for terms in (smaller, larger)]
+    assert gj.anova(*fits)["statistic"][1] == pytest.approx(2 * (fits[1].llf - fits[0].llf), abs=1e-6)
+    with pytest.raises(ValueError, match="not nested"):
+        gj.anova(gj.glm("grade ~ fem", DATA, "ordinal"), fits[1])
+
+
+def test_a_wald_test_of_a_column_that_its_parameter_lacks_is_refused():
+    with pytest.raises(ValueError, match=r"'kid5' has no coefficient here. Name some of Intercept, ment"):
+        inflated().wald_test(["ment", "kid5"], parameter="zero")
+
+
+def test_known_values_of_new_rows_must_be_in_range():
+    family = gj.families.negative_binomial(alpha="phd")
+    for fit in (gj.glm("art ~ ment", DATA, family), gj.fit_many("~ ment", ["art"], family, data=DATA)):
+        assert np.isfinite(fit.predict({"ment": [1], "phd": [3.0]})).all(axis=None)
+        with pytest.raises(ValueError, match=r"alpha of family negative_binomial must be .* not -3"):
+            fit.predict({"ment": [1], "phd": [-3.0]})
+
+
+def test_a_repeated_response_may_be_quoted():
+    quoted, plain = (gj.glm([f"{left} ~ ment", "grade ~ phd"], DATA, "multinomial") for left in ("`grade`", "grade"))
+    assert_allclose(quoted.params, plain.params)
