@@ -19,6 +19,7 @@ from glmjax.solver.status import Status
 if TYPE_CHECKING:
     from glmjax.api.many import fit_many
     from glmjax.api.paths import Path, path
+    from glmjax.api.scan import scan
     from glmjax.api.size_factors import size_factors
     from glmjax.api.solve import solve
     from glmjax.api.validation import CrossValidation, cross_validate
@@ -50,6 +51,7 @@ __all__ = [
     "glm",
     "load",
     "path",
+    "scan",
     "size_factors",
     "solve",
     "stable",
@@ -64,6 +66,7 @@ _ON_FIRST_USE = {
     "fit_many": "api.many",
     "load": "results.storage.loading",
     "path": "api.paths",
+    "scan": "api.scan",
     "size_factors": "api.size_factors",
     "solve": "api.solve",
 }

@@ -35,7 +35,7 @@ def test_the_main_job_agrees_with_vgam_and_changes_no_setting(tmp_path):
 # Each may import those before it.
 LAYERS = [
     *("runtime", "exponential", "families", "designs", "solver", "penalties", "fitting"),
-    *("tables", "formula", "inputs", "inference", "batch", "results", "api"),
+    *("tables", "formula", "inputs", "inference", "batch", "additions", "results", "api"),
     *("datasets", "plots", "sklearn", "__init__", "__main__"),
 ]
 MODULES = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
@@ -89,7 +89,9 @@ def test_a_fit_imports_only_what_it_needs():
     assert "glmjax.solver" in loaded and unneeded.isdisjoint(loaded)
 
 
-@pytest.mark.parametrize("name", ["glm", "fit", "fit_many", "solve", "path", "cross_validate", "family", "load"])
+@pytest.mark.parametrize(
+    "name", ["glm", "fit", "fit_many", "solve", "path", "cross_validate", "scan", "family", "load"]
+)
 def test_help_explains_every_argument(name):
     function = getattr(gj, name)
     parameters = inspect.signature(function).parameters.values()

@@ -200,6 +200,33 @@ class Shared(Dense):
 
 @register_dataclass
 @dataclass(frozen=True)
+class Extended(Design):
+    """A design with one more column, last. Under `vmap` over that column, the others are not copied."""
+
+    others: Dense
+    column: Array
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return self.others.width + 1
+
+    def predict(self, coefficients: Array) -> Array:
+        shared = self.others.predict(coefficients[:-1])
+        return shared + expand(self.column, shared) * coefficients[-1]
+
+    def rmatvec(self, values: Array) -> Array:
+        return jnp.append(self.others.rmatvec(values), (self.column * values).sum())
+
+    def diagonal(self, weights: Array) -> Array:
+        return jnp.append(self.others.diagonal(weights), (self.column**2 * weights).sum())
+
+    def gram(self, weights: Array) -> Array:
+        last = self.rmatvec(self.column * weights)
+        return jnp.vstack([jnp.column_stack([self.others.gram(weights), last[:-1]]), last])
+
+
+@register_dataclass
+@dataclass(frozen=True)
 class Indexed(Design):
     """A few dense columns, and for each row a few entries elsewhere: factor codes or a sparse row.
 

@@ -74,7 +74,7 @@ def read_stack(
 
     Y = given.pop("y")
     groups = row_values("groups", given.pop("groups"), n, index) if "groups" in given else None
-    read = {name: _read_values(name, value, n, index) for name, value in given.items()}
+    read = {name: read_values(name, value, n, index) for name, value in given.items()}
     if groups is not None:
         groups, read = _without_missing_groups(groups.ravel(), read)
     resolved = link_for(family, link)
@@ -90,7 +90,7 @@ def read_stack(
         codes, classes, levels = encode_labels(frame, family, has_thresholds(resolved))
         response = _Read(codes, frame.columns if hasattr(Y, "columns") else None)
     else:
-        response = _read_values("Y", Y, n, index)
+        response = read_values("Y", Y, n, index)
     response = response._replace(labels=annotated.models) if annotated else response
     has_components = classes is None and family.is_vector and family.facts.statistic is None
     if response.values.ndim > 1 + has_components:
@@ -140,7 +140,7 @@ def read_new_stack(stack: Stack, new: Any, per_row: Mapping[str, Any], by_compon
         designs[~valid] = np.nan
     paired_by = index if isinstance(new, pd.DataFrame) else None
     given = {name: _looked_up(value, new) if _is_names(value) else value for name, value in per_row.items()}
-    read = {name: _read_values(name, value, designs.shape[-2], paired_by) for name, value in given.items()}
+    read = {name: read_values(name, value, designs.shape[-2], paired_by) for name, value in given.items()}
     counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + (name in by_component)}
     _count_models({"the batch": stack.m} | counts, may_be_shared=read.keys())
     shared, own, _ = _shared_and_own(read, counts, stack.m, stack.models)
@@ -268,7 +268,7 @@ def _paired(name: str, value: Any, n: int, index: pd.Index | None) -> Any:
     return aligned(value, index, name)
 
 
-def _read_values(name: str, value: Any, n: int, index: pd.Index | None) -> _Read:
+def read_values(name: str, value: Any, n: int, index: pd.Index | None) -> _Read:
     if isinstance(value, str) or len(np.shape(value)) < 2:
         return _Read(row_values(name, value.toarray() if is_sparse(value) else value, n, index))
     value = _paired(name, value, n, index)

@@ -1,4 +1,4 @@
-"""Plots of fits, families, penalty paths and batch tests. They need matplotlib.
+"""Plots of fits, families, penalty paths, batch tests and scans. They need matplotlib.
 
 Each function returns a figure that pyplot does not track, so a loop leaks none. Save it with `savefig`, or
 leave it last in a notebook cell.
@@ -13,5 +13,6 @@ from glmjax.plots.cumulants import family
 from glmjax.plots.curves import curve
 from glmjax.plots.estimates import coefficients, path, volcano
 from glmjax.plots.residuals import diagnostics
+from glmjax.plots.scans import manhattan, qq
 
-__all__ = ["coefficients", "curve", "diagnostics", "family", "path", "volcano"]
+__all__ = ["coefficients", "curve", "diagnostics", "family", "manhattan", "path", "qq", "volcano"]

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from glmjax.results.model import FittedModel
 from glmjax.tables.text import printable
@@ -21,6 +22,8 @@ MOST_POINTS = 5000  # past this, points that would hide each other are thinned
 MOST_NAMES = 40  # along one axis
 MOST_SERIES = 10  # colours, or panels
 CURVE_POINTS = 200
+EVIDENCE = "\N{MINUS SIGN}log₁₀ p-value"
+_LEAST_P_VALUE = 1e-300
 _THINNING_CELLS = 200  # along each axis
 _FEW_POINTS = 200  # are drawn larger
 _MOST_BINS = 20  # of a trend
@@ -82,6 +85,11 @@ def draw_points(ax: Axes, x: np.ndarray, y: np.ndarray, color: str = "C0", marke
         y = y[kept]
     size = 18 if len(x) < _FEW_POINTS else 9
     return ax.scatter(x, y, size, color, marker=marker, alpha=0.55, linewidths=0, rasterized=is_thinned)
+
+
+def evidence(p_values: ArrayLike) -> np.ndarray:
+    """Minus the decimal log, which stays finite where a p-value underflows."""
+    return -np.log10(np.maximum(np.asarray(p_values, float), _LEAST_P_VALUE))
 
 
 def _cell(values: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from glmjax.api.paths import Path
 from glmjax.api.validation import CrossValidation
 from glmjax.plots.drawing import (
+    EVIDENCE,
     GUIDE,
     LITERAL,
     MOST_NAMES,
@@ -20,6 +21,7 @@ from glmjax.plots.drawing import (
     add_caption,
     add_legend,
     draw_points,
+    evidence,
     make_panels,
     name_points,
     one_of,
@@ -28,7 +30,6 @@ from glmjax.plots.drawing import (
 from glmjax.results.fit import Fit, model_of
 from glmjax.results.model import USUAL_ALPHA, FittedModel
 
-_LEAST_P_VALUE = 1e-300
 _FEW_STRENGTHS = 10  # are each marked with a point
 
 
@@ -228,7 +229,7 @@ def volcano(table: pd.DataFrame, *, alpha: float = 0.05, named: int = 6) -> Figu
     shown = table.dropna(subset=["estimate", "p_value"])
     estimates = shown["estimate"].to_numpy(float)
     significant = shown["p_adjusted"].to_numpy(float) <= alpha
-    heights = -np.log10(np.maximum(shown["p_value"].to_numpy(float), _LEAST_P_VALUE))
+    heights = evidence(shown["p_value"])
     edge = 1.1 * (abs(estimates[np.isfinite(estimates)]).max(initial=0) or 1)
     x = np.clip(estimates, -edge, edge)
 
@@ -241,7 +242,7 @@ def volcano(table: pd.DataFrame, *, alpha: float = 0.05, named: int = 6) -> Figu
             if beyond.any():
                 ax.plot(x[beyond], heights[beyond], marker, color=colour, markersize=5)
     ax.axvline(0, **GUIDE)
-    ax.set(xlim=(-1.05 * edge, 1.05 * edge), xlabel="Estimate", ylabel="\N{MINUS SIGN}log₁₀ p-value")
+    ax.set(xlim=(-1.05 * edge, 1.05 * edge), xlabel="Estimate", ylabel=EVIDENCE)
     add_legend(ax, handles[::-1], [f"FDR ≤ {alpha:g}: {significant.sum():,}", f"Others: {(~significant).sum():,}"])
     top = np.flatnonzero(significant)[np.argsort(-heights[significant], kind="stable")[:named]]
     name_points(ax, x[top], heights[top], shown.index[top])

@@ -42,6 +42,11 @@ PILOT_MODELS = 512  # or one chunk, if that is fewer, find a start for the shape
 PILOT_CHUNKS = 8  # ... in a batch of this many times as many
 STRAGGLERS = 16  # a chunk stops when one model in this many is left, and those go on together later
 
+# The columns of a scan
+SCAN_READ_CELLS = 2**23  # values that are read at once ...
+SCAN_READ_COLUMNS = 4096  # ... in no more columns than this
+SCAN_CHUNK_CELLS = 2**18  # values in one array of a compiled chunk, on a CPU
+
 # A sparse penalty's working set
 WORKING_SETS = (64, 256, 512, 1024, 2048, MAX_HESSIAN)  # few, because each compiles programs of its own
 
