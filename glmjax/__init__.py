@@ -18,11 +18,11 @@ from glmjax.solver.status import Status
 
 if TYPE_CHECKING:
     from glmjax.api.many import fit_many
-    from glmjax.api.paths import Path, path
+    from glmjax.api.paths import Path, Paths, path
     from glmjax.api.scan import scan
     from glmjax.api.size_factors import size_factors
     from glmjax.api.solve import solve
-    from glmjax.api.validation import CrossValidation, cross_validate
+    from glmjax.api.validation import CrossValidation, CrossValidations, cross_validate
     from glmjax.results.fits import Fits
     from glmjax.results.storage.loading import load
 
@@ -30,6 +30,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "CrossValidation",
+    "CrossValidations",
     "ElasticNet",
     "Family",
     "FamilyError",
@@ -40,6 +41,7 @@ __all__ = [
     "GroupLasso",
     "Link",
     "Path",
+    "Paths",
     "Status",
     "anova",
     "cross_validate",
@@ -60,8 +62,10 @@ __all__ = [
 # A script that fits one model should not wait for the rest to be imported.
 _ON_FIRST_USE = {
     "CrossValidation": "api.validation",
+    "CrossValidations": "api.validation",
     "Fits": "results.fits",
     "Path": "api.paths",
+    "Paths": "api.paths",
     "cross_validate": "api.validation",
     "fit_many": "api.many",
     "load": "results.storage.loading",

@@ -81,9 +81,9 @@ class Null(NamedTuple):
         """The rows in which a column has a value."""
         return self.block._replace(weights=jnp.where(jnp.isnan(column), 0, self.block.weights))
 
-    def count(self, column: Array) -> Array:
+    def nobs(self, column: Array) -> Array:
         """The observations in which a column has a value."""
         return jnp.where(jnp.isnan(column), 0, self.frequency).sum()
 
     def limits(self, column: Array, watch_drift: bool = True) -> Limits:
-        return Limits(self.tol, self.max_iter, self.count(column), watch_drift)
+        return Limits(self.tol, self.max_iter, self.nobs(column), watch_drift)

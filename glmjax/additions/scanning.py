@@ -54,7 +54,7 @@ class Scanner:
             put(scores, incomplete, own_scores)
         scores.is_testable[~is_plain] = False
         results = self._finish(runner, columns, scores)
-        for position in np.flatnonzero(~is_plain):
+        for position in np.flatnonzero(~is_plain).tolist():
             self._scan_on_own_rows(np.asarray(columns[position], float), results, position)
         return results
 
@@ -85,7 +85,8 @@ class Scanner:
             deviates = special.ndtri_exp(runner.map(log_tails, columns, far, scores, dispersion))
             p_value[far] = np.minimum(two_sided(np.minimum(deviates, 0), df[far, None]).mean(1), 1)
 
-        refits = Refit(*np.full((3, count), np.nan), np.where(is_tested, Status.CONVERGED, Status.INVALID))
+        estimate, variance, pearson = np.full((3, count), np.nan)
+        refits = Refit(estimate, variance, pearson, np.where(is_tested, Status.CONVERGED, Status.INVALID))
         if self._estimates:
             self._refit(runner, columns, scores, refits)
         scale = refits.pearson / df if null.likelihood.has_scale else 1
@@ -107,6 +108,6 @@ class Scanner:
         elif len(separated):
             put(refits, separated, runner.map(refit.by_firth, columns, separated, scores))
         refits.status[is_separated & (refits.status == Status.CONVERGED)] = Status.SEPARATED
-        for position in np.flatnonzero(is_tested & (refits.status == Status.INVALID)):
+        for position in np.flatnonzero(is_tested & (refits.status == Status.INVALID)).tolist():
             column = np.asarray(columns[position], float)
             put(refits, position, refit.alone(self._data, runner.null, self._settings, column))

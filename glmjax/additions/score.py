@@ -74,14 +74,13 @@ def _score(null: Null, column: Array, rows: Row, params: Array, projection: Arra
     squared_length = (rows.expected * jnp.where(is_used, column, 0) ** 2).sum()
     least = jnp.where(is_used, column, jnp.inf).min()
     greatest = jnp.where(is_used, column, -jnp.inf).max()
-    nobs = null.count(column)
     return Score(
         params=params,
         projection=projection,
         score=-(rows.slope * adjusted).sum(),
         information=information,
         pearson=rows.pearson.sum(),
-        nobs=nobs,
+        nobs=null.nobs(column),
         is_testable=(information > _RANK_TOL**2 * squared_length) & (least < greatest),
         is_complete=~(jnp.isnan(column) & (null.frequency > 0)).any(),
         separates=_separates(null, column, is_used, least, greatest),

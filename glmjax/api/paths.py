@@ -12,9 +12,11 @@ import pandas as pd
 from jax.sharding import Mesh
 from numpy.typing import DTypeLike
 
+from glmjax.api.many_paths import for_each_response, is_for_many
 from glmjax.api.single import callers_variables, naming_columns
 from glmjax.exponential.family import Family
 from glmjax.exponential.link import Link
+from glmjax.fitting.errors import Unfittable
 from glmjax.fitting.penalised import LEAST_SPARSE_SHARE, PenalisedPath
 from glmjax.fitting.result import Estimate
 from glmjax.inference.verification import verify_family
@@ -22,6 +24,7 @@ from glmjax.inputs.agreement import require_same
 from glmjax.inputs.options import Options, Solver
 from glmjax.inputs.problem import Problem, array_problem, formula_problem
 from glmjax.penalties import ElasticNet, Penalty, Shrinkage
+from glmjax.results.by_response import ByResponse
 from glmjax.results.fit import Fit
 from glmjax.runtime.devices import Devices
 from glmjax.runtime.messages import listing, warn
@@ -94,6 +97,16 @@ class Path:
         return pd.Series([self[position].deviance for position in range(len(self))], self._index)
 
 
+class Paths(ByResponse[Path]):
+    """A `Path` for each of many responses. `paths[label]` or `paths[position]` is one of them."""
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The estimates, in a row for each valid response and each of its strengths."""
+        positions, each = zip(*self._each_valid(), strict=True)
+        return pd.concat([path.params for path in each], keys=self.responses[list(positions)], names=["response"])
+
+
 def response_and_frame(X: Any, y: Any, data: Any) -> tuple[Any, Any]:
     """`y` and `data`, allowing for `glm`'s order of arguments, in which a formula's frame comes second."""
     first = X[0] if isinstance(X, list) and X else X
@@ -145,9 +158,9 @@ def _default_strengths(fitter: PenalisedPath, count: int) -> np.ndarray:
         raise ValueError(f"strengths={count} would be a count. For one strength, pass a list, as in [{count}].")
     largest = fitter.largest_strength()
     if not np.isfinite(largest):
-        raise ValueError("Coefficients of zero give no valid mean to start from. List strengths, or add an intercept.")
+        raise Unfittable("Coefficients of zero give no valid mean to start from. List strengths, or add an intercept.")
     if largest == 0:
-        raise ValueError("No penalised column bears on the response, so there is no path. Check that both vary.")
+        raise Unfittable("No penalised column bears on the response, so there is no path. Check that both vary.")
     depth = _SHALLOW if fitter.data.n_rows < len(fitter.data.free) else _DEEP
     if fitter.term.sparse_share < LEAST_SPARSE_SHARE:
         depth *= _RIDGE_FACTOR
@@ -172,13 +185,15 @@ def follow(problem: Problem, strengths: Any) -> tuple[np.ndarray, list[Estimate]
     return strengths, [estimates[position] for position in range(len(strengths))]
 
 
-def warn_of_troubles(whole: Path, others: Sequence[Estimate] = ()) -> None:
-    """One warning for a path and the other fits that went with it."""
-    counts = Counter(each.status for each in (*whole._estimates, *others))
+def warn_of_troubles(paths: Sequence[Path], others: Sequence[Status] = ()) -> None:
+    """One warning for some paths on one design, and for the other fits that went with them."""
+    whole = paths[0]
+    estimates = [each for path in paths for each in path._estimates]
+    counts = Counter([*(each.status for each in estimates), *others])
     messages = [
         f"{counts[status]} of {counts.total()} fits {words}" for status, words in _TROUBLES.items() if counts[status]
     ]
-    lost = np.any([each.withheld(whole._problem.data.free) for each in whole._estimates], axis=0)
+    lost = np.any([each.withheld(whole._problem.data.free) for each in estimates], axis=0)
     if aliased := [name for name, flags in zip(whole.names, lost, strict=True) if flags.any()]:
         messages.append(
             f"The columns {listing(aliased)} are aliased where they are not penalised, so their estimates are NaN "
@@ -213,12 +228,13 @@ def path(
     mesh: Mesh | None = None,
     progress: bool | None = None,
     **unknown: Never,
-) -> Path:
+) -> Path | Paths:
     """Fit a penalised model at many strengths, each from the one before.
 
     Args:
         X: A design as for `fit`, or a formula.
-        y: The response, or a formula's frame unless that is passed as `data`.
+        y: The response, or a formula's frame unless that is passed as `data`. Many responses are its columns, or with
+            a one-sided formula also a list of names.
         family: A `Family` or its name.
         strengths: A list of them, or how many to take. By default 50, evenly on a log scale, from the least
             that sets every penalised coefficient to zero down to 1e-4 of that (1e-2 with more columns than rows).
@@ -242,6 +258,9 @@ def path(
         progress: Whether to show a bar. By default it shows for long work, on a terminal or in a notebook.
         **unknown: Any other keyword is an error, which names the nearest option.
 
+    Returns:
+        The path, or `Paths` for many responses.
+
     Example:
         >>> path([[-1.0], [1.0]], [0.0, 4.0], "gaussian", strengths=[3, 1]).params["x0"].round(6).tolist()
         [0.0, 1.0]
@@ -249,9 +268,17 @@ def path(
     options = Options.of("gj.path", locals(), unknown)
     options = replace(options, penalty=path_penalty(penalty, l1_ratio, factors, standardize))
     y, data = response_and_frame(X, y, data)
+    if is_for_many(y, family, data):
+
+        def one_path(problem: Problem) -> Path:
+            return Path(problem, *follow(problem, strengths))
+
+        paths = Paths(*for_each_response(one_path, X, y, family, intercept, data, options, callers_variables()))
+        warn_of_troubles([each for _, each in paths._each_valid()])
+        return paths
     with Devices(mesh).together():
         problem = path_problem("gj.path", X, y, family, intercept, data, options, callers_variables())
         require_same(problem.data.devices, "strengths", strengths)
         whole = Path(problem, *follow(problem, strengths))
-    warn_of_troubles(whole)
+    warn_of_troubles([whole])
     return whole

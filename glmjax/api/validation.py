@@ -1,6 +1,6 @@
 """`cross_validate`: choosing a penalty's strength by its held-out deviance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Never
@@ -11,20 +11,23 @@ from jax import Array
 from jax.sharding import Mesh
 from numpy.typing import DTypeLike
 
+from glmjax.api.many_paths import for_each_response, is_for_many
 from glmjax.api.paths import Path, follow, path_penalty, path_problem, response_and_frame, warn_of_troubles
 from glmjax.api.single import callers_variables
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import Link
 from glmjax.fitting.data import Data
-from glmjax.fitting.errors import UnpenalisedSeparation
+from glmjax.fitting.errors import Unfittable, UnpenalisedSeparation
 from glmjax.fitting.result import Estimate
 from glmjax.inference import rows
 from glmjax.inputs.options import Options, Solver
 from glmjax.inputs.problem import Problem
 from glmjax.penalties import Shrinkage
+from glmjax.results.by_response import ByResponse
 from glmjax.results.fit import Fit, model_of
 from glmjax.runtime.rowwise import rowwise
+from glmjax.solver.status import Status
 from glmjax.tables.row_values import PerRow, row_values
 
 _ROUNDING = 1e-12  # the relative difference within which two held-out deviances are equal
@@ -65,6 +68,42 @@ class CrossValidation:
         return f"<CrossValidation: best strength {self.best_strength:.3g}, one-SE {self.one_se_strength:.3g}>"
 
 
+class CrossValidations(ByResponse[CrossValidation]):
+    """A `CrossValidation` for each of many responses, by label or position. An invalid one's figures are NaN."""
+
+    @property
+    def best_strength(self) -> pd.Series:
+        """Where each response's held-out deviance is least."""
+        return pd.Series(self._stacked(lambda each: each.best_strength), self.responses)
+
+    @property
+    def one_se_strength(self) -> pd.Series:
+        """The largest strength within one standard error of that."""
+        return pd.Series(self._stacked(lambda each: each.one_se_strength), self.responses)
+
+    @property
+    def deviance(self) -> pd.Series:
+        """The held-out deviance per unit of weight at `best_strength`."""
+        return pd.Series(self._stacked(lambda each: each.deviance.min()), self.responses)
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The estimates at `best_strength`, in a row for each response."""
+        names = next(self._each_valid())[1].path.names
+        return pd.DataFrame(self._stacked(lambda each: each.fit.params), self.responses, names)
+
+    def predict(self, new: object, *, offset: PerRow | None = None, exposure: PerRow | None = None) -> pd.DataFrame:
+        """Each response's means at its `best_strength`: (rows, responses). The arguments are those of `Fit.predict`."""
+        means = self._stacked(lambda each: each.fit.predict(new, offset=offset, exposure=exposure))
+        return pd.DataFrame(means.T, new.index if isinstance(new, pd.DataFrame) else None, self.responses)
+
+    def _stacked(self, figure: Callable[[CrossValidation], Any]) -> np.ndarray:
+        values = np.array([figure(each) for _, each in self._each_valid()], float)
+        stacked = np.full((len(self), *values.shape[1:]), np.nan)
+        stacked[self.valid.to_numpy()] = values
+        return stacked
+
+
 def cross_validate(
     X: Any,
     y: Any = None,
@@ -92,12 +131,13 @@ def cross_validate(
     mesh: Mesh | None = None,
     progress: bool | None = None,
     **unknown: Never,
-) -> CrossValidation:
+) -> CrossValidation | CrossValidations:
     """Choose a penalty's strength by its held-out deviance.
 
     Args:
         X: A design as for `fit`, or a formula.
-        y: The response, or a formula's frame unless that is passed as `data`.
+        y: The response, or a formula's frame unless that is passed as `data`. Many responses are its columns, or with
+            a one-sided formula also a list of names.
         family: A `Family` or its name.
         strengths: A list of them, or how many to take. By default 50, evenly on a log scale, from the least
             that sets every penalised coefficient to zero down to 1e-4 of that (1e-2 with more columns than rows).
@@ -123,6 +163,9 @@ def cross_validate(
         progress: Whether to show a bar. By default it shows for long work, on a terminal or in a notebook.
         **unknown: Any other keyword is an error, which names the nearest option.
 
+    Returns:
+        The results, or for many responses `CrossValidations`, with a strength for each.
+
     Example:
         >>> X = np.linspace(-1, 1, 20)[:, None]
         >>> cross_validate(X, 3 * X[:, 0], "gaussian", strengths=[2, 0.5, 0.01], folds=4).best_strength
@@ -132,7 +175,27 @@ def cross_validate(
     options = replace(options, penalty=path_penalty(penalty, l1_ratio, factors, standardize))
     y, data = response_and_frame(X, y, data)
     reserved = [folds] if isinstance(folds, str) else []
-    problem = path_problem("gj.cross_validate", X, y, family, intercept, data, options, callers_variables(), reserved)
+    arguments = X, y, family, intercept, data, options, callers_variables(), reserved
+    of_folds: list[Status] = []
+
+    def validate(problem: Problem) -> CrossValidation:
+        result, statuses = _validate(problem, strengths, folds, seed, data)
+        of_folds.extend(statuses)
+        return result
+
+    if is_for_many(y, family, data):
+        many = CrossValidations(*for_each_response(validate, *arguments))
+        warn_of_troubles([each.path for _, each in many._each_valid()], of_folds)
+        return many
+    one = validate(path_problem("gj.cross_validate", *arguments))
+    warn_of_troubles([one.path], of_folds)
+    return one
+
+
+def _validate(
+    problem: Problem, strengths: Any, folds: Any, seed: int | None, data: Any
+) -> tuple[CrossValidation, list[Status]]:
+    """One response's results, and the statuses of the fits to its folds."""
     if problem.data.devices.spans_processes:
         raise ValueError("cross_validate needs all the rows in one process. Use a mesh of its own devices.")
     assigned = (
@@ -142,7 +205,6 @@ def cross_validate(
     )
     whole = Path(problem, *follow(problem, strengths))
     means, sizes, estimates = _score_folds(whole, assigned)
-    warn_of_troubles(whole, estimates)
 
     strengths = whole.strengths
     shares = sizes / sizes.sum()
@@ -150,13 +212,13 @@ def cross_validate(
         deviance = shares @ means
         se = np.sqrt(shares @ (means - deviance) ** 2 / (len(sizes) - 1))
     if np.isinf(deviance).all():
-        raise ValueError(
+        raise Unfittable(
             "At every strength some held-out row has no valid mean. Use a link that cannot leave the family's "
             "range, such as log, and positive strengths."
         )
     is_least = deviance <= deviance.min() + _ROUNDING * abs(deviance.min())
     best = int(np.argmax(np.where(is_least, strengths, -np.inf)))  # of equals, the simplest
-    return CrossValidation(
+    result = CrossValidation(
         path=whole,
         deviance=pd.Series(deviance, whole.status.index),
         se=pd.Series(se, whole.status.index),
@@ -164,6 +226,7 @@ def cross_validate(
         one_se_strength=float(strengths[deviance <= deviance[best] + se[best]].max()),
         fit=whole[best],
     )
+    return result, [each.status for each in estimates]
 
 
 def _dealt_folds(problem: Problem, count: int, seed: int | None) -> np.ndarray:

@@ -16,7 +16,7 @@ from glmjax.exponential.likelihood import link_for
 from glmjax.inputs.annotated import Annotated, refuse_unknown_container
 from glmjax.inputs.arrays import is_sparse, missing_rows, numbers, read_design
 from glmjax.inputs.class_labels import as_frame, encode_labels, holds_text
-from glmjax.inputs.sources import from_formula, new_rows, with_gaps
+from glmjax.inputs.sources import Source, from_formula, new_rows, with_gaps
 from glmjax.inputs.stack import Stack, columns, indicators
 from glmjax.runtime.arrays import expand
 from glmjax.runtime.sizes import MAX_BATCH_COEFFICIENTS
@@ -59,16 +59,16 @@ def read_stack(
     given = {"y": Y} | dict(per_row)
     for name, value in ({"X": X, "Y": Y} | dict(per_row)).items():
         refuse_unknown_container(value, name)
-    if _is_names(X):
+    if is_names(X):
         designs, layout, index = _read_formula(X, intercept, data, given, context)
     else:
         designs, layout, index = _read_designs(X, intercept)
     n = designs.shape[-2]
     index = annotated.rows.index if annotated and index is None else index
     if data is not None:
-        if layout.formula is None and not any(map(_is_names, given.values())):
+        if layout.formula is None and not any(map(is_names, given.values())):
             raise ValueError("data is for a formula, or for options given as column names. Leave it out.")
-        given = {name: _looked_up(value, data) if _is_names(value) else value for name, value in given.items()}
+        given = {name: looked_up(value, data) if is_names(value) else value for name, value in given.items()}
     if index is None:
         index = next((v.index for v in given.values() if isinstance(v, pd.Series | pd.DataFrame) and len(v) == n), None)
 
@@ -98,7 +98,7 @@ def read_stack(
     read = {"y": response} | read
 
     m = _count_models(counts, may_be_shared=read.keys())
-    shared, own, models = _shared_and_own(read, counts, m)
+    shared, own, models = shared_and_own(read, counts, m)
     if classes is not None and shared.y is not None:
         shared = shared._replace(y=indicators(shared.y, len(classes)))
     labelled = models is not None or layout.formula is not None or any(layout.by_name)
@@ -139,18 +139,18 @@ def read_new_stack(stack: Stack, new: Any, per_row: Mapping[str, Any], by_compon
             designs[rows] = dense(design)
         designs[~valid] = np.nan
     paired_by = index if isinstance(new, pd.DataFrame) else None
-    given = {name: _looked_up(value, new) if _is_names(value) else value for name, value in per_row.items()}
+    given = {name: looked_up(value, new) if is_names(value) else value for name, value in per_row.items()}
     read = {name: read_values(name, value, designs.shape[-2], paired_by) for name, value in given.items()}
     counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + (name in by_component)}
     _count_models({"the batch": stack.m} | counts, may_be_shared=read.keys())
-    shared, own, _ = _shared_and_own(read, counts, stack.m, stack.models)
+    shared, own, _ = shared_and_own(read, counts, stack.m, stack.models)
     return replace(stack, X=designs, shared=shared, own=own, index=index, frame=None, groups=None)
 
 
 def _beside_annotations(Y: Annotated, X: Any, data: Any, per_row: Mapping[str, Any]) -> tuple[Any, Any]:
     """The design and the frame in the order of an AnnData's rows. Its `obs` is the frame if one is needed."""
     index = Y.rows.index
-    if data is None and any(map(_is_names, [X, *per_row.values()])):
+    if data is None and any(map(is_names, [X, *per_row.values()])):
         data = Y.rows
     X = [aligned(each, index, "X") for each in X] if isinstance(X, list) else aligned(X, index, "X")
     return X, aligned(data, index, "data")
@@ -165,7 +165,7 @@ def _count_models(counts: Mapping[str, int], may_be_shared: Collection[str]) -> 
     return m
 
 
-def _shared_and_own(
+def shared_and_own(
     read: Mapping[str, _Read], counts: Mapping[str, int], m: int, models: pd.Index | None = None
 ) -> tuple[RowArrays, RowArrays, pd.Index | None]:
     """Copies of the arrays that all models share; the others, with their columns in one order; and its labels."""
@@ -182,17 +182,17 @@ def _shared_and_own(
     return RowArrays.of(shared), RowArrays.of(own), models
 
 
-def _is_names(value: Any) -> bool:
+def is_names(value: Any) -> bool:
     return isinstance(value, str) or (
         isinstance(value, list) and len(value) > 0 and all(isinstance(part, str) for part in value)
     )
 
 
 def _is_one_column(value: Any) -> bool:
-    return isinstance(value, str) or (not _is_names(value) and np.ndim(value) == 1)
+    return isinstance(value, str) or (not is_names(value) and np.ndim(value) <= 1)
 
 
-def _looked_up(names: str | list[str], data: Any) -> pd.Series | pd.DataFrame:
+def looked_up(names: str | list[str], data: Any) -> pd.Series | pd.DataFrame:
     table = Table(data)
     if isinstance(names, str):
         return with_gaps(table.read(names)).set_axis(table.labels)
@@ -222,9 +222,15 @@ def _read_designs(X: Any, intercept: bool) -> tuple[Any, Any, pd.Index | None]:
     return np.column_stack([np.ones((len(values), int(intercept))), values]), layout, index
 
 
-def _read_formula(
-    formula: Any, intercept: bool, data: Any, given: Mapping[str, Any], context: Mapping[str, Any]
-) -> tuple[np.ndarray, Any, pd.Index | None]:
+def one_sided_source(
+    formula: Any,
+    intercept: bool,
+    data: Any,
+    given: Mapping[str, Any],
+    context: Mapping[str, Any],
+    reserved: Collection[str] = (),
+) -> Source:
+    """The design of a formula that the responses `given["y"]` share, with the options that they share."""
     if data is None:
         raise ValueError("A formula needs its data frame. Pass data=...")
     if intercept is not True:
@@ -232,7 +238,7 @@ def _read_formula(
     table = Table(data)
     Y = given["y"]
     responses = getattr(Y, "column_names" if library_of(Y) == "pyarrow" else "columns", [getattr(Y, "name", None)])
-    reserved = [*columns_named(given.values()), *(name for name in table.names if name in responses)]
+    reserved = [*reserved, *columns_named(given.values()), *(name for name in table.names if name in responses)]
     # As in a single fit, levels and knots are learnt without the rows that these options drop.
     shared = {name: value for name, value in given.items() if name != "y" and _is_one_column(value)}
     source = from_formula(formula, data, shared, context, reserved)
@@ -241,6 +247,14 @@ def _read_formula(
             f'The responses are the columns of Y, so the formula is one-sided, like "~ x", not {formula!r}.'
         )
     _refuse_terms_that_read_responses(source.layout, table, Y)
+    return source
+
+
+def _read_formula(
+    formula: Any, intercept: bool, data: Any, given: Mapping[str, Any], context: Mapping[str, Any]
+) -> tuple[np.ndarray, Any, pd.Index | None]:
+    source = one_sided_source(formula, intercept, data, given, context)
+    table = Table(data)
     check_size(source.matrix.width)
     values = np.full((table.n, source.matrix.width), np.nan)
     values[source.kept] = np.vstack([dense(block.design) for block in source.matrix.blocks()])

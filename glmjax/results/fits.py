@@ -19,11 +19,11 @@ from glmjax.exponential.joint import DISPERSION, JointLikelihood
 from glmjax.fitting.figures import aic, bic
 from glmjax.inference.prediction import given_shifts
 from glmjax.inputs.problem import Labels
+from glmjax.results.by_response import position_of
 from glmjax.results.coefficients import Constant, Shown, constants, threshold_cells, threshold_names
 from glmjax.results.fit import Fit
 from glmjax.results.member import member_model
 from glmjax.results.restrictions import Hypothesis, restrictions
-from glmjax.runtime.messages import listing
 from glmjax.solver.status import Status
 from glmjax.tables.row_values import PerRow
 
@@ -74,7 +74,7 @@ class Fits:
             >>> fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson")[1]
             <Fit of '1': poisson, log link, CONVERGED>
         """
-        return self._fit(self._position(key))
+        return self._fit(position_of(self._index, key))
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self._fit, range(len(self)))
@@ -85,24 +85,6 @@ class Fits:
     def _fit(self, position: int) -> Fit:
         labels = replace(self._model_labels, response_name=str(self._index[position]))
         return Fit(member_model(self._executor, self._outcome, self._inference, labels, position))
-
-    def _position(self, key: Hashable) -> int:
-        """Integers are positions, unless the models were given integers as labels."""
-        index = self._index
-        has_integer_labels = index.dtype.kind in "iu" and not index.equals(pd.RangeIndex(len(self)))
-        if isinstance(key, Integral) and not isinstance(key, bool) and not has_integer_labels:
-            if not -len(self) <= int(key) < len(self):
-                raise IndexError(f"There is no model at position {key}: the batch has {len(self):,}.")
-            return int(key) % len(self)
-        if not isinstance(key, Hashable) or isinstance(key, slice | bool) or key not in index:
-            raise KeyError(f"No model is labelled {key!r}. Give one label, such as {index[:1].tolist()[0]!r}.")
-        position = index.get_loc(key)
-        if not isinstance(position, Integral):
-            positions = np.arange(len(self))[position].tolist()
-            raise KeyError(
-                f"The models at the positions {listing(positions)} are all labelled {key!r}. Give a position."
-            )
-        return int(position)
 
     def __repr__(self) -> str:
         counts = np.bincount(self._outcome.status, minlength=len(Status))
