@@ -171,3 +171,30 @@ def cells(scale: float, folder: Path) -> Data:
     counts = _experiment(rng, 2_000, levels, rng.lognormal(np.log(0.5), 0.5, len(levels)), folder)
     io.mmwrite(folder / "counts.mtx", sparse.coo_array(counts))
     return {"folder": folder}
+
+
+def variants(scale: float, folder: Path, people: int = 10_000, with_files: bool = True) -> Data:
+    """Ten covariates, a binary `y` with 10% cases, and int8 genotypes `G`. The same in PLINK's files at `prefix`."""
+    rng = np.random.default_rng(15)
+    m = round(10_000 * scale)
+    X = correlated(rng, people, 10)
+    y = 1.0 * (rng.random(people) < special.expit(-2.3 + X @ rng.normal(0, 0.15, 10)))
+    G = np.empty((people, m), np.int8)
+    frequencies = np.exp(rng.uniform(np.log(0.002), np.log(0.5), m))
+    for person in G:
+        person[:] = (rng.random((2, m), np.float32) < frequencies).sum(0)
+    if with_files:
+        _write_plink(folder / "study", X, y, G)
+    return {"X": X, "y": y, "G": G, "prefix": str(folder / "study")}
+
+
+def _write_plink(prefix: Path, X: np.ndarray, y: np.ndarray, G: np.ndarray) -> None:
+    people = pd.DataFrame({"#FID": 0, "IID": np.arange(1, len(y) + 1)})
+    rows = people.assign(father=0, mother=0, sex=0, status=y.astype(int) + 1)
+    rows.to_csv(prefix.with_suffix(".fam"), sep="\t", header=False, index=False)
+    people.join(pd.DataFrame(X).add_prefix("x")).to_csv(prefix.with_suffix(".covar"), sep="\t", index=False)
+    prefix.with_suffix(".bim").write_text("".join(f"1\tv{j}\t0\t{j + 1}\tA\tC\n" for j in range(G.shape[1])))
+    # Four people to a byte, the first in its lowest bits. The codes 3, 2 and 0 are 0, 1 and 2 copies of allele A.
+    codes = np.array([3, 2, 0], np.uint8)[G.T].reshape(G.shape[1], -1, 4)
+    packed = (codes << np.arange(0, 8, 2, dtype=np.uint8)).sum(2, dtype=np.uint8)
+    prefix.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + packed.tobytes())

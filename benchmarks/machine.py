@@ -18,6 +18,8 @@ def version(engine: Engine) -> str | None:
     """The version of the package that the engine needs, or None if it is not installed."""
     if engine.in_r:
         return _output("Rscript", "-e", f'cat(format(packageVersion("{engine.package}")))')
+    if engine.package == "plink2":
+        return _output("plink2", "--version")
     try:
         return importlib.metadata.version(engine.package)
     except importlib.metadata.PackageNotFoundError:

@@ -99,6 +99,12 @@ class BatchExecutor:
         arguments = self.likelihood, self.branch, self.settings, free, self.plan.devices, self.recipe.keeps_domain
         return BatchExecutor(stack, *arguments)
 
+    def for_few(self, count: int) -> "BatchExecutor":
+        """For other work on `count` of the models, which on the host would need no loop to be compiled."""
+        settings = replace(self.settings, dtype=np.float64)
+        arguments = self.likelihood, self.branch, settings, self.free, Devices(), self.recipe.keeps_domain
+        return BatchExecutor(replace(self.stack, m=count), *arguments)  # `m` only sizes the plan
+
     def _shared_basis(self, used: np.ndarray) -> Basis:
         width = len(self.free)
         may_mix = not _has_outlier(self.X[used])
@@ -272,7 +278,7 @@ def take(tree: Any, models: np.ndarray | slice | int) -> Any:
     return jax.tree.map(lambda leaf: leaf[models], tree)
 
 
-def put(whole: Any, positions: np.ndarray | slice, part: Any) -> None:
+def put(whole: Any, positions: np.ndarray | slice | int, part: Any) -> None:
     """Write each array of `part` into some rows of the same array in `whole`."""
     for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
         target[positions] = source

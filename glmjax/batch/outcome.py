@@ -24,6 +24,7 @@ class Outcome(Figures):
     mean: np.ndarray  # of T(y)
     checksum: np.ndarray  # of the inputs
     roots: np.ndarray  # objects: the root of a model's covariance; None where its information gives that
+    separations: np.ndarray  # objects: one that was decided within the batch, and is shared by models with its pattern
     refusals: np.ndarray  # objects: the error with which a single fit refuses the model, where that is known
     shapes: Shapes
     shape_root: np.ndarray | None = None  # as in a single fit's `Estimate`
@@ -50,6 +51,7 @@ class Outcome(Figures):
             mean=fitted.mean,
             checksum=fitted.checksum,
             roots=np.empty(count, object),
+            separations=np.empty(count, object),
             refusals=np.empty(count, object),
             shapes=shapes,
         )

@@ -15,6 +15,7 @@ from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.shape_search import Shapes, rebind
 from glmjax.inference import prediction
+from glmjax.inference.limits import at_limit
 from glmjax.inputs.parameters import designs_in_order
 from glmjax.inputs.problem import Labels, checked_offsets
 from glmjax.inputs.stack import Stack
@@ -78,21 +79,38 @@ def _predictors(
         own = rows.designs(models, np.float64)
     X = rows.X if own is None else np.asarray(own)
     offset = _offsets(executor.likelihood, rows, models)
-    estimates = np.where(free.ravel(), outcome.estimates[models], 0)
+    params = np.where(free.ravel(), outcome.estimates[models], 0)
+    is_regular = np.asarray(np.isfinite(params).all(1))
+    # On a shared design, models with one pattern of separation have the same rows at their limits.
+    has_patterns = executor.stack.shares_design and own is None and free.ndim == 1 and not executor.aliased.any()
+    patterns: dict[int, list[int]] = {}
+    for position, separation in enumerate(outcome.separations[models] if has_patterns else ()):
+        if separation is not None:
+            patterns.setdefault(id(separation), []).append(position)
+    for positions in patterns.values():
+        params[positions] = executor.outer(outcome.inner[models[positions]])
+        is_regular[positions] = True
     with np.errstate(invalid="ignore"):
-        predictors = (X @ estimates.reshape(len(models), len(free), -1)).reshape(offset.shape) + offset
+        predictors = (X @ params.reshape(len(models), len(free), -1)).reshape(offset.shape) + offset
+        for positions in patterns.values():
+            separation = outcome.separations[models[positions[0]]]
+            limits = at_limit(separation, executor.likelihood, _complete(X), np.zeros(rows.n), for_mean)
+            report(np.isnan(limits) & ~np.isnan(predictors[positions]), prediction.SEPARATED)
+            predictors[positions] += limits
 
-    # Which rows an aliased or separated model determines is for the single fit to say.
-    is_irregular = outcome.valid[models] & ~np.isfinite(estimates).all(1)
+    # Which rows any other aliased or separated model determines is for the single fit to say.
     has_no_fit = (executor.settings.penalty is not None) & outcome.all_separated[models]
-    for position in np.flatnonzero(is_irregular & ~has_no_fit):
+    for position in np.flatnonzero(outcome.valid[models] & ~is_regular & ~has_no_fit).tolist():
         design = X if own is None else X[position]
-        is_complete = np.isfinite(design).all(1)
-        matrix = ArrayMatrix(np.where(is_complete[:, None], design, 0), False)
-        new = prediction.NewRows(matrix, np.where(is_complete, offset[position].T, np.nan).T, None)
+        own_offset = np.where(np.isfinite(design).all(1), offset[position].T, np.nan).T
+        new = prediction.NewRows(_complete(design), own_offset, None)
         estimate = member_at(executor, outcome, models[position]).estimate
         predictors[position] = prediction.linear_predictor(estimate, new, for_mean, report)
     return predictors
+
+
+def _complete(design: np.ndarray) -> ArrayMatrix:
+    return ArrayMatrix(np.where(np.isfinite(design), design, 0), False)
 
 
 def _offsets(likelihood: Likelihood, rows: Stack, models: np.ndarray) -> np.ndarray:

@@ -70,6 +70,7 @@ def mark_separated(executor: BatchExecutor, models: np.ndarray, outcome: Outcome
             if (separation := answers[group.pattern]) is not None:
                 lost = rows.frequency[group.members][:, group.used[separation.separated_rows]].sum(1)
                 outcome.separate(positions, separation, lost)
+                outcome.separations[positions] = separation
                 marked[positions] = True
     return np.flatnonzero(marked)
 

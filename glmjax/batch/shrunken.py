@@ -33,8 +33,9 @@ def shrunken(executor: BatchExecutor, outcome: Outcome, contrast: np.ndarray, es
         domain = likelihood.family.get_domain()
         mean = outcome.mean[models]
         events = events * np.minimum(mean - domain.mean_lower, domain.mean_upper - mean)
-    values = values._replace(params=executor.default_starts(len(models)), towards_mean=_EVENTS / (events + _EVENTS))
-    fitted = executor.fit(models, values)
+    few = executor.for_few(len(models))
+    values = values._replace(params=few.default_starts(len(models)), towards_mean=_EVENTS / (events + _EVENTS))
+    fitted = few.fit(models, values)
     has_estimate = (fitted.run.status == Status.CONVERGED) & (events > 0)
     result[models] = np.where(has_estimate, fitted.estimates @ contrast, np.nan)
     return result

@@ -56,3 +56,13 @@ def ships() -> pd.DataFrame:
     operation (60 for 1960-74, 75 for 1975-79). Six cells have no service.
     """
     return _read("ships")
+
+
+def sultan() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """RNA-seq counts of 9,010 human genes, with a row for each of four samples; and each sample's `cell_line`.
+
+    There are two biological replicates of HEK293T, from embryonic kidney, and two of Ramos, from B cells. The genes
+    have their Ensembl identifiers.
+    """
+    counts = _read("sultan").set_index("gene").T
+    return counts, pd.DataFrame({"cell_line": ["Ramos", "Ramos", "HEK293T", "HEK293T"]}, counts.index)

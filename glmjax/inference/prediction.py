@@ -28,6 +28,11 @@ _WIDE_ALIASING_ACCURACY = 1e-4
 _LEAST_STANDARD_ERROR = 1e-10
 _MOST_DRIFT = 1e-8  # in standard errors
 
+SEPARATED = (
+    "the data are separated and do not determine them, as for a row in the gap between the groups or, "
+    "in a loaded model, near it. Refit with a penalty to predict such rows."
+)
+
 Report = Callable[[np.ndarray, str], None]  # is told which predictions are NaN, and why
 
 
@@ -131,11 +136,7 @@ def linear_predictor(
         if estimate.separation is None:
             return predictor
         limit = at_limit(estimate.separation, estimate.likelihood, rows.matrix, predictor, for_mean)
-    report(
-        _has_nan(limit) & ~_has_nan(predictor),
-        "the data are separated and do not determine them, as for a row in the gap between the groups or, "
-        "in a loaded model, near it. Refit with a penalty to predict such rows.",
-    )
+    report(_has_nan(limit) & ~_has_nan(predictor), SEPARATED)
     return limit
 
 

@@ -88,9 +88,15 @@ class FittedModel:
         """The standard errors of those that were estimated."""
         if self.joint:
             return {name: float(each.se) for name, each in self.constants.items() if name != DISPERSION}
-        if self.has_training and self.record.estimated and self.converged and self.record.penalty.description is None:
-            return self.training.shape_errors(self.record.estimated)
-        return dict.fromkeys(self.record.estimated, np.nan)
+        estimated = self.record.estimated
+        # A model of a batch is CONVERGED even with no overdispersion.
+        is_inside = self.converged and not any(
+            self.family.params[name] in self.family.ranges[name] for name in estimated
+        )
+        is_plain = self.record.penalty.description is None and not self.record.is_moderated
+        if self.has_training and estimated and is_inside and is_plain:
+            return self.training.shape_errors(estimated)
+        return dict.fromkeys(estimated, np.nan)
 
     @property
     def layout(self) -> DesignLayout:

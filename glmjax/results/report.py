@@ -165,7 +165,7 @@ def _notes(model: FittedModel) -> list[str]:
         notes.append(note)
     if model.record.is_moderated:
         notes.append(
-            f"Standard errors, tests and intervals are the batch's, by quasi-likelihood on {model.df_test:.3g} df."
+            f"Standard errors, tests and intervals are the batch's, by quasi-likelihood on {model.df_test:,.1f} df."
         )
     elif model.is_profiled:
         notes.append("Tests and intervals are from the profile of the penalised likelihood.")

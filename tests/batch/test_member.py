@@ -85,6 +85,14 @@ def test_a_member_keeps_the_moderated_inference(tmp_path):
         member.drop1("chisq")
 
 
+def test_a_member_without_overdispersion_has_a_summary():
+    fits = gj.fit_many(
+        [[0.0], [0], [0], [1], [1], [1]], [[4], [5], [5], [9], [8], [9]], "negative_binomial", cov_type="HC0"
+    )
+    assert fits[0].family_params == {"alpha": 0} and np.isnan(fits[0].family_params_bse["alpha"])
+    assert "CONVERGED" in str(fits[0].summary())
+
+
 def test_models_are_found_by_label_or_position():
     x = DATA[["depth"]]
     fits = gj.fit_many(x, COUNTS.set_axis(["a", "b", "a"], axis=1), "poisson")

@@ -22,6 +22,13 @@ def test_predictions_are_labelled_and_a_zero_group_is_at_its_limit():
     assert table.loc["r"].isna().all()
 
 
+def test_a_row_in_the_gap_of_separated_models_is_nan():
+    x = np.array([-2.0, -1, 1, 2])
+    fits = quietly(gj.fit_many, x, np.column_stack([x > 0, x > 0, x < 0, [0, 1, 0, 1]]), "bernoulli")
+    with pytest.warns(gj.FitWarning, match="3 of 8 predictions are NaN, because the data are separated"):
+        assert_close(fits.predict([[0.0], [3.0]])[:, :3], [[np.nan] * 3, [1, 1, 0]])
+
+
 def test_each_model_predicts_at_its_own_shape():
     options = {"link": "canonical"}
     fits = gj.fit_many(

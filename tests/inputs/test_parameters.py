@@ -59,8 +59,14 @@ def graded(categories, ordered=True):
 @pytest.mark.parametrize(
     ("formula", "data", "family", "options", "message"),
     [
-        (["art ~ ment", "alfa ~ fem"], DATA, "negative_binomial", {}, "'alfa' is neither.*Did you mean 'alpha'"),
-        (["art ~ ment", "zero ~ fem"], DATA, "poisson", {}, "'zero' is neither.*which has mean"),
+        (
+            ["art ~ ment", "alfa ~ fem"],
+            DATA,
+            "negative_binomial",
+            {},
+            "'alfa' is not a parameter.*Did you mean 'alpha'",
+        ),
+        (["art ~ ment", "zero ~ fem"], DATA, "poisson", {}, "'zero' is not a parameter.*which has mean"),
         (["share ~ ment", "precision ~ fem"], DATA, "beta", {}, "pass a `link`"),
         (["art ~ ment", "alpha ~ fem", "alpha ~ mar"], DATA, "negative_binomial", {}, "twice"),
         (["art ~ ment", "mean ~ fem"], DATA, "negative_binomial", {}, "twice"),

@@ -24,8 +24,6 @@ def test_exposure_multiplies_the_hazard_under_cloglog():
 def test_refusals_give_a_remedy_that_exists():
     with pytest.raises(ValueError, match="offset for each component"):
         gj.glm("label ~ x", DATA, "multinomial", exposure="t")
-    with pytest.raises(ValueError, match="no robust covariances"):
-        gj.fit_many(DATA[["x"]], DATA[["count"]], "poisson", cov_type="cluster", groups=DATA.g)
     with pytest.raises(ValueError, match=r"1 column,.*single row as \[\["):
         gj.fit(DATA[["x", "z"]].to_numpy(), DATA["count"], "poisson").predict([1, 2])
 
