@@ -268,7 +268,7 @@ def path(
     options = Options.of("gj.path", locals(), unknown)
     options = replace(options, penalty=path_penalty(penalty, l1_ratio, factors, standardize))
     y, data = response_and_frame(X, y, data)
-    if is_for_many(y, family, data):
+    if is_for_many(y, family, data, options):
 
         def one_path(problem: Problem) -> Path:
             return Path(problem, *follow(problem, strengths))

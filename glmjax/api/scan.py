@@ -90,7 +90,10 @@ def scan(
 def _check_model(model: FittedModel, devices: Devices) -> None:
     data = model.training.data
     if model.estimate.likelihood.is_vector:
-        raise ValueError("gj.scan needs a model with one linear predictor. For others, compare fits with gj.anova.")
+        raise ValueError(
+            "gj.scan needs a model with one linear predictor, and shape parameters that are the same in every row. "
+            "For others, compare fits with gj.anova."
+        )
     if model.record.penalty.is_applied or model.record.is_robust:
         raise ValueError("gj.scan's tests trust the plain likelihood. Fit the covariates without penalty or cov_type.")
     require_likelihood(model, "gj.scan", holds_shape=True)

@@ -23,6 +23,7 @@ from glmjax.fitting.result import Estimate
 from glmjax.inference import rows
 from glmjax.inputs.options import Options, Solver
 from glmjax.inputs.problem import Problem
+from glmjax.inputs.stack_reading import in_order
 from glmjax.penalties import Shrinkage
 from glmjax.results.by_response import ByResponse
 from glmjax.results.fit import Fit, model_of
@@ -93,12 +94,30 @@ class CrossValidations(ByResponse[CrossValidation]):
         return pd.DataFrame(self._stacked(lambda each: each.fit.params), self.responses, names)
 
     def predict(self, new: object, *, offset: PerRow | None = None, exposure: PerRow | None = None) -> pd.DataFrame:
-        """Each response's means at its `best_strength`: (rows, responses). The arguments are those of `Fit.predict`."""
-        means = self._stacked(lambda each: each.fit.predict(new, offset=offset, exposure=exposure))
+        """Each response's means at its `best_strength`: (rows, responses), as an offset or exposure may be."""
+        offsets, exposures = self._for_each("offset", offset), self._for_each("exposure", exposure)
+        means = self._with_gaps(
+            [cv.fit.predict(new, offset=offsets[j], exposure=exposures[j]) for j, cv in self._each_valid()]
+        )
         return pd.DataFrame(means.T, new.index if isinstance(new, pd.DataFrame) else None, self.responses)
 
+    def _for_each(self, name: str, value: Any) -> list:
+        if np.ndim(value) < 2:
+            return [value] * len(self)
+        if np.shape(value)[1] != len(self):
+            raise ValueError(
+                f"{name} must have one value for each row, or a column for each of {len(self):,} responses."
+            )
+        if not isinstance(value, pd.DataFrame):
+            return list(np.asarray(value).T)
+        positions = in_order(name, np.arange(len(self))[None], value.columns, self.responses)[0]
+        return [value.iloc[:, position] for position in positions]
+
     def _stacked(self, figure: Callable[[CrossValidation], Any]) -> np.ndarray:
-        values = np.array([figure(each) for _, each in self._each_valid()], float)
+        return self._with_gaps([figure(each) for _, each in self._each_valid()])
+
+    def _with_gaps(self, of_valid: list) -> np.ndarray:
+        values = np.array(of_valid, float)
         stacked = np.full((len(self), *values.shape[1:]), np.nan)
         stacked[self.valid.to_numpy()] = values
         return stacked
@@ -183,7 +202,7 @@ def cross_validate(
         of_folds.extend(statuses)
         return result
 
-    if is_for_many(y, family, data):
+    if is_for_many(y, family, data, options):
         many = CrossValidations(*for_each_response(validate, *arguments))
         warn_of_troubles([each.path for _, each in many._each_valid()], of_folds)
         return many
@@ -232,7 +251,7 @@ def _validate(
 def _dealt_folds(problem: Problem, count: int, seed: int | None) -> np.ndarray:
     t = problem.data.t
     if not 2 <= count <= len(t):
-        raise ValueError(f"folds must be between 2 and the number of rows, {len(t):,}, not {count}.")
+        raise Unfittable(f"folds must be between 2 and the number of rows, {len(t):,}, not {count}.")
     # Dealing the rows out by class keeps a rare class in every training set.
     classes = (t != 0).reshape(len(t), -1) @ np.arange(1, t[0].size + 1)
     order = np.lexsort((np.random.default_rng(seed or 0).permutation(len(t)), classes))

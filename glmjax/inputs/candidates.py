@@ -34,11 +34,16 @@ class Candidates:
         if self.mask is not None:
             part = np.where(self.mask[:, columns], np.float32(np.nan), part)
         part = part if self.rows is None else part[self.rows]
-        return part.T if on_accelerator(part) else np.ascontiguousarray(part.T)
+        if on_accelerator(part):
+            return part.T
+        # JAX has no extended precision, and would read another machine's byte order as this one's.
+        is_native = part.dtype.isnative and part.dtype != np.longdouble
+        return np.ascontiguousarray(part.T, part.dtype if is_native else np.float64)
 
 
 def read_candidates(G: Any, source: Source) -> Candidates:
     refuse_unknown_container(G, "G")
+    G = pd.DataFrame(G) if isinstance(G, dict) else G
     shape = np.shape(G)
     if len(shape) not in (1, 2) or 0 in shape:
         raise ValueError(f"G must have a row for each observation and a column for each test, not the shape {shape}.")

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from glmjax.exponential.family import Family
 from glmjax.fitting.errors import Unfittable
 from glmjax.inputs.sources import Source, from_arrays
 from glmjax.inputs.stack import columns
@@ -41,12 +40,6 @@ class Responses:
             whole_response=None,
         )
         return source.take(~is_missing)
-
-
-def has_many(Y: Any, family: Family) -> bool:
-    """Whether `Y` is several responses, and not the columns of one, as a binomial's successes and failures are."""
-    shape = np.shape(Y)
-    return not family.is_vector and len(shape) == 2 and shape[1] > (2 if family.facts.trials else 1)
 
 
 def read_responses(

@@ -177,7 +177,7 @@ def shared_and_own(
         elif counts[name] < m:
             shared[name] = np.array(columns(values, np.arange(1), values.dtype)[0], np.float64)
         else:
-            own[name] = _in_order(name, values, labels, models)
+            own[name] = in_order(name, values, labels, models)
             models = labels if models is None else models
     return RowArrays.of(shared), RowArrays.of(own), models
 
@@ -299,7 +299,7 @@ def read_values(name: str, value: Any, n: int, index: pd.Index | None) -> _Read:
     return _Read(numbers(value, name))
 
 
-def _in_order(name: str, values: Any, labels: pd.Index | None, models: pd.Index | None) -> Any:
+def in_order(name: str, values: Any, labels: pd.Index | None, models: pd.Index | None) -> Any:
     """The columns of `values` in the order of `models`, if both have labels."""
     if labels is None or models is None or labels.equals(models):
         return values

@@ -18,7 +18,7 @@ def test_each_response_gets_its_own_strength():
     exposure = pd.DataFrame(np.random.default_rng(1).uniform(1, 2, SPIKES.shape), X.index, SPIKES.columns)
     options = {"strengths": 6, "folds": 3, "weights": 2.0}
     cv = gj.cross_validate(X, SPIKES[::-1], "poisson", exposure=exposure.iloc[:, ::-1], **options)
-    predictions = cv.predict(X[:3], exposure=1.0)
+    predictions = cv.predict(X[:3], exposure=exposure.iloc[:3, ::-1])
     assert predictions.index.equals(X.index[:3]) and cv.best_strength.nunique() == 3
     for name in SPIKES:
         one = gj.cross_validate(X, SPIKES[name], "poisson", exposure=exposure[name], **options)
@@ -26,7 +26,12 @@ def test_each_response_gets_its_own_strength():
         assert_allclose([cv.best_strength[name], cv.one_se_strength[name]], [one.best_strength, one.one_se_strength])
         assert_allclose(cv.deviance[name], one.deviance.min())
         assert_allclose(cv.params.loc[name], one.fit.params, atol=1e-10)
-        assert_allclose(predictions[name], one.fit.predict(X[:3], exposure=1.0))
+        assert_allclose(predictions[name], one.fit.predict(X[:3], exposure=exposure[name][:3]))
+
+
+def test_a_response_without_rows_is_not_valid():
+    with pytest.warns(gj.FitWarning, match="No rows are left"):
+        assert gj.path(X, SPIKES.assign(n1=np.nan), "poisson", 2).valid.tolist() == [False, True, True]
 
 
 def test_a_formula_and_arrays_give_the_same_paths():
@@ -42,7 +47,9 @@ def test_a_formula_and_arrays_give_the_same_paths():
 
 def test_a_silent_response_harms_no_other():
     with pytest.warns(gj.FitWarning, match="silent.*lost.* have no fit"):
-        cv = gj.cross_validate(X, SPIKES[["n1"]].assign(silent=0, lost=np.nan), "poisson", strengths=4, folds=3)
+        cv = gj.cross_validate(
+            X, SPIKES[["n1"]].assign(silent=0, lost=SPIKES["n1"].nlargest(2)), "poisson", strengths=4, folds=3
+        )
     assert cv.valid.tolist() == [True, False, False]
     assert cv.params.isna().all(axis=1).tolist() == [False, True, True]
     with pytest.raises(ValueError, match="'silent' has no fit"):
@@ -53,6 +60,9 @@ def test_a_silent_response_harms_no_other():
 
 def test_two_columns_of_a_binomial_stay_one_response():
     assert isinstance(gj.path(X, SPIKES[["n1", "n3"]] + 1, "binomial", strengths=2), gj.Path)
+    assert isinstance(gj.path(X, SPIKES[["n1", "n3"]], "binomial", strengths=2, trials=50), gj.Paths)
+    with pytest.raises(ValueError, match="successes and failures, or two responses"):
+        gj.path("~ a", ["n1", "n3"], "binomial", data=X.join(SPIKES))
     assert isinstance(gj.path(X, SPIKES[["n1", "n3"]] > 0, "bernoulli", strengths=2), gj.Paths)
 
 

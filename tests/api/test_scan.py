@@ -162,6 +162,8 @@ def test_every_container_gives_the_same_table(null, table, tmp_path, monkeypatch
         np.load(tmp_path / "G.npy", mmap_mode="r"),
         sparse.csr_matrix(GENOTYPES),
         jnp.asarray(GENOTYPES),
+        GENOTYPES.astype(np.int16),
+        GENOTYPES.astype(np.dtype(np.int16).newbyteorder()),
         pl.DataFrame(GENOTYPES),
         frame[::-1],
     ):
