@@ -64,7 +64,9 @@ def _paired_rows(G: Any, source: Source) -> np.ndarray:
     if isinstance(G, pd.Series | pd.DataFrame) and source.index is not None:
         if len(G) == source.n_given and G.index[kept].equals(source.index):
             return kept
-        if G.index.is_unique and source.index.is_unique and source.index.isin(G.index).all():
+        # Rows that were numbered afresh, perhaps after some were filtered out, name no rows of a longer table.
+        is_renumbered = len(G) > source.n_given and source.index.equals(pd.Index(kept))
+        if G.index.is_unique and source.index.is_unique and source.index.isin(G.index).all() and not is_renumbered:
             return G.index.get_indexer(source.index)
         raise ValueError(
             "The index of G does not name each of the fit's rows once, so they cannot be paired by label. "

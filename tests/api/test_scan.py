@@ -184,6 +184,7 @@ def test_what_cannot_be_scanned_is_refused(null):
         (null, GENOTYPES.T, "Transpose"),
         (null, GENOTYPES[:, :0], "a column for each test"),
         (null, pd.DataFrame(GENOTYPES), "paired by label"),
+        (fitted(data=PEOPLE[5:].reset_index()), pd.DataFrame(GENOTYPES), "paired by label"),
         (fitted(cov_type="HC0"), GENOTYPES, "without penalty or cov_type"),
         (fitted(penalty=gj.Firth()), GENOTYPES, "without penalty or cov_type"),
         (fitted("multinomial"), GENOTYPES, "one linear predictor"),
