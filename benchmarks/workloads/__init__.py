@@ -5,7 +5,7 @@ from benchmarks.workloads import batches, gpu, joint, large, latency, scaling, s
 
 WORKLOADS = {
     each.name: each
-    for module in (scripts, large, joint, batches, scans, latency, scaling, gpu)
+    for module in (scripts, large, joint, batches, latency, scaling, scans, gpu)
     for each in module.WORKLOADS
 }
 GROUPS = {group: [name for name in WORKLOADS if name.startswith(group)] for group in ("script", "naive", "growth")}
