@@ -31,7 +31,7 @@ from glmjax.runtime.devices import Devices
 from glmjax.runtime.messages import listing, warn
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.progress import progress_bar
-from glmjax.solver.status import Status
+from glmjax.solver.status import Status, troubles_among
 from glmjax.tables.row_values import PerRow
 
 _PEEKED = 32  # models whose responses choose the branch of A
@@ -237,9 +237,7 @@ def _starts(executor: BatchExecutor, start: Any) -> np.ndarray:
 
 
 def _warn(executor: BatchExecutor, outcome: Outcome, inference: Inference) -> None:
-    counts = np.bincount(outcome.status, minlength=len(Status))
-    parts = [f"{counts[status]:,} {status} ({advice})" for status, advice in _ADVICE.items() if counts[status]]
-    messages = [f"Of {len(outcome.status):,} models, {'; '.join(parts)}. See `status`."] if parts else []
+    messages = troubles_among(outcome.status, _ADVICE, "models")
     aliased = executor.aliased.reshape(len(executor.free), -1).any(1)
     if aliased.any():
         names = [name for name, flag in zip(executor.stack.layout.names, aliased, strict=True) if flag]

@@ -19,7 +19,7 @@ from glmjax.runtime.devices import Devices
 from glmjax.runtime.messages import warn
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.progress import progress_bar
-from glmjax.solver.status import Status
+from glmjax.solver.status import STATUSES, Status, troubles_among
 
 _ADVICE = {
     Status.BOUNDARY: "a mean is at the edge of its range",
@@ -75,7 +75,8 @@ def scan(
             put(results, here, scanner.scan(columns))
             tick(len(columns))
     status = results.status.astype(int)
-    _warn(status)
+    for message in troubles_among(status, _ADVICE, "columns"):
+        warn(message)
     table = {"estimate": results.estimate, "se": results.se} if estimates else {}
     table |= {
         "statistic": results.statistic,
@@ -83,7 +84,7 @@ def scan(
         "p_adjusted": benjamini_hochberg(results.p_value),
         "nobs": results.nobs,
     }
-    statuses = pd.Series(np.array(list(Status), object)[status], dtype=object)
+    statuses = pd.Series(STATUSES[status], dtype=object)
     return pd.DataFrame(table).assign(status=statuses).set_axis(candidates.labels)
 
 
@@ -108,9 +109,3 @@ def _check_model(model: FittedModel, devices: Devices) -> None:
         raise ValueError(
             "Columns are independent, so give each process the whole fit, its own columns and its own mesh."
         )
-
-
-def _warn(status: np.ndarray) -> None:
-    counts = np.bincount(status, minlength=len(Status))
-    if parts := [f"{counts[each]:,} {each} ({advice})" for each, advice in _ADVICE.items() if counts[each]]:
-        warn(f"Of {len(status):,} columns, {'; '.join(parts)}. See `status`.")

@@ -53,6 +53,11 @@ class Band(NamedTuple):
     upper: np.ndarray
 
 
+def check_which(which: str) -> None:
+    if which not in ("mean", "linear"):
+        raise ValueError(f'which must be "mean" or "linear", not {which!r}.')
+
+
 def given_shifts(
     offset: PerRow | None, exposure: PerRow | None, known: Mapping[str, PerRow] | None, has_new_rows: bool
 ) -> dict[str, PerRow]:

@@ -388,8 +388,7 @@ class Fit:
             >>> fit.predict({"x": [0, 1, 2]}).round(3).tolist()
             [2.0, 6.0, 18.0]
         """
-        if which not in ("mean", "linear"):
-            raise ValueError(f'which must be "mean" or "linear", not {which!r}.')
+        prediction.check_which(which)
         model = self._model
         rows = self._rows_to_use(new, offset, exposure, known)
         if which == "linear":

@@ -17,21 +17,19 @@ from glmjax.batch.prediction import new_stack, predict
 from glmjax.batch.shrunken import shrunken
 from glmjax.exponential.joint import DISPERSION, JointLikelihood
 from glmjax.fitting.figures import aic, bic
-from glmjax.inference.prediction import given_shifts
+from glmjax.inference.prediction import check_which, given_shifts
 from glmjax.inputs.problem import Labels
 from glmjax.results.by_response import position_of
 from glmjax.results.coefficients import Constant, Shown, constants, threshold_cells, threshold_names
 from glmjax.results.fit import Fit
 from glmjax.results.member import member_model
 from glmjax.results.restrictions import Hypothesis, restrictions
-from glmjax.solver.status import Status
+from glmjax.solver.status import STATUSES, Status
 from glmjax.tables.row_values import PerRow
 
 ByModel: TypeAlias = pd.Series | np.ndarray
 ByCoefficient: TypeAlias = pd.DataFrame | np.ndarray
 ColumnChoice: TypeAlias = str | int | Sequence[str | int]
-
-_STATUSES = np.array(list(Status), object)
 
 
 class Fits:
@@ -175,7 +173,7 @@ class Fits:
     @property
     def status(self) -> ByModel:
         """Each model's `Status`."""
-        return self._by_model(_STATUSES[self._outcome.status])
+        return self._by_model(STATUSES[self._outcome.status])
 
     @property
     def converged(self) -> ByModel:
@@ -283,8 +281,7 @@ class Fits:
             >>> fits.predict([[3.0]]).round(3).tolist()
             [[8.0, 0.5]]
         """
-        if which not in ("mean", "linear"):
-            raise ValueError(f'which must be "mean" or "linear", not {which!r}.')
+        check_which(which)
         labels = self._model_labels
         given = given_shifts(offset, exposure, known, has_new_rows=new is not None)
         self._inference.check_unchanged()
@@ -309,7 +306,7 @@ class Fits:
         """`params`, `bse`, `tvalues` and `pvalues` in a tidy table, with a row for each model and coefficient."""
         figures = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "p_value": self.pvalues}
         frame = self._labels().assign(**{name: np.asarray(values).ravel() for name, values in figures.items()})
-        statuses = np.repeat(_STATUSES[self._outcome.status], len(self._shown.cells))
+        statuses = np.repeat(STATUSES[self._outcome.status], len(self._shown.cells))
         return frame.assign(status=pd.Series(statuses, dtype=object))
 
     def test(
@@ -369,7 +366,7 @@ class Fits:
             "p_value": p_values,
             "p_adjusted": benjamini_hochberg(p_values),
         }
-        frame = pd.DataFrame(table).assign(status=pd.Series(_STATUSES[self._outcome.status], dtype=object))
+        frame = pd.DataFrame(table).assign(status=pd.Series(STATUSES[self._outcome.status], dtype=object))
         if self._outcome.mean.ndim == 1:
             frame["mean"] = np.where(self._outcome.valid, self._outcome.mean, np.nan)
         if estimated is not None:

@@ -1,6 +1,9 @@
 """How a fit ended."""
 
+from collections.abc import Mapping
 from enum import IntEnum
+
+import numpy as np
 
 RUNNING = -1
 
@@ -24,3 +27,13 @@ class Status(IntEnum):
 
     def __str__(self) -> str:
         return self.name
+
+
+STATUSES = np.array(list(Status), object)  # indexed by their codes
+
+
+def troubles_among(codes: np.ndarray, advice: Mapping[Status, str], noun: str) -> list[str]:
+    """A sentence that counts the statuses that have `advice`, if any of them occurs."""
+    counts = np.bincount(codes, minlength=len(Status))
+    parts = [f"{counts[status]:,} {status} ({words})" for status, words in advice.items() if counts[status]]
+    return [f"Of {len(codes):,} {noun}, {'; '.join(parts)}. See `status`."] if parts else []
