@@ -97,7 +97,7 @@ def fit_many(
         solver: "newton", "lbfgs" or an optax optimizer.
         penalty: Such as `ElasticNet(0.1)` or `Firth()`.
         cov_type: "nonrobust", the sandwich estimators "HC0" to "HC3", or "cluster".
-        groups: Each row's cluster, with `cov_type="cluster"`. They are the same for every model.
+        groups: Each row's cluster in every model, with `cov_type="cluster"`. A list of columns gives several ways.
         start_params: (p,) or (m, p) coefficients to start from, the intercept first.
         max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
         tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.

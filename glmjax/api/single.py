@@ -67,7 +67,7 @@ def glm(
         solver: "newton", "lbfgs" or an optax optimizer. Above 4,096 coefficients, L-BFGS stands in for Newton.
         penalty: Such as `ElasticNet(0.1)` or `Firth()`.
         cov_type: "nonrobust", the sandwich estimators "HC0" to "HC3", or "cluster".
-        groups: Each row's cluster, with `cov_type="cluster"`.
+        groups: Each row's cluster, with `cov_type="cluster"`. A list of columns clusters in several ways.
         start_params: Coefficients to start from, the intercept first, or labelled by column.
         max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
         tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.
@@ -133,7 +133,7 @@ def fit(
         solver: "newton", "lbfgs" or an optax optimizer. Above 4,096 coefficients, L-BFGS stands in for Newton.
         penalty: Such as `ElasticNet(0.1)` or `Firth()`.
         cov_type: "nonrobust", the sandwich estimators "HC0" to "HC3", or "cluster".
-        groups: Each row's cluster, with `cov_type="cluster"`.
+        groups: Each row's cluster, with `cov_type="cluster"`. A list of columns clusters in several ways.
         start_params: Coefficients to start from, the intercept first, or labelled by column.
         max_iter: By default 100 for Newton, 2,000 for L-BFGS or Firth, and 10,000 for another optimizer.
         tol: Stop within this many standard errors of the optimum. By default 1e-8, or 1e-3 in float32.

@@ -29,7 +29,7 @@ from glmjax.results.by_response import ByResponse
 from glmjax.results.fit import Fit, model_of
 from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.status import Status
-from glmjax.tables.row_values import PerRow, row_values
+from glmjax.tables.row_values import PerRow, one_per_row, row_values
 
 _ROUNDING = 1e-12  # the relative difference within which two held-out deviances are equal
 
@@ -263,10 +263,7 @@ def _given_folds(problem: Problem, folds: Any, seed: int | None, data: Any) -> n
         raise ValueError("seed only shuffles rows into folds, so leave it out when folds are given.")
     source = problem.source
     index = getattr(data, "index", source.index if len(source.kept) == source.n_given else None)
-    try:
-        labels = row_values("groups", folds, source.n_given, index, data)[source.kept]
-    except ValueError as error:
-        raise ValueError(str(error).replace("groups", "folds", 1)) from None
+    labels = one_per_row("folds", row_values("folds", folds, source.n_given, index, data))[source.kept]
     if np.isnan(labels).any() or len(np.unique(labels)) < 2:
         raise ValueError("folds must be a whole number, or give every row one of at least two labels.")
     return np.unique(labels, return_inverse=True)[1]

@@ -11,6 +11,7 @@ from glmjax.batch.member import member_at
 from glmjax.batch.outcome import Outcome
 from glmjax.batch.statistics import RowScores
 from glmjax.inference import rows, sandwich
+from glmjax.inference.clusters import fewest_clusters
 from glmjax.runtime.messages import warn
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.progress import progress_bar
@@ -35,7 +36,7 @@ def robust_fit(executor: BatchExecutor, outcome: Outcome, cov_type: str) -> Scal
             for model, root in zip(models, _roots(executor, outcome, models, scored, cov_type), strict=True):
                 roots[model] = root
             if groups is not None:
-                clusters[models] = sandwich.count_clusters(groups, scored.frequency.T[: len(groups)])
+                clusters[models] = fewest_clusters(groups, scored.frequency.T[: len(groups)])
             tick(len(models))
         for model in np.flatnonzero(has_variances & ~is_plain).tolist():
             roots[model], clusters[model] = _root_alone(executor, outcome, model, cov_type)
@@ -90,7 +91,7 @@ def _root_alone(executor: BatchExecutor, outcome: Outcome, model: int, cov_type:
     assert estimate.root is not None
     groups = executor.stack.groups
     groups = None if groups is None else groups[member.kept]
-    clusters = 0 if groups is None else len(np.unique(groups))
+    clusters = 0 if groups is None else int(fewest_clusters(groups, member.data.frequency))
     influence = rows.influence(estimate.likelihood, member.data.t, estimate.predictor)
     try:
         return sandwich.robust_root(member.data, estimate.root, influence, cov_type, groups), clusters

@@ -106,7 +106,9 @@ def read_dataset(
 
     total = dataset.count_rows()
     responses = {c: _Gathered(total) for response in bound.responses for c in response.columns.values()}
-    options = {name: _Gathered(total) for name in per_row}
+    options = {name: _Gathered(total) for name in per_row if name != "groups"}
+    # A batch's own codes would not match those of the others.
+    groups = [(column, _Gathered(total)) for column in option_columns.get("groups", ())]
     sample = LevelSample(bound, total)
     keep = np.zeros(total, dtype=bool)
     read = 0
@@ -125,10 +127,9 @@ def read_dataset(
         for name, gathered in responses.items():
             gathered.add(rows.variables[name])
         for name, gathered in options.items():
-            if name == "groups":  # a batch's own codes would not match those of the others
-                gathered.add(table.read(per_row[name]).take(rows.keep).labelled())
-            else:
-                gathered.add(Variable(name, rows.per_row[name]))
+            gathered.add(Variable(name, rows.per_row[name]))
+        for column, gathered in groups:
+            gathered.add(table.read(column).take(rows.keep).labelled())
 
     n = int(np.count_nonzero(keep))
     if n == 0:
@@ -137,13 +138,13 @@ def read_dataset(
     index = pd.RangeIndex(n) if n == total else pd.Index(np.flatnonzero(keep), copy=False)
     response, response_name = read_response(bound, {name: g.whole() for name, g in responses.items()}, index)
     values = {name: gathered.whole().values for name, gathered in options.items()}
-    if "groups" in values:
-        values["groups"] = pd.factorize(values["groups"])[0]
+    if groups:
+        values["groups"] = np.column_stack([gathered.whole().values for _, gathered in groups])
     return StreamedFrame(response, response_name, values, index, n_missing, encoder, dataset, keep)
 
 
 def _option_columns(name: str, value: Any, names: list[str]) -> list[str]:
-    columns = list(value) if name == "offset" and isinstance(value, list | tuple) else [value]
+    columns = list(value) if name in ("offset", "groups") and isinstance(value, list | tuple) else [value]
     for column in columns:
         if not isinstance(column, str):
             raise ValueError(f"With a pyarrow dataset, {name} must be the name of one of its columns.")

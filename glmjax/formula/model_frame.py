@@ -27,7 +27,7 @@ class ModelFrame:
         columns: The design.
         response: Float64 numbers, booleans or labels; a frame if there are several; None without one.
         response_name: The left side of the formula; empty without one.
-        per_row: The options as float64 arrays, and groups as integer codes from zero.
+        per_row: The options as float64 arrays, with groups as (n, ways) codes.
         kept: The positions in the data of the rows used.
         index: Their labels.
         n_given: How many rows the data has.
@@ -97,8 +97,6 @@ def read_frame(
             _refuse_reading_other_responses(bound, expression)
     encoder = learn_encoder(bound, values, rows.variables, rows.n, held=rows.n)
     columns = encoder.design(values, rows.n, is_small(encoder.products, rows.n))
-    if "groups" in rows.per_row:
-        rows.per_row["groups"] = pd.factorize(rows.per_row["groups"])[0]
     return ModelFrame(columns, response, response_name, rows.per_row, kept, index, table.n, rows.n_missing, encoder)
 
 

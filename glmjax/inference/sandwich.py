@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 from glmjax.designs.matrix import Matrix
 from glmjax.designs.row_blocks import Rows, explicit
 from glmjax.fitting.data import Data
+from glmjax.inference.clusters import cluster_totals, count_clusters, signed_clusterings
 from glmjax.inference.rows import Influence
 
 _CELLS = 2**22  # of the whitened design, held at once
 _LEAST_ONE_LESS_LEVERAGE = 1e-10  # below it, a leverage is 1 but for rounding
 _LEAST_EIGENVALUE = 1e-14  # of the meat, relative to its largest
+_NEGATIVE_EIGENVALUE = 1e-10  # likewise; one that is less negative is rounding error
 _DEFLATION = {"HC2": 0.5, "HC3": 1}  # the power of I - H that each score is divided by
 
 
@@ -70,19 +72,7 @@ class ScoredRows(NamedTuple):
     scores: np.ndarray  # (n, k), of one observation
     information: np.ndarray  # (n, k, k), likewise
     frequency: np.ndarray
-    groups: np.ndarray | None  # (n,) cluster codes from zero, the same for every model
-
-
-def count_clusters(groups: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    """The clusters in which each model has a row."""
-    return np.count_nonzero(_cluster_totals(groups, frequency)[1], axis=0)
-
-
-def _cluster_totals(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The codes that occur, and for each the sum of its rows of `values`."""
-    order = np.argsort(groups, kind="stable")
-    present, starts = np.unique(groups[order], return_index=True)
-    return present, np.add.reduceat(values[order], starts)
+    groups: np.ndarray | None  # (n, ways) cluster codes, the same for every model
 
 
 def _outer_sum(parts: np.ndarray) -> np.ndarray:
@@ -97,7 +87,8 @@ def meat_of(rows: ScoredRows, runs: Iterable[tuple[Rows, np.ndarray]], cov_type:
     package. The meat is NaN where the estimator is not defined.
     """
     meat: Any = 0
-    totals = None
+    clusterings = [] if rows.groups is None else list(signed_clusterings(rows.groups))
+    totals: list[np.ndarray] = []
     for here, z in runs:
         scores = rows.scores[here]
         if cov_type in _DEFLATION:
@@ -107,22 +98,31 @@ def meat_of(rows: ScoredRows, runs: Iterable[tuple[Rows, np.ndarray]], cov_type:
         if rows.groups is None:
             meat = meat + _outer_sum(parts * np.sqrt(frequency))
             continue
-        totals = np.zeros((rows.groups.max() + 1, *parts.shape[1:])) if totals is None else totals
-        present, sums = _cluster_totals(rows.groups[here], parts * frequency)
-        totals[present] += sums
-    if totals is None or rows.groups is None:
-        return meat
-    count = count_clusters(rows.groups, rows.frequency)[..., None, None]
-    return _outer_sum(totals) * count / np.where(count > 1, count - 1, np.nan)
+        totals = totals or [np.zeros((codes.max() + 1, *parts.shape[1:])) for _, codes in clusterings]
+        for (_, codes), total in zip(clusterings, totals, strict=True):
+            present, sums = cluster_totals(codes[here], parts * frequency)
+            total[present] += sums
+    for (sign, codes), total in zip(clusterings, totals, strict=True):
+        count = count_clusters(codes, rows.frequency)[..., None, None]
+        meat = meat + sign * _outer_sum(total) * count / np.where(count > 1, count - 1, np.nan)
+    return meat
 
 
 def sandwich_root(root: np.ndarray, meat: np.ndarray, cov_type: str, nobs: ArrayLike, rank: ArrayLike) -> np.ndarray:
-    """A root of R M R', the covariance with the meat M."""
+    """A root of R M R', the covariance with the meat M, with any negative eigenvalues set to zero."""
     if cov_type == "HC1":
         left = np.subtract(nobs, rank)
         meat = meat * (nobs / np.where(left > 0, left, np.nan))[..., None, None]
     is_defined = np.isfinite(meat).all((-2, -1), keepdims=True)
-    values, vectors = np.linalg.eigh(np.where(is_defined, meat, 0))
+    meat = np.where(is_defined, meat, 0)
+    values, vectors = np.linalg.eigh(meat)
+    is_indefinite = (values < -_NEGATIVE_EIGENVALUE * abs(values).max(-1, keepdims=True, initial=0)).any(-1)
+    if is_indefinite.any():
+        # Only clusters in several ways do this. With R = Q T, the covariance has the eigenvalues of T M T'.
+        chosen = is_indefinite[..., None, None]
+        axes, triangle = np.linalg.qr(np.where(chosen, root, 0))
+        root = np.where(chosen, axes, root)
+        values, vectors = np.linalg.eigh(np.where(chosen, triangle @ meat @ triangle.mT, meat))
     # Few clusters leave it singular, and the root of a rounding error would pass for a variance in a joint test.
     values = np.where(values > _LEAST_EIGENVALUE * values.max(-1, keepdims=True, initial=0), values, 0)
     return np.where(is_defined, root @ (vectors * np.sqrt(values)[..., None, :]), np.nan)
@@ -131,15 +131,11 @@ def sandwich_root(root: np.ndarray, meat: np.ndarray, cov_type: str, nobs: Array
 def robust_root(
     data: Data, root: np.ndarray, influence: Influence, cov_type: str, groups: np.ndarray | None
 ) -> np.ndarray:
-    """A root of one model's sandwich covariance.
+    """A root of one model's sandwich covariance. It is NaN with a single cluster.
 
     Raises:
         NoSandwich: If its rows do not define one.
     """
-    if groups is not None:
-        labels, groups = np.unique(groups, return_inverse=True)
-        if len(labels) < 2:
-            raise NoSandwich("groups has a single cluster. A cluster-robust covariance needs many.")
     sizes = (data.prior * data.trials)[:, None]
     scores = sizes * influence.slope.reshape(data.matrix.n, -1)
     information = sizes[..., None] * influence.curvature.reshape(*scores.shape, -1)

@@ -167,8 +167,6 @@ class Training(Refitter):
         if self.estimate.mean_on_edge:
             return self.estimate.root
         groups = self.problem.source.groups
-        if groups is not None and self.data.devices.spans_processes:
-            raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
         return sandwich.robust_root(self.data, self.estimate.root, self._influence, self.problem.cov_type, groups)
 
     def spans(self, target: np.ndarray, free: np.ndarray) -> bool:

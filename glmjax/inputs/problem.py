@@ -21,7 +21,7 @@ from glmjax.runtime.arrays import expand
 from glmjax.runtime.devices import Devices
 from glmjax.solver.observations import Observations, RowArrays, check_rows, read_rows
 from glmjax.tables.frames import Table
-from glmjax.tables.row_values import columns_named, row_values, which_column
+from glmjax.tables.row_values import columns_named, require_clusters, row_values, which_column
 
 
 @dataclass(frozen=True)
@@ -183,6 +183,10 @@ def make_problem(source: Source, request: Request, options: Options) -> Problem:
     free = free_coefficients(source.layout, likelihood, request.predicted)
     data = Data.of(checked, source.matrix, free, source.layout.has_intercept, devices)
     source = source.take(checked.block.weights > 0)
+    if source.groups is not None:
+        if devices.spans_processes:
+            raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
+        require_clusters(source.groups, options.groups)
     settings = options.settings(likelihood, source.layout, free.size, request.held_in_turn)
     cov_type = options.cov_type
     _check_size(data, settings, cov_type)

@@ -28,7 +28,7 @@ class Stack:
         levels: For a binary `y` that was given as text, the two levels of each of its columns.
         index: The rows' labels, or None.
         frame: The data frame that a formula was evaluated on.
-        groups: Each row's cluster, as a code from zero.
+        groups: Each row's clusters, as (n, ways) codes.
     """
 
     X: Any

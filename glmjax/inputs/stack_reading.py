@@ -22,7 +22,7 @@ from glmjax.runtime.arrays import expand
 from glmjax.runtime.sizes import MAX_BATCH_COEFFICIENTS
 from glmjax.solver.observations import RowArrays
 from glmjax.tables.frames import Table, aligned, is_frame, numeric_frame
-from glmjax.tables.row_values import columns_named, row_values
+from glmjax.tables.row_values import columns_named, require_clusters, row_values
 from glmjax.tables.variables import library_of
 
 
@@ -76,7 +76,7 @@ def read_stack(
     groups = row_values("groups", given.pop("groups"), n, index) if "groups" in given else None
     read = {name: read_values(name, value, n, index) for name, value in given.items()}
     if groups is not None:
-        groups, read = _without_missing_groups(groups.ravel(), read)
+        groups, read = _without_missing_groups(groups, per_row["groups"], read)
     resolved = link_for(family, link)
     by_component = ["offset"] if family.is_vector and resolved is None else []
     counts = {name: v.shape[1] for name, (v, _) in read.items() if v.ndim > 1 + (name in by_component)}
@@ -109,11 +109,12 @@ def read_stack(
     return stack
 
 
-def _without_missing_groups(groups: np.ndarray, read: dict[str, _Read]) -> tuple[np.ndarray, dict[str, _Read]]:
+def _without_missing_groups(
+    groups: np.ndarray, given: Any, read: dict[str, _Read]
+) -> tuple[np.ndarray, dict[str, _Read]]:
     """Whole codes, and options in which a row without a cluster is missing."""
-    missing = np.isnan(groups)
-    if len(np.unique(groups[~missing])) < 2:
-        raise ValueError("groups has a single cluster. A cluster-robust covariance needs many.")
+    missing = np.isnan(groups).any(axis=1)
+    require_clusters(groups[~missing], given)
     if missing.any():
         counts, labels = read.get("freq_weights", _Read(np.ones(len(groups))))
         counts = counts.toarray() if is_sparse(counts) else counts
@@ -240,7 +241,9 @@ def one_sided_source(
     responses = getattr(Y, "column_names" if library_of(Y) == "pyarrow" else "columns", [getattr(Y, "name", None)])
     reserved = [*reserved, *columns_named(given.values()), *(name for name in table.names if name in responses)]
     # As in a single fit, levels and knots are learnt without the rows that these options drop.
-    shared = {name: value for name, value in given.items() if name != "y" and _is_one_column(value)}
+    shared = {
+        name: value for name, value in given.items() if name == "groups" or (name != "y" and _is_one_column(value))
+    }
     source = from_formula(formula, data, shared, context, reserved)
     if source.response is not None:
         raise ValueError(

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import pandas as pd
-
 from glmjax.fitting.result import Estimate
+from glmjax.inference.clusters import fewest_clusters
 from glmjax.inputs.problem import Problem
 from glmjax.results.penalty import PenaltyRecord
 
@@ -18,7 +17,7 @@ class Record:
         estimated: The shape parameters that were estimated.
         nobs: The rows used, each counted as often as its frequency.
         n_missing: The rows dropped for a missing value.
-        n_clusters: The number of groups of a cluster-robust covariance.
+        n_clusters: The number of groups of a cluster-robust covariance; with several ways, the fewest.
         moderated_df: For a model of a batch with quasi-likelihood inference, its dispersion's degrees of freedom.
     """
 
@@ -46,7 +45,7 @@ class Record:
             estimated=problem.settings.estimated,
             nobs=problem.data.nobs,
             n_missing=int(problem.data.devices.sum(problem.source.n_missing)),
-            n_clusters=None if groups is None else len(pd.unique(groups)),
+            n_clusters=None if groups is None else int(fewest_clusters(groups, problem.data.frequency)),
         )
 
     @property

@@ -12,6 +12,9 @@ from glmjax.tables.variables import Variable, library_of, read_variable
 
 PerRow = str | list[str] | ArrayLike  # a column's name, or one for each component; one number; or a value for each row
 
+MOST_WAYS = 6  # of clustering. The covariance has a term for each set of them
+
+_LABELS = ("groups", "folds")
 _NON_NEGATIVE = ("weights", "freq_weights", "trials", "exposure")
 
 
@@ -20,28 +23,27 @@ def row_values(name: str, value: Any, n: int, index: pd.Index | None = None, dat
 
     Args:
         name: The option. Weights, freq_weights, trials and exposure must be finite and not negative;
-            groups are labels of any type, and come back as codes from zero.
+            groups and folds are labels of any type, and come back as codes from zero.
         value: A column name (or a list of them), a number, an array, a Series or a frame.
         n: The number of rows.
         index: The labels of the rows, by which a pandas `value` is aligned.
         data: The frame in which column names are looked up.
 
     Returns:
-        An (n,) array, or (n, k) if `value` has two dimensions. It may share memory with `value`.
+        An (n,) array, or (n, k) for labels or if `value` has two dimensions. It may share memory with `value`.
     """
-    variables, is_matrix = _variables(name, aligned(value, index, name), n, data)
+    variables, is_matrix = _variables(name, aligned(value, index, name), n, index, data)
     if not variables:
         raise ValueError(f"{name} has no columns.")
-    if len(variables[0].values) != n:
-        raise ValueError(f"{name}{which_column(value)} has {len(variables[0].values):,} rows, but the data has {n:,}.")
-    if name == "groups":
-        if len(variables) > 1:
-            raise ValueError(f"groups must be one label for each row, not {len(variables)} columns.")
-        variables[0].refuse_two_spellings()
-        present = slice(None) if variables[0].missing is None else ~variables[0].missing
-        codes = np.full(n, np.nan)
-        codes[present] = pd.factorize(variables[0].values[present])[0]
-        return codes
+    for variable in variables:
+        if len(variable.values) != n:
+            raise ValueError(f"{name}{which_column(value)} has {len(variable.values):,} rows, but the data has {n:,}.")
+    if name in _LABELS:
+        if name == "groups" and len(variables) > MOST_WAYS:
+            raise ValueError(
+                f"groups has {len(variables):,} columns, and the limit is {MOST_WAYS}. Cluster in fewer ways."
+            )
+        return np.column_stack([_codes(variable) for variable in variables])
     columns = [variable.numbers(f"It is given as {name}.") for variable in variables]
     values = np.stack(columns, axis=1) if is_matrix else columns[0]
     if name in _NON_NEGATIVE:
@@ -52,6 +54,22 @@ def row_values(name: str, value: Any, n: int, index: pd.Index | None = None, dat
                 f"{values[bad][0]:g}. Correct or drop those rows."
             )
     return values
+
+
+def _codes(variable: Variable) -> np.ndarray:
+    variable.refuse_two_spellings()
+    present = slice(None) if variable.missing is None else ~variable.missing
+    codes = np.full(len(variable.values), np.nan)
+    codes[present] = pd.factorize(variable.values[present])[0]
+    return codes
+
+
+def require_clusters(groups: np.ndarray, given: Any) -> None:
+    """Raises ValueError unless every column of the codes `groups` has several clusters. `given` is the option."""
+    for way, codes in enumerate(groups.T):
+        if not (codes != codes[:1]).any():
+            column = which_column(given, (0, way) if groups.shape[1] > 1 else ())
+            raise ValueError(f"groups{column} has a single cluster. A cluster-robust covariance needs many.")
 
 
 def which_column(value: Any, position: Sequence[int] = ()) -> str:
@@ -80,8 +98,8 @@ def columns_named(options: Iterable[Any]) -> list[str]:
 
 
 def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
-    """Only an offset may have several columns."""
-    if values.ndim == 2 and name != "offset":
+    """Only an offset and groups may have several columns."""
+    if values.ndim == 2 and name not in ("offset", "groups"):
         if values.shape[1] != 1:
             raise ValueError(f"{name} must have one value for each row, but has shape {values.shape}.")
         return values[:, 0]
@@ -118,13 +136,17 @@ def idle_rows(
     return missing, weightless | untried
 
 
-def _variables(name: str, value: Any, n: int, data: Any) -> tuple[list[Variable], bool]:
+def _variables(name: str, value: Any, n: int, index: pd.Index | None, data: Any) -> tuple[list[Variable], bool]:
     """Reads the columns of an option, and says whether it has two dimensions."""
     if isinstance(value, str):
         return _look_up(name, [value], data), False
     if isinstance(value, list | tuple):
-        if name != "groups" and data is not None and value and all(isinstance(v, str) for v in value):
+        is_text = bool(value) and all(isinstance(v, str) for v in value)
+        if is_text and (data is not None if name not in _LABELS else _names_ways(value, n, data)):
             return _look_up(name, list(value), data), True
+        if name == "groups" and 0 < len(value) < n and all(np.ndim(v) == 1 for v in value):
+            ways = (_variables(name, aligned(way, index, name), n, index, data)[0] for way in value)
+            return [variable for (variable,) in ways], True
         value = np.array(value, dtype=object)  # or one string would turn the numbers beside it into text
     if is_frame(value) and type(value).__name__ != "Series":
         if isinstance(value, pd.DataFrame):
@@ -141,10 +163,21 @@ def _variables(name: str, value: Any, n: int, data: Any) -> tuple[list[Variable]
     return [read_variable(name, np.full(n, array) if array.ndim == 0 else array)], False
 
 
+def _names_ways(texts: Sequence[str], n: int, data: Any) -> bool:
+    """Whether these are the names of columns to cluster by, and not a label for each of `n` rows."""
+    if len(texts) == n:
+        return False
+    return len(texts) <= MOST_WAYS or (data is not None and texts[0] in _as_table(data).names)
+
+
+def _as_table(data: Any) -> Table:
+    return data if isinstance(data, Table) else Table(data)
+
+
 def _look_up(name: str, columns: list[str], data: Any) -> list[Variable]:
     if data is None:
         raise ValueError(f"{name}={columns[0]!r} names a column, but there is no data frame. Pass its values.")
-    table = data if isinstance(data, Table) else Table(data)
+    table = _as_table(data)
     for column in columns:
         if column not in table.names:
             raise ValueError(f"{name}={column!r}: {no_such_column(column, table.names)}")

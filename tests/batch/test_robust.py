@@ -23,6 +23,11 @@ def test_sandwiches_are_the_single_fits(name, cov_type):
     assert_agree(*batch_and_singles(terms, Y, family, options | {"cov_type": cov_type} | ROBUST[cov_type]))
 
 
+@pytest.mark.parametrize("groups", [["site", "g"], DATA[["site", "g"]]], ids=["names", "frame"])
+def test_clusters_in_two_ways_are_the_single_fits(groups):
+    assert_agree(*batch_and_singles("x", COUNTS, "poisson", {"cov_type": "cluster", "groups": groups}))
+
+
 def test_a_sandwich_replaces_quasi_likelihood_and_firths_profile():
     assert_agree(*batch_and_singles("x", COUNTS, "negative_binomial", {"cov_type": "HC0"}, shape_method="ml"))
     assert_agree(*batch_and_singles("x", COUNTS, "poisson", {"cov_type": "HC0", "penalty": gj.Firth()}))

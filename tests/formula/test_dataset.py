@@ -53,7 +53,10 @@ def assert_same(streamed, whole, rows):
     assert streamed.response.equals(whole.response)
     assert streamed.per_row.keys() == whole.per_row.keys()
     for name, values in whole.per_row.items():
-        assert_array_equal(streamed.per_row[name], values, strict=True)
+        own = streamed.per_row[name]
+        if name == "groups":  # whose codes are arbitrary
+            own, values = (pd.factorize(each[:, 0])[0] for each in (own, values))
+        assert_array_equal(own, values, strict=True)
     parts = list(streamed.blocks(rows))
     n = len(whole.kept)
     assert [len(part.dense) for part in parts] == [min(rows, n - start) for start in range(0, n, rows)]

@@ -60,7 +60,7 @@ def test_groups_are_codes(labels):
         ("groups", pd.Series(["a", "b", "b "], INDEX, name="site"), "'site' has the labels 'b' and 'b '"),
         ("offset", [1j, 2, 3], "complex"),
         ("offset", np.zeros((3, 1, 1)), "shape"),
-        ("groups", np.zeros((3, 2)), "one label for each row"),
+        ("groups", np.zeros((3, 7)), "7 columns, and the limit is 6"),
     ],
 )
 def test_bad_values_are_named(name, value, message):
