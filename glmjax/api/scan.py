@@ -95,6 +95,8 @@ def _check_model(model: FittedModel, devices: Devices) -> None:
             "gj.scan needs a model with one linear predictor, and shape parameters that are the same in every row. "
             "For others, compare fits with gj.anova."
         )
+    if data.effects:
+        raise ValueError("gj.scan needs a Hessian of all the covariates, so it takes no fit with absorbed effects.")
     if model.record.penalty.is_applied or model.record.is_robust:
         raise ValueError("gj.scan's tests trust the plain likelihood. Fit the covariates without penalty or cov_type.")
     require_likelihood(model, "gj.scan", holds_shape=True)

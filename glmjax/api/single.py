@@ -86,7 +86,7 @@ def glm(
         0.6931
     """
     options = Options.of("gj.glm", locals(), unknown)
-    return _fitted(formula_problem(formula, data, family, options, callers_variables()))
+    return _fitted(formula_problem(formula, data, family, options, callers_variables(), absorbs=True))
 
 
 def fit(

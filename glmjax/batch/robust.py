@@ -94,6 +94,6 @@ def _root_alone(executor: BatchExecutor, outcome: Outcome, model: int, cov_type:
     clusters = 0 if groups is None else int(fewest_clusters(groups, member.data.frequency))
     influence = rows.influence(estimate.likelihood, member.data.t, estimate.predictor)
     try:
-        return sandwich.robust_root(member.data, estimate.root, influence, cov_type, groups), clusters
+        return sandwich.robust_root(member.data, estimate, influence, cov_type, groups), clusters
     except sandwich.NoSandwich:
         return estimate.root * np.nan, clusters

@@ -75,9 +75,12 @@ def _solve(factor: np.ndarray, right: np.ndarray, transposed: bool = False) -> n
     )
 
 
-def _span_by_qr(triangle: np.ndarray, columns: np.ndarray) -> Span:
-    """Gram-Schmidt on the triangular factor of the whole matrix, passing over dependent columns."""
-    norms = np.linalg.norm(triangle, axis=0)
+def span_by_qr(triangle: np.ndarray, columns: np.ndarray, norms: np.ndarray | None = None) -> Span:
+    """Gram-Schmidt on the triangular factor of the whole matrix, passing over dependent columns.
+
+    If other columns have been regressed out of these, `norms` has their lengths before that.
+    """
+    norms = np.linalg.norm(triangle, axis=0) if norms is None else norms
     size = min(len(triangle), len(columns))
     keep = np.zeros(len(columns), bool)
     axes = np.zeros((size, len(triangle)))
@@ -143,7 +146,7 @@ def _find_spans(matrix: Matrix, weights: np.ndarray, column_sets: list[np.ndarra
     triangle: Any = np.zeros((0, matrix.width))
     for rows, design, _ in matrix.blocks():
         triangle = np.linalg.qr(np.vstack([triangle, dense(design) * np.sqrt(weights[rows])[:, None]]), mode="r")
-    return [_span_by_qr(devices.stack(triangle), columns) for columns in column_sets]
+    return [span_by_qr(devices.stack(triangle), columns) for columns in column_sets]
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Data:
     free: np.ndarray  # (p,) or (p, k): the coefficients that the model has
     intercept: bool  # whether column 0 is ones
     devices: Devices = field(default_factory=Devices)
+    absorbed: tuple[np.ndarray, ...] = ()  # each set's dummies, by position, after a -1 if some rows have none
 
     @staticmethod
     def of(rows: Observations, matrix: Matrix, free: np.ndarray, intercept: bool, devices: Devices) -> "Data":
@@ -65,9 +66,32 @@ class Data:
     def mean(self) -> np.ndarray:
         return self.average(self.t)
 
+    @cached_property
+    def effects(self) -> tuple[np.ndarray, ...]:
+        """The sets of `absorbed` that the model has, the largest first. There are none if it lacks the constant."""
+        if not self.absorbed:
+            return ()
+        used = [columns for columns in self.absorbed if self.free[columns[columns >= 0]].any()]
+        used = sorted(used, key=len, reverse=True) or [np.array([-1])]  # the intercept is a set of one level
+        return tuple(used) if used[0][0] >= 0 or (self.intercept and self.free[0]) else ()
+
+    @cached_property
+    def slope_columns(self) -> np.ndarray:
+        """The columns that a model with `effects` has besides those and the intercept."""
+        is_slope = self.free.copy()
+        is_slope[0] &= not self.intercept
+        for columns in self.absorbed:
+            is_slope[columns[columns >= 0]] = False
+        return np.flatnonzero(is_slope)
+
+    @property
+    def size(self) -> int:
+        """The coefficients that a Hessian would be formed for."""
+        return len(self.slope_columns) if self.effects else self.free.size
+
     @property
     def wide(self) -> bool:
-        return self.free.size > MAX_HESSIAN
+        return self.size > MAX_HESSIAN
 
     def sum(self, values: np.ndarray) -> float:
         return float(self.devices.sum(values.sum()))

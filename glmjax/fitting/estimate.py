@@ -1,32 +1,34 @@
 """One model, from checked data to estimates: the optimum, or its limit where there is none."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.fitting.boundary import settle
+from glmjax.fitting.absorbed.executor import AbsorbedExecutor
+from glmjax.fitting.absorbed.fit import fit_absorbed
+from glmjax.fitting.absorbed.split import Split
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import choose_coordinates, constant_coefficients, descend
 from glmjax.fitting.dispersion import match_dispersions
 from glmjax.fitting.errors import Unfittable
 from glmjax.fitting.executor import Executor
+from glmjax.fitting.finish import finish, refit
 from glmjax.fitting.joint import fit_jointly
 from glmjax.fitting.restarts import is_surely_optimum, without_loose_rows
-from glmjax.fitting.result import Estimate, collect
+from glmjax.fitting.result import Estimate
 from glmjax.fitting.separation import Separation, find_separation, joined
-from glmjax.fitting.shape_fit import fit_shapes, shape_errors
+from glmjax.fitting.shape_fit import shape_errors
 from glmjax.fitting.unfactorised import withhold_undetermined
 from glmjax.runtime.precision import on_host
-from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.objective import Objective, Term
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
 
 AT_LIMIT = 40  # a linear predictor this far out is at its limit, to within rounding
 INFIMUM_TOL = 1e-4  # a fit with a looser `tol` may stop before its separated rows are at their limits
-_ON_EDGE = 1e-6  # a fitted mean this near to an edge of its range is on it, even in float32
 
 
 def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: np.ndarray | None = None) -> Estimate:
@@ -34,6 +36,8 @@ def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: 
     if isinstance(likelihood, JointLikelihood):
         return fit_jointly(data, likelihood, settings, start)
     with on_host():
+        if data.effects:
+            return fit_absorbed(data, likelihood, settings, start)
         objective = Objective(likelihood, penalty=settings.term)
         executor, pilot = choose_coordinates(data, objective, settings, wants_pilot=start is None)
         needs_dispersion = settings.needs_dispersion(likelihood)
@@ -52,13 +56,7 @@ def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: 
             executor, run, separation = _optimum_or_separation(executor, objective, run)
             if separation is not None:
                 return _limit(executor, likelihood, run, separation)
-        executor, run, predictor = settle(executor, objective, run)
-        if _all_on_edge(data, likelihood, predictor):
-            run = run._replace(status=Status.BOUNDARY)
-
-        result = collect(executor, likelihood, run, predictor)
-        if settings.estimated:
-            result = fit_shapes(executor, result, lambda moved, params: _refit(executor, moved, params))
+        result = finish(executor, objective, run)
         is_unchecked = result.status == Status.CONVERGED and not executor.form.is_factorised
         return withhold_undetermined(executor, result) if is_unchecked else result
 
@@ -66,26 +64,12 @@ def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: 
 def errors_of_shapes(data: Data, settings: Settings, estimate: Estimate, names: tuple[str, ...]) -> dict[str, float]:
     """The standard errors of the shape parameters `names`, which were estimated with a fit that converged."""
     with on_host():
-        executor, _ = choose_coordinates(data, Objective(estimate.likelihood), settings, wants_pilot=False)
-        return shape_errors(executor, estimate, names, lambda moved, params: _refit(executor, moved, params))
-
-
-def _refit(executor: Executor, likelihood: Likelihood, start: np.ndarray) -> Estimate:
-    """The same rows, which are known not to be separated, under other shape values."""
-    objective = Objective(likelihood)
-    executor, run, predictor = settle(executor, objective, descend(executor, objective, start))
-    return collect(executor, likelihood, run, predictor)
-
-
-def _all_on_edge(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> bool:
-    """Whether every response is on one edge of the range, and every fitted mean has joined it."""
-    if likelihood.linear:
-        return False
-    domain = likelihood.family.domain
-    assert domain is not None
-    if all(data.devices.any(data.t != edge) for edge in (domain.mean_lower, domain.mean_upper)):
-        return False
-    return not data.devices.any(abs(rowwise(Likelihood.mean, likelihood, predictor) - data.t) > _ON_EDGE)
+        executor: Executor
+        if data.effects:
+            executor = AbsorbedExecutor.of(data, Split.of(data), settings)
+        else:
+            executor, _ = choose_coordinates(data, Objective(estimate.likelihood), settings, wants_pilot=False)
+        return shape_errors(executor, estimate, names, partial(refit, executor))
 
 
 def _optimum_or_separation(
@@ -174,12 +158,12 @@ def _match_dispersion(executor: Executor, unit: Objective, run: Run) -> tuple[Ob
         )
     objective = unit
 
-    def refit(_: np.ndarray, dispersions: np.ndarray) -> Run:
+    def refit_at(_: np.ndarray, dispersions: np.ndarray) -> Run:
         nonlocal objective, run
         objective = replace(unit, penalty=unit.penalty.scaled(dispersions[0]))
         run = descend(executor, objective, run.params)
         return run
 
     df_resid = executor.data.nobs - executor.basis.estimable.sum()
-    unsettled = match_dispersions(refit, np.array([run.pearson]), np.array([df_resid]), executor.settings.max_iter)
+    unsettled = match_dispersions(refit_at, np.array([run.pearson]), np.array([df_resid]), executor.settings.max_iter)
     return objective, run._replace(status=Status.MAX_ITER) if len(unsettled) else run

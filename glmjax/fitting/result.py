@@ -1,6 +1,7 @@
 """What a fit finds, in the user's coordinates and without labels."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from glmjax.fitting.plan import Route
 from glmjax.fitting.separation import Separation
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
+
+
+class EffectCounts(NamedTuple):
+    """How much the rows say of absorbed effects."""
+
+    singletons: int  # observations that are alone in one of their levels
+    separated: int  # rows that are at a limit
+    per_effect: float  # observations in the other rows, for each effect that they determine
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,9 @@ class Estimate:
     pearson: float
     separation: Separation | None = None
     shape_at_bound: bool = False
-    confounded: np.ndarray | None = None  # in a wide fit, every coefficient that takes part in an aliasing
+    confounded: np.ndarray | None = None  # coefficients in an aliasing that was not counted, so the rank is a bound
+    absorbed: np.ndarray | None = None  # effects and their intercept, whose rows of `root` lack their own variance
+    effect_counts: EffectCounts | None = None
     shape_root: np.ndarray | None = None  # further columns of the covariance's root, from estimated shapes
     best_dispersion: float | None = None  # by maximum likelihood, if it was estimated along with the shapes
     mean_on_edge: bool = False  # whether some fitted mean is on the edge of its range, at a finite linear predictor

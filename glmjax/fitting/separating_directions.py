@@ -4,15 +4,20 @@ Many directions separate the same data. A row has a limit only if all of them mo
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import scipy  # Loads each submodule on first use.
 
 from glmjax.designs.kernels import Dense
 from glmjax.designs.matrix import Mapped, Matrix
 from glmjax.designs.row_blocks import Rows, dense
+from glmjax.designs.sparse import SparseMatrix
 from glmjax.fitting.dual_cone import DualCone
+from glmjax.runtime.devices import Devices
 
 _ENTRIES_AT_ONCE = 2**22
+_MOST_JOINT_ENTRIES = 2**22  # the size of the largest matrix kept for a wide fit's columns that run off together
 
 
 def flat_rows(matrix: Matrix, vectors: np.ndarray) -> Matrix:
@@ -40,6 +45,44 @@ class SeparatingDirections:
     cone: DualCone
     lone: np.ndarray | None = None
 
+    @staticmethod
+    def of_columns(
+        moves: Matrix, devices: Devices, sides: np.ndarray, runs: np.ndarray, interior: np.ndarray, basis: Any
+    ) -> "SeparatingDirections":
+        """A bound on the separating directions, where they are too many for a dense basis.
+
+        A direction must be followed if some row moves with no other. The rest are bound only together with others.
+
+        Args:
+            moves: The design times `basis`.
+            sides: The way that each of its rows runs.
+            runs: Which columns of `basis` are separating directions.
+            interior: A combination of them that takes every separated row to its side.
+            basis: A sparse matrix of flat coefficients by directions.
+        """
+
+        def columns_in(chosen: np.ndarray) -> np.ndarray:
+            return runs & (devices.sum(moves.total(lambda rows, x: (x != 0).T @ (1.0 * chosen[rows]))) > 0)
+
+        alone = columns_in(moves.by_rows(lambda _, x: (x != 0) @ (1.0 * runs)) == 1)
+        shared = moves.by_rows(lambda _, x: (x != 0) @ (1.0 * (runs & ~alone))) > 0
+        joint = columns_in(shared) | (runs & ((basis != 0).sum(0) > 1))
+        signs = np.where(alone, np.sign(interior), np.where(runs, np.nan, 0))
+        cone = DualCone(np.zeros((0, 0)), np.zeros(0))
+        if 0 < joint.sum() * max(basis.shape[0], devices.sum(shared.sum())) <= _MOST_JOINT_ENTRIES:
+            together = moves.subset(np.flatnonzero(shared)).select(np.flatnonzero(joint)).to_numpy()
+            rows = [devices.stack(together * sides[shared, None]), np.diag(signs[joint])[alone[joint]]]
+            cone = DualCone.of_distinct(np.vstack(rows), interior[joint])
+        else:
+            joint[:] = False
+        lone = _with_lone(np.zeros(basis.shape[0]), SparseMatrix(basis, False), np.where(joint, 0, signs))
+        return SeparatingDirections(basis[:, np.flatnonzero(joint)].toarray(), cone, lone)
+
+    def limits(self) -> np.ndarray:
+        """inf, -inf or NaN for the flat coefficients that run off, and zero for the others."""
+        signs = self.signs(SparseMatrix(scipy.sparse.eye_array(len(self.basis), format="csr"), False))
+        return signs * np.where(signs == 0, 1, np.inf)
+
     def signs(self, matrix: Matrix) -> np.ndarray:
         """The way that each row runs: 1 or -1, zero if it stays, and NaN if that depends on the direction."""
         signs = np.zeros(matrix.n)
@@ -48,14 +91,17 @@ class SeparatingDirections:
             for start in range(0, matrix.n, step):
                 rows = np.arange(start, min(start + step, matrix.n))
                 signs[rows] = self.cone.signs(matrix.subset(rows).departure(self.basis))
-        if self.lone is None:
-            return signs
-        may_rise = ~(self.lone <= 0)
-        may_fall = ~(self.lone >= 0)
-        rises = ~(signs <= 0) | (matrix.by_rows(lambda _, x: (x > 0) @ may_rise + (x < 0) @ may_fall) > 0)
-        falls = ~(signs >= 0) | (matrix.by_rows(lambda _, x: (x > 0) @ may_fall + (x < 0) @ may_rise) > 0)
-        return np.where(rises & falls, np.nan, 1.0 * rises - falls)
+        return signs if self.lone is None else _with_lone(signs, matrix, self.lone)
 
     def contrast_signs(self, matrix: Matrix, contrasts: np.ndarray) -> np.ndarray:
         """For a vector family, the way that contrasts[i] . (row i's linear predictors) runs."""
         return self.signs(flat_rows(matrix, contrasts))
+
+
+def _with_lone(signs: np.ndarray, matrix: Matrix, lone: np.ndarray) -> np.ndarray:
+    """The `signs` of the rows, when their columns also run off as `lone` says."""
+    may_rise = ~(lone <= 0)
+    may_fall = ~(lone >= 0)
+    rises = ~(signs <= 0) | (matrix.by_rows(lambda _, x: (x > 0) @ may_rise + (x < 0) @ may_fall) > 0)
+    falls = ~(signs >= 0) | (matrix.by_rows(lambda _, x: (x > 0) @ may_fall + (x < 0) @ may_rise) > 0)
+    return np.where(rises & falls, np.nan, 1.0 * rises - falls)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import scipy  # Loads each submodule on first use.
 
 from glmjax.designs.basis import choose_basis
 from glmjax.designs.matrix import Matrix
@@ -23,7 +24,6 @@ from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.row import for_all_rows, unit_rows
 
 _AT_LIMIT = 1e-3  # a row with less than this left to gain has been pushed to its limit
-_MOST_JOINT_ENTRIES = 2**22  # the size of the largest matrix kept for a wide fit's columns that run off together
 _DIRECTION_ROUNDING = 1e-10  # the share of its terms under which an entry of a direction is zero
 _STAGE_WEIGHT = 1e3  # by which the first stage's direction outweighs the second's
 _VANISHING_LOG_WEIGHT = 3  # a vertex with less weight than exp(-this) in a fitted mean may be running off
@@ -95,7 +95,7 @@ def _cost_of_limit(likelihood: Likelihood, t: jax.Array, predictor: jax.Array, s
     return loss_difference(likelihood.family, t, likelihood.eta(side * np.inf), likelihood.eta(predictor))
 
 
-def _scalar_constraints(
+def scalar_constraints(
     data: Data, likelihood: Likelihood, predictor: np.ndarray, converged: bool, scale: float
 ) -> Constraints | None:
     limits = mean_limits(likelihood)
@@ -217,32 +217,9 @@ def _separate_by_columns(data: Data, sides: np.ndarray) -> Separation | None:
     least = data.devices.each(moves[moves > 0].min(initial=np.inf)).min()
     unsettled = runs * np.random.default_rng(0).uniform(1, 2, len(runs))
     limits = np.where(runs, np.copysign(np.inf, direction), 0)
-    directions = _directions_of_columns(data, sides, direction)
+    each_alone = scipy.sparse.eye_array(len(runs), format="csr")
+    directions = SeparatingDirections.of_columns(data.matrix, data.devices, sides, runs, direction, each_alone)
     return Separation(direction / least, unsettled, limits, runs, moves > 0, directions=directions)
-
-
-def _directions_of_columns(data: Data, sides: np.ndarray, direction: np.ndarray) -> SeparatingDirections:
-    """The separating directions among columns that each separate, with the signs `direction`.
-
-    A column must run off if some row has no other of them. The rest are bound only together with others.
-    """
-    matrix = data.matrix
-    runs = 1.0 * (direction != 0)
-
-    def columns_in(chosen: np.ndarray) -> np.ndarray:
-        return runs * data.devices.sum(matrix.total(lambda rows, x: (x != 0).T @ (1.0 * chosen[rows]))) > 0
-
-    alone = columns_in(matrix.by_rows(lambda _, x: (x != 0) @ runs) == 1)
-    shared = matrix.by_rows(lambda _, x: (x != 0) @ (runs * ~alone)) > 0
-    joint = columns_in(shared)
-    size = joint.sum()
-    if not size or size * max(matrix.width, data.devices.sum(shared.sum())) > _MOST_JOINT_ENTRIES:
-        nothing = DualCone(np.zeros((0, 0)), np.zeros(0))
-        return SeparatingDirections(np.zeros((matrix.width, 0)), nothing, np.where(joint & ~alone, np.nan, direction))
-    basis = 1.0 * (np.arange(matrix.width)[:, None] == np.flatnonzero(joint))
-    together = data.devices.stack(matrix.subset(np.flatnonzero(shared)).times(basis) * sides[shared, None])
-    cone = DualCone.of_distinct(np.vstack([together, np.diag(direction[joint])[alone[joint]]]), direction[joint])
-    return SeparatingDirections(basis, cone, direction * ~joint)
 
 
 def joined(first: Separation, second: Separation, data: Data, likelihood: Likelihood) -> Separation:
@@ -273,7 +250,7 @@ def joined(first: Separation, second: Separation, data: Data, likelihood: Likeli
 
 def pushed_to_limit(data: Data, likelihood: Likelihood, predictor: np.ndarray) -> np.ndarray:
     """The rows of a scalar family that a converged fit has pushed to a limit."""
-    constraints = _scalar_constraints(data, likelihood, predictor, True, 1.0) if data.t.ndim == 1 else None
+    constraints = scalar_constraints(data, likelihood, predictor, True, 1.0) if data.t.ndim == 1 else None
     return np.zeros(len(predictor), bool) if constraints is None else constraints.may_move
 
 
@@ -283,7 +260,7 @@ def find_separation(
     """Decide separation. If the fit `params` is not `converged` to the infimum, every row is considered."""
     predictor = data.matrix.times(params) + data.offset
     if data.t.ndim == 1:
-        constraints = _scalar_constraints(data, likelihood, predictor, converged, scale)
+        constraints = scalar_constraints(data, likelihood, predictor, converged, scale)
     elif not data.wide and (vertices := corners(likelihood)) is not None:
         constraints = corner_constraints(vertices, data.t, predictor if converged else None)
     else:

@@ -1,5 +1,7 @@
 """A direction u with A u >= 0 that makes as many rows of A positive as any can."""
 
+from typing import Any
+
 import numpy as np
 import scipy  # Loads each submodule on first use.
 
@@ -50,9 +52,6 @@ def _column_scale(cone: np.ndarray) -> np.ndarray:
 
 
 def _by_programme(moving: np.ndarray) -> np.ndarray:
-    """Maximise sum(s) subject to A u >= s and 0 <= s <= 1. Then s is 1 in every row that can be strict."""
-    from scipy.optimize import linprog
-
     # Orthonormal columns make the solver's tolerances mean the same for timestamps as for indicators.
     scale = _column_scale(moving)
     rows = np.unique(_unit_rows(moving * scale), axis=0)
@@ -63,16 +62,54 @@ def _by_programme(moving: np.ndarray) -> np.ndarray:
         if lengths[spanned][-1] < _ILL_CONDITIONED * lengths[0]
         else np.eye(len(scale))
     )
-    rows = _unit_rows(rows @ basis)
+    solution = _maximise_strict(scipy.sparse.csr_array(_unit_rows(rows @ basis)))
+    strict = _unit_rows((moving * scale) @ basis) @ solution > STRICT
+    direction = scale * (basis @ solution)
+    return direction / (moving[strict] @ direction).min() if strict.any() else np.zeros(len(scale))
+
+
+def _maximise_strict(rows: Any) -> np.ndarray:
+    """Maximise sum(s) subject to A u >= s and 0 <= s <= 1. Then s is 1 in every row that can be strict."""
+    from scipy.optimize import linprog
+
     count, size = rows.shape
     answer = linprog(
         np.r_[np.zeros(size), -np.ones(count)],
-        A_ub=scipy.sparse.hstack([scipy.sparse.csr_array(-rows), scipy.sparse.eye_array(count)]),
+        A_ub=scipy.sparse.hstack([-rows, scipy.sparse.eye_array(count)]),
         b_ub=np.zeros(count),
         bounds=[(None, None)] * size + [(0, 1)] * count,
     )
-    if answer.status != 0 or -answer.fun < STRICT:
-        return np.zeros(len(scale))
-    direction = scale * (basis @ answer.x[:size])
-    strict = _unit_rows((moving * scale) @ basis) @ answer.x[:size] > STRICT
-    return direction / (moving[strict] @ direction).min()
+    return np.zeros(size) if answer.status != 0 or -answer.fun < STRICT else answer.x[:size]
+
+
+def most_strict_sparse(cone: Any, guess: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
+    """`most_strict` for a sparse cone, whose rows fall into groups that share no column.
+
+    The programme runs only on the groups that `guess` does not settle. A group stays where it is if the `costs` of
+    its strict rows add up to more than zero.
+    """
+    count, size = cone.shape
+    graph = scipy.sparse.block_array([[None, cone != 0], [scipy.sparse.csr_array((size, count)), None]])
+    of_row, of_column = np.split(scipy.sparse.csgraph.connected_components(graph, directed=False)[1], [count])
+    moving = abs(cone).sum(1) > 0
+    is_settled = cone @ guess > _ROUNDING * (abs(cone) @ abs(guess))
+    open_groups = of_row[moving & ~is_settled]
+    strict = moving & ~np.isin(of_row, open_groups)
+    direction = guess * np.isin(of_column, of_row[strict])
+    if len(open_groups):
+        rows = np.flatnonzero(moving & ~strict)
+        columns = np.flatnonzero(np.isin(of_column, open_groups))
+        part = cone[rows][:, columns]
+        scale = 1 / abs(part).max(0).toarray()
+        part = part * scale
+        part = part.multiply(1 / abs(part).max(1).toarray()[:, None]).tocsr()
+        solution = _maximise_strict(part)
+        direction[columns] = scale * solution
+        strict[rows] = part @ solution > STRICT
+    if costs is not None:
+        is_gain = np.bincount(of_row, costs * strict, count + size) <= 0
+        strict &= is_gain[of_row]
+        direction *= is_gain[of_column]
+    least = np.full(count + size, np.inf)
+    np.minimum.at(least, of_row[strict], (cone @ direction)[strict])
+    return direction / least[of_column]

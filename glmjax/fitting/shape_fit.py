@@ -30,7 +30,8 @@ def fit_shapes(executor: Executor, first: Estimate, refit: Refit) -> Estimate:
         start[DISPERSION] = np.array([first.pearson / executor.data.nobs])
     fitter, profile = _profile(executor, first, refit, start)
     with np.errstate(all="ignore"):
-        values, (status,), root = profile.maximise(family, with_root=likelihood.link is None and first.root is not None)
+        has_covariance = executor.form.is_factorised or bool(executor.data.effects)
+        values, (status,), root = profile.maximise(family, with_root=likelihood.link is None and has_covariance)
     if status == Status.INVALID:
         raise Unfittable(
             f"{' and '.join(settings.estimated)} of family {family.name} cannot be estimated, because the "
@@ -59,7 +60,7 @@ def shape_errors(executor: Executor, estimate: Estimate, names: tuple[str, ...],
 
 def _profile(executor: Executor, first: Estimate, refit: Refit, shapes: Shapes) -> tuple["_OneModel", Profile]:
     likelihood = first.likelihood
-    is_plain = first.status == Status.CONVERGED and first.root is not None
+    is_plain = first.status == Status.CONVERGED and executor.form.is_factorised
     takes_steps = is_plain and bool(likelihood.linear or is_convex(likelihood))
     fitter = _OneModel(executor, first, refit, takes_steps)
     params = executor.basis.inner(first.params).reshape(1, -1)

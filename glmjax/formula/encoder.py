@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmjax.designs.columns import Coded, Columns
+from glmjax.formula.absorbed import Absorbed
 from glmjax.formula.budget import Budget
 from glmjax.formula.expressions import Expression
-from glmjax.formula.factors import FactorValue, codes_of, evaluate
+from glmjax.formula.factors import FactorValue, codes_of, evaluate, positions_of
 from glmjax.formula.products import Part, Product, assemble, is_small
 from glmjax.formula.splines import BeyondRange
 from glmjax.formula.transforms import CategoricalFactor
@@ -26,13 +29,13 @@ class Encoder:
     Attributes:
         formula: The text as given; a list for a vector family with a formula for each component.
         names: The names of the columns, as formulaic gives them.
-        terms: The positions of the columns of each term, "Intercept" among them.
+        terms: The positions of the columns of each term, "Intercept" among them, but none after a |.
         droppable: The terms, other than the intercept, that no higher interaction contains.
         free: For a list of formulas, a (p, k) mask of the columns that each component uses.
         variables: The data columns that the predictors read, each with its levels, or None for numbers.
         expressions: The factors of the terms, by their text.
         levels: The levels of the factors that have them.
-        products: The runs of columns, in order.
+        products: The runs of columns, in order. Those of the terms after a | are last.
         types: What data columns held in training, in the words of `Variable.holds`. New rows must match.
         saved_size: If it was read from a file, the length of its JSON, which sets the budget of its terms.
     """
@@ -54,6 +57,21 @@ class Encoder:
         """Whether the first column is the intercept."""
         return bool(self.products) and not self.products[0].parts
 
+    @cached_property
+    def absorbed(self) -> tuple[Absorbed, ...]:
+        """The terms after the |."""
+        return tuple(product for product in self.products if isinstance(product, Absorbed))
+
+    @property
+    def ordinary_columns(self) -> range:
+        """The positions of the columns before the |."""
+        return range(len(self.names) - sum(each.width for each in self.absorbed))
+
+    @property
+    def product_columns(self) -> list[range]:
+        """The positions of each product's columns."""
+        return [range(*ends) for ends in pairwise(accumulate((each.width for each in self.products), initial=0))]
+
     def droppable_among(self, is_used: np.ndarray) -> list[str]:
         """`droppable`, for the part of the model that has only the columns `is_used`."""
         of_column = [{part.factor for part in each.parts} for each in self.products for _ in range(each.width)]
@@ -68,8 +86,8 @@ class Encoder:
             all_dense: Whether to expand every factor. By default, only in a small design.
 
         Returns:
-            The design, an (n,) mask that is False where the row is all zeros, and the labels of the rows.
-            Such a row has a missing predictor or, with a warning, lies beyond the range of a spline.
+            The design, an (n,) mask that is False where the row means nothing, and the labels of the rows. Such a
+            row has a missing predictor or, with a warning, lies beyond the range of a spline or has no effect.
         """
         table = Table(data)
         variables = {name: table.read(name) for name in self.variables}
@@ -90,6 +108,13 @@ class Encoder:
         columns = self.design(values, n, all_dense)
         if n < table.n:
             columns = _with_empty_rows(columns, valid)
+        for each, coded in zip(self.absorbed[::-1], columns.coded[::-1], strict=False):
+            if len(unseen := np.flatnonzero(valid & (coded.column < 0))):
+                warn(
+                    f"{len(unseen):,} of {table.n:,} rows give NaN, because no training row has their {each.term}, "
+                    f"so that effect is unknown. The first is at position {unseen[0]:,}."
+                )
+                valid[unseen] = False
         return columns, valid, table.labels
 
     def _evaluate(
@@ -126,11 +151,13 @@ class Encoder:
     def design(self, values: Mapping[str, FactorValue], n: int, all_dense: bool) -> Columns:
         """Builds the design from the values of the factors on `n` rows."""
         arrays: dict[str, Any] = {}
-        for part in (part for product in self.products for part in product.parts):
+        for product, part in ((each, part) for each in self.products for part in each.parts):
             if part.factor in arrays:
                 continue
             if n == 0:
                 arrays[part.factor] = np.empty(0, np.int32) if part.is_labels else [np.empty(0)] * part.size
+            elif isinstance(product, Absorbed) and isinstance(value := values[part.factor], CategoricalFactor):
+                arrays[part.factor] = positions_of(value.data, self.levels[part.factor])
             else:
                 arrays[part.factor] = self._codes_or_columns(part, values[part.factor])
         return assemble(self.products, arrays, n, all_dense)

@@ -1,6 +1,7 @@
 """An encoder as JSON. Reading one never parses the formula's text, because formulaic's parser runs code."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.formula import allow_list
+from glmjax.formula.absorbed import Absorbed
 from glmjax.formula.encoder import Encoder
 from glmjax.formula.expressions import Expression
 from glmjax.formula.products import Part, Product
@@ -49,7 +51,7 @@ def to_json(encoder: Encoder) -> dict[str, Any]:
             "variables": [[name, to_plain(levels)] for name, levels in encoder.variables.items()],
             "types": [list(pair) for pair in encoder.types.items()],
             "factors": [_write_factor(e, encoder.levels.get(text)) for text, e in encoder.expressions.items()],
-            "blocks": [{"scale": p.scale, "parts": list(map(_write_part, p.parts))} for p in encoder.products],
+            "blocks": list(map(_write_product, encoder.products)),
         }
     except TypeError as error:
         raise ValueError(f"Cannot save the formula {encoder.formula!r}: {error}.") from error
@@ -80,6 +82,13 @@ def _write_factor(expression: Expression, levels: list | None) -> dict[str, Any]
         "rowwise": expression.rowwise,
         "levels": to_plain(levels),
     }
+
+
+def _write_product(product: Product) -> dict[str, Any]:
+    state = {"scale": product.scale, "parts": list(map(_write_part, product.parts))}
+    if isinstance(product, Absorbed):
+        state |= {"labels": list(product.labels), "cells": product.cells.tolist()}
+    return state
 
 
 def _write_part(part: Part) -> dict[str, Any]:
@@ -131,7 +140,7 @@ def _supplied(expression: Expression, needs: list[str], functions: Mapping[str, 
     return replace(expression, context=context, supplied=tuple(name for name in context if name in passed))
 
 
-def _require(holds: bool, what: str) -> None:
+def _require(holds: object, what: str) -> None:
     if not holds:
         raise _Malformed(f"bad {what}")
 
@@ -155,7 +164,6 @@ def _read_encoder(state: Any) -> Encoder:
     _require(all(_is_list(state[key], list) for key in ("terms", "variables")), "terms or variables")
     terms = dict(state["terms"])
     _require(_is_list(list(terms), str) and all(_is_list(at, int) for at in terms.values()), "terms")
-    _require(sorted(j for at in terms.values() for j in at) == list(range(len(names))), "terms")
     _require(_is_list(droppable, str) and set(droppable) <= set(terms), "droppable terms")
     _require(state["free"] is None or all(_is_list(row, bool) for row in state["free"]), "components")
     free = None if state["free"] is None else np.array(state["free"], dtype=bool).reshape(-1, len(formula))
@@ -174,13 +182,30 @@ def _read_encoder(state: Any) -> Encoder:
         _require(type(product["scale"]) in (int, float) and np.isfinite(float(product["scale"])), "scale")
         _require(_is_list(product["parts"], dict), "parts of a term")
         parts = tuple(_read_part(part, expressions, levels) for part in product["parts"])
-        products.append(Product(parts, float(product["scale"])))
+        products.append(
+            _read_absorbed(product, parts) if "cells" in product else Product(parts, float(product["scale"]))
+        )
     saved_size = len(json.dumps(state))
     _require(all(part.size <= saved_size for product in products for part in product.parts), "part of a term")
     _require(sum(product.width for product in products) == len(names), "number of columns")
-    return Encoder(
+    encoder = Encoder(
         formula, names, terms, droppable, free, variables, expressions, levels, tuple(products), types, saved_size
     )
+    _require(sorted(j for at in terms.values() for j in at) == list(encoder.ordinary_columns), "terms")
+    if encoder.absorbed:
+        are_last = all(isinstance(product, Absorbed) for product in products[-len(encoder.absorbed) :])
+        _require(are_last and encoder.has_intercept and free is None, "absorbed terms")
+    return encoder
+
+
+def _read_absorbed(state: Any, parts: tuple[Part, ...]) -> Absorbed:
+    _require(_is_list(state["labels"], str) and 0 < len(state["labels"]) == len(parts), "absorbed term")
+    _require(all(part.is_indicators and part.without is None for part in parts), "absorbed term")
+    _require(_is_list(state["cells"], int), "absorbed levels")
+    cells = np.array(state["cells"], np.int64)
+    count = math.prod(part.size for part in parts)
+    _require(cells[0] >= 0 and (np.diff(cells) > 0).all() and int(cells[-1]) < count < 2**63, "absorbed levels")
+    return Absorbed(parts, labels=tuple(state["labels"]), cells=cells)
 
 
 def _read_factor(factor: Any, variables: Mapping[str, Any]) -> Expression:

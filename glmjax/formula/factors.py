@@ -2,6 +2,7 @@
 
 import ast
 import datetime
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -112,14 +113,20 @@ def _run(expression: Expression, variables: Mapping[str, Variable], n: int, lear
         raise ValueError(f"Cannot compute {expression.text}: {error}{advice}") from error
 
 
-def codes_of(variable: Variable, levels: list, name: str) -> np.ndarray:
-    """Returns each row's position in `levels`, matching by label, and refuses a label that is not there."""
+def positions_of(variable: Variable, levels: list) -> np.ndarray:
+    """Returns each row's position in `levels`, matching by label, or -1 for a label that is not there."""
     assert variable.levels is not None
-    known = {_key(level): position for position, level in enumerate(levels)}
-    labels = variable.levels.tolist()
-    codes = np.array([known.get(_key(label), -1) for label in labels], np.int32).take(variable.values)
+    known = dict(zip(_keys(levels), itertools.count()))
+    positions = map(known.get, _keys(variable.levels.tolist()), itertools.repeat(-1))
+    return np.fromiter(positions, np.int32).take(variable.values)
+
+
+def codes_of(variable: Variable, levels: list, name: str) -> np.ndarray:
+    """Returns `positions_of`, and refuses a label that is not there."""
+    assert variable.levels is not None
+    codes = positions_of(variable, levels)
     if len(codes) and codes.min() < 0:
-        unknown = labels[variable.values[codes.argmin()]]
+        unknown = variable.levels.tolist()[variable.values[codes.argmin()]]
         shown = ", ".join(map(repr, levels[:_LEVELS_SHOWN])) + (", ..." if len(levels) > _LEVELS_SHOWN else "")
         raise ValueError(
             f"{name!r} has the level {unknown!r}, which is not one of the model's levels ({shown}). "
@@ -166,9 +173,11 @@ def _calls_unknown_code(expression: Expression) -> bool:
     return False
 
 
-def _key(label: Any) -> Any:
+def _keys(labels: list) -> list:
     """A day is the same label whether it is held as a date or as a timestamp."""
-    return pd.Timestamp(label) if isinstance(label, datetime.date) else label
+    if not any(issubclass(kind, datetime.date) for kind in set(map(type, labels))):
+        return labels
+    return [pd.Timestamp(label) if isinstance(label, datetime.date) else label for label in labels]
 
 
 def _variable(text: str, value: Any, n: int) -> Variable:

@@ -10,6 +10,7 @@ import numpy as np
 from formulaic.parser.types import Term
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
+from glmjax.formula.absorbed import Absorbed
 from glmjax.formula.encoder import Encoder
 from glmjax.formula.factors import FactorValue, NumericFactor, codes_of
 from glmjax.formula.products import Part, Product, bytes_per_row
@@ -53,7 +54,10 @@ def learn_encoder(
         n: The number of training rows.
         held: How many rows of the design will be in memory at once.
     """
-    levels = {text: _levels(text, value, n) for text, value in values.items() if isinstance(value, CategoricalFactor)}
+    labels = {text: value for text, value in values.items() if isinstance(value, CategoricalFactor)}
+    for text in [text for text in labels if text not in bound.only_absorbed]:
+        refuse_too_many_levels(text, len(labels[text].data.levels_present()), n)
+    levels = {text: _levels(text, value) for text, value in labels.items()}
     levels |= {
         text: [False, True] for text, value in values.items() if isinstance(value, NumericFactor) and value.is_boolean
     }
@@ -80,6 +84,11 @@ def learn_encoder(
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
         raise ValueError(f"The formula gives two columns the name {twice!r}. Rename the column or its levels.")
+
+    for term in bound.absorbed:
+        codes = {text: codes_of(labels[text].data, levels[text], text) for text in term.values()}
+        products.append(absorbed := Absorbed.of(term, codes, levels))
+        names += absorbed.column_names()
 
     free = None
     if not isinstance(bound.formula, str):
@@ -131,10 +140,9 @@ def _spans_intercept(value: FactorValue) -> bool:
     return value.is_boolean or value.redundant is not None
 
 
-def _levels(text: str, value: CategoricalFactor, n: int) -> list:
+def _levels(text: str, value: CategoricalFactor) -> list:
     variable = value.data
     present = variable.levels_present()
-    refuse_too_many_levels(text, len(present), n)
     if value.levels is None:
         return variable.levels[variable.in_order(present)].tolist()
     listed = [level.item() if isinstance(level, np.number | np.str_ | np.bool_) else level for level in value.levels]

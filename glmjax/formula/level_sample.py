@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmjax.formula import learning
 from glmjax.formula.expressions import Expression
@@ -18,7 +19,7 @@ from glmjax.tables.variables import Variable
 
 
 class LevelSample:
-    """Keeps a sample of rows: one for each level, and the ends of each batch.
+    """Keeps a sample of rows: one for each level and each absorbed cell, and the ends of each batch.
 
     The encoder is then learnt from the sample by the code that learns it from a data frame.
     """
@@ -26,6 +27,10 @@ class LevelSample:
     def __init__(self, bound: BoundFormula, total: int) -> None:
         self._predictors = bound.predictors
         self._total = total
+        self._only_absorbed = bound.only_absorbed
+        self._cells: dict[tuple[str, ...], set] = {
+            tuple(term.values()): set() for term in bound.absorbed if len(term) > 1
+        }
         self._columns = list(dict.fromkeys(c for e in bound.predictors.values() for c in e.columns.values()))
         self._factor_levels: defaultdict[str, set] = defaultdict(set)
         self._column_levels: defaultdict[str, set] = defaultdict(set)
@@ -43,9 +48,14 @@ class LevelSample:
             if isinstance(value, CategoricalFactor):
                 known = self._factor_levels[text]
                 picks.append(_rows_of_new_levels(value.data, known))
+                if text in self._only_absorbed:
+                    continue
                 if len(known) > learning.ID_LEVELS:  # enough to judge the text by, before it piles up
                     refuse_misread_text(self._predictors[text], rows.variables)
                 learning.refuse_too_many_levels(text, len(known), self._total)
+        for factors, known in self._cells.items():
+            codes, cells = pd.MultiIndex.from_arrays([_labels(values[text]) for text in factors]).factorize()
+            picks.append(_rows_of_new_levels(Variable("", codes, levels=cells), known))
         for name in self._columns:
             known = self._column_levels[name]
             if rows.variables[name].levels is not None and len(known) <= learning.ID_LEVELS:
@@ -108,6 +118,11 @@ def _rows_of_new_levels(variable: Variable, known: set) -> np.ndarray:
     new = [label not in known for label in labels]
     known.update(labels)
     return row_of[present[new]]
+
+
+def _labels(value: FactorValue) -> pd.Series:
+    assert isinstance(value, CategoricalFactor)
+    return value.data.series()
 
 
 def _take(value: FactorValue, rows: np.ndarray) -> FactorValue:

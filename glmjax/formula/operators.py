@@ -26,7 +26,7 @@ def refuse_arithmetic(text: str, available: Sequence[str]) -> None:
     *left, right = tree.args if _symbol(tree) == "~" else [tree]
     for response in left:
         _check_response(response)
-    outermost = set(_outermost_sums(right))
+    outermost = {node for part in _operands(right, ("|",)) for node in _outermost_sums(part)}
     for node in _walk(right):
         if not isinstance(node, ASTNode):
             continue

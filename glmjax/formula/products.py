@@ -80,6 +80,10 @@ class Product:
         """The number of columns among which each row picks one."""
         return math.prod(part.width for part in self.parts if part.is_indicators)
 
+    def is_coded(self, all_dense: bool) -> bool:
+        """Whether it stays integer codes, in a design that is `all_dense` or not."""
+        return not all_dense and self.indicators > FEW_INDICATORS
+
     def dense(self, values: FactorColumns, rows: slice) -> Any:
         """Returns something that broadcasts to the (rows, width) matrix."""
         # Multiplied in formulaic's order, so that even the rounding is the same.
@@ -127,7 +131,7 @@ def is_small(products: Sequence[Product], n: int) -> bool:
 
 def bytes_per_row(product: Product) -> int:
     """The memory that a product takes in a large design."""
-    if product.indicators <= FEW_INDICATORS:
+    if not product.is_coded(all_dense=False):
         return _DENSE_BYTES * product.width
     return _CODED_BYTES * product.width // product.indicators
 
@@ -139,7 +143,7 @@ def assemble(products: Sequence[Product], values: FactorColumns, n: int, all_den
     dense_products = []
     start = 0
     for product in (product for product in products if product.width):
-        if all_dense or product.indicators <= FEW_INDICATORS:
+        if not product.is_coded(all_dense):
             dense_products.append((product, slice(len(dense_at), len(dense_at) + product.width)))
             dense_at.extend(range(start, start + product.width))
         else:

@@ -18,7 +18,7 @@ from glmjax.formula import formulaic_adapter
 from glmjax.formula.expressions import Expression, bind
 from glmjax.formula.operators import refuse_arithmetic
 from glmjax.formula.spellings import advice_on_spelling
-from glmjax.formula.syntax import STRING_OR_BACKTICKS
+from glmjax.formula.syntax import STRING_OR_BACKTICKS, quoted
 from glmjax.tables.frames import no_such_column
 
 _ANY_COLUMN = "\0"  # stands in for the columns behind "." until the response is known
@@ -26,12 +26,22 @@ _ANY_COLUMN = "\0"  # stands in for the columns behind "." until the response is
 
 @dataclass(frozen=True)
 class BoundFormula:
-    """A formula, or one for each component of a vector family, with its names resolved."""
+    """A formula, or one for each component of a vector family, with its names resolved.
+
+    `absorbed` has each term after a |, as the texts of its factors in `predictors` by the user's names for them.
+    """
 
     formula: str | list[str]
     responses: list[Expression]
     components: list[tuple[Term, ...]]
     predictors: dict[str, Expression]
+    absorbed: list[dict[str, str]]
+
+    @property
+    def only_absorbed(self) -> set[str]:
+        """The factors that no term before the | has. They may have any number of levels."""
+        ordinary = {text for terms in self.components for term in terms for text in factors_of(term)}
+        return {text for term in self.absorbed for text in term.values()} - ordinary
 
     @property
     def columns(self) -> list[str]:
@@ -83,15 +93,22 @@ def _bind_formula(
 
     for text in texts:
         _refuse_unknown_removals(text, known, context)
-    left = _parse(texts[0], (_ANY_COLUMN,))[0]
+    left, _, after_bar = _parse(texts[0], (_ANY_COLUMN,))
     responses = [bind_factor(term.factors[0]) for term in left]
-    taken = {*reserved, *(column for response in responses for column in response.columns.values())}
+    absorbed = [{factor.expr: _as_labels(factor) for factor in term.factors} for term in after_bar]
+    of_effects = {text: bind(text, False, known, context, n) for term in absorbed for text in term.values()}
+    taken = {*reserved, *(column for each in (*responses, *of_effects.values()) for column in each.columns.values())}
 
     components = []
     spelling: dict[Term, Term] = {}  # a:b in one component and b:a in another are the same columns
     predictors: dict[str, Expression] = {}
     for text in texts:
-        own_left, right = _parse(text, (_ANY_COLUMN,))
+        own_left, right, after_bar = _parse(text, (_ANY_COLUMN,))
+        if after_bar and not isinstance(formula, str):
+            raise ValueError(
+                "A model with several linear predictors cannot absorb effects. "
+                "Write the terms after the | as ordinary ones, each as C(name)."
+            )
         if own_left and own_left != left:
             raise ValueError(f"{text!r} must repeat the response of the first formula, or leave it out.")
         if any(_ANY_COLUMN in factors_of(term) for term in right):
@@ -100,9 +117,21 @@ def _bind_formula(
         for factor in (factor for term in right for factor in term.factors):
             if factor.eval_method is not Factor.EvalMethod.LITERAL and factor.expr not in predictors:
                 predictors[factor.expr] = bind_factor(factor)
+    predictors = predictors | of_effects
     for response in responses:
         refuse_reading_response(response.text, response.columns.values(), predictors.values())
-    return BoundFormula(formula, responses, components, predictors)
+    return BoundFormula(formula, responses, components, predictors, absorbed)
+
+
+def _as_labels(factor: Factor) -> str:
+    """The text of a factor after the |, which has levels whatever its type."""
+    if factor.expr == _ANY_COLUMN or factor.eval_method is Factor.EvalMethod.LITERAL:
+        raise ValueError("After the |, name each factor whose effects are absorbed, as in y ~ x | firm + region:year.")
+    if factor.eval_method is Factor.EvalMethod.LOOKUP:
+        return f"C({quoted(factor.expr)})"
+    if re.fullmatch(r"[\w.]+\[.*\]", factor.expr):
+        raise ValueError(f"{factor.expr}: only effects are absorbed, not slopes. Write those before the |, as in g:x.")
+    return factor.expr if re.fullmatch(r"C\([^()]*\)", factor.expr) else f"C({factor.expr})"
 
 
 def _refuse_unknown_removals(text: str, names: Collection[str], context: Mapping[str, Any]) -> None:
@@ -129,11 +158,11 @@ def refuse_reading_response(name: str, columns: Collection[str], predictors: Col
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
-    """The terms on the left and on the right of the ~, with the `available` columns in place of a dot."""
+def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tuple[Term, ...], tuple[Term, ...]]:
+    """The terms left of the ~, right of it, and after a |, with the `available` columns in place of a dot."""
     # Inside a call, formulaic garbles a quoted name that is a keyword or begins another. It sees stand-ins.
-    quoted = dict.fromkeys(match[2] for match in STRING_OR_BACKTICKS.finditer(text) if match[2])
-    awkward = [name for name in quoted if not name.isidentifier() or keyword.iskeyword(name)]
+    in_backticks = dict.fromkeys(match[2] for match in STRING_OR_BACKTICKS.finditer(text) if match[2])
+    awkward = [name for name in in_backticks if not name.isidentifier() or keyword.iskeyword(name)]
     stand_in = {name: f"quoted {i:06d}" for i, name in enumerate(awkward)}
     safe = STRING_OR_BACKTICKS.sub(lambda m: f"`{stand_in[m[2]]}`" if m[2] in stand_in else m[0], text)
 
@@ -142,7 +171,10 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
 
     def terms(side: Any) -> tuple[Term, ...]:
         if not isinstance(side, SimpleFormula):
-            raise ValueError(f"{text!r} has parts separated by |. For a vector family, pass a list of formulas.")
+            raise ValueError(
+                f"{text!r} has too many parts separated by |. One | may come before the absorbed effects, as in "
+                "y ~ x | firm + year. For several linear predictors, pass a list of formulas."
+            )
         return tuple(Term(Factor(restored(f.expr), eval_method=f.eval_method) for f in t.factors) for t in side)
 
     try:
@@ -153,12 +185,20 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
         reason = restored(re.sub(r"\x1b\[[\d;]*m", "", str(error)))
         if re.search(r"\([^()]*\|[^()]*\)", text) and "|" in reason.partition("\n")[0]:
             reason = 'there are no random effects. Add the group as a factor, or use cov_type="cluster".'
+        elif "^" in text.partition("|")[2]:
+            reason = "after the |, factors are crossed with a colon, as in exporter:year."
         elif isinstance(error, FormulaicError) and re.search(r"[<>=^*/]|[-+]\s*\d", text):
             reason += "\nArithmetic and comparisons go inside I(...), as in I(x / 1000) or I(x > 0)."
         raise ValueError(f"Cannot read the formula {text!r}: {reason}") from error
-    if hasattr(parsed, "lhs"):
-        return terms(parsed.lhs), terms(parsed.rhs)
-    return (), terms(parsed)
+    left = terms(parsed.lhs) if hasattr(parsed, "lhs") else ()
+    right = parsed.rhs if hasattr(parsed, "lhs") else getattr(parsed, "root", parsed)
+    if not (isinstance(right, tuple) and len(right) == 2):
+        return left, terms(right), ()
+    slopes, absorbed = (tuple(term for term in terms(part) if factors_of(term)) for part in right)
+    if not absorbed:
+        raise ValueError(f"{text!r} has no factor after the |. Name those to absorb, or leave the | out.")
+    # The effects span the constant, so factors among the slopes are coded as they are beside an intercept.
+    return left, (Term([Factor("1", eval_method="literal")]), *slopes), absorbed
 
 
 def factors_of(term: Term) -> list[str]:

@@ -33,6 +33,8 @@ SEPARATED = (
     "in a loaded model, near it. Refit with a penalty to predict such rows."
 )
 
+_NOT_JOINTLY = "Two effects are determined together only if a chain of training rows links them."
+
 Report = Callable[[np.ndarray, str], None]  # is told which predictions are NaN, and why
 
 
@@ -42,6 +44,7 @@ class NewRows(NamedTuple):
     matrix: Matrix
     offset: np.ndarray
     labels: pd.Index | None
+    are_training: bool = False
 
 
 class Band(NamedTuple):
@@ -127,6 +130,8 @@ def linear_predictor(
             "Refit without those columns.",
         )
         return predictor
+    if rows.are_training and estimate.absorbed is not None:  # its separating directions are only a bound
+        return estimate.predictor
     with np.errstate(invalid="ignore"):
         predictor = rows.matrix.times(estimate.params) + rows.offset
         if estimate.aliasing.any():
@@ -135,7 +140,7 @@ def linear_predictor(
             report(
                 aliased & ~_has_nan(predictor),
                 "they depend on coefficients that are aliased: the training data have no such rows. "
-                "Refit without those columns.",
+                + ("Refit without those columns." if estimate.absorbed is None else _NOT_JOINTLY),
             )
             predictor[aliased] = np.nan
         if estimate.separation is None:
@@ -160,7 +165,14 @@ def means(likelihood: Likelihood, classes: tuple | None, predictor: np.ndarray) 
     return rowwise(type(likelihood).all_means, likelihood.by_position(classes), predictor)
 
 
-def band(estimate: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, critical: float) -> Band:
+def band(
+    estimate: Estimate,
+    labels: Labels,
+    root: np.ndarray,
+    rows: NewRows,
+    critical: float,
+    of_effects: np.ndarray | None = None,
+) -> Band:
     """The mean with its delta-method standard error, and limits that respect the range of the mean.
 
     With J the mean's derivative in the linear predictor and C that predictor's covariance, the variance is J C J'.
@@ -169,7 +181,7 @@ def band(estimate: Estimate, labels: Labels, root: np.ndarray, rows: NewRows, cr
     predictor = linear_predictor(estimate, rows, for_mean=True)
     mean, jacobian = rowwise(_mean_and_jacobian, likelihood.by_position(labels.classes), predictor)
     with np.errstate(all="ignore"):
-        covariance = predictor_covariance(rows.matrix, root)
+        covariance = predictor_covariance(rows.matrix, root, of_effects)
         if likelihood.is_vector and mean.ndim == 1:
             se, lower, upper = _joint_band(likelihood, predictor, mean, jacobian, covariance, critical)
         elif likelihood.is_vector:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from glmjax.designs.matrix import Matrix
 from glmjax.designs.row_blocks import Rows, explicit
 from glmjax.fitting.data import Data
+from glmjax.fitting.result import Estimate
 from glmjax.inference.clusters import cluster_totals, count_clusters, signed_clusterings
 from glmjax.inference.rows import Influence
 
@@ -16,7 +17,7 @@ _CELLS = 2**22  # of the whitened design, held at once
 _LEAST_ONE_LESS_LEVERAGE = 1e-10  # below it, a leverage is 1 but for rounding
 _LEAST_EIGENVALUE = 1e-14  # of the meat, relative to its largest
 _NEGATIVE_EIGENVALUE = 1e-10  # likewise; one that is less negative is rounding error
-_DEFLATION = {"HC2": 0.5, "HC3": 1}  # the power of I - H that each score is divided by
+DEFLATION = {"HC2": 0.5, "HC3": 1}  # the power of I - H that each score is divided by
 
 
 class NoSandwich(ValueError):
@@ -37,13 +38,13 @@ def whitened(matrix: Matrix, root: np.ndarray) -> Iterator[tuple[Rows, np.ndarra
             yield here, (x[start : start + step] @ right).reshape(len(here), k, rank)
 
 
-def predictor_covariance(matrix: Matrix, root: np.ndarray) -> np.ndarray:
-    """The (n, k, k) covariances of the rows' linear predictors."""
+def predictor_covariance(matrix: Matrix, root: np.ndarray, of_effects: np.ndarray | None = None) -> np.ndarray:
+    """The (n, k, k) covariances of the rows' linear predictors, with the variances `of_effects` that are absorbed."""
     k = len(root) // matrix.width
     result = np.empty((matrix.n, k, k))
     for rows, z in whitened(matrix, root):
         result[rows] = np.einsum("nar,nbr->nab", z, z)
-    return result
+    return result if of_effects is None else result + of_effects[:, None, None]
 
 
 def hat_blocks(data: Data, predictor_cov: np.ndarray, curvature: np.ndarray) -> np.ndarray:
@@ -73,6 +74,7 @@ class ScoredRows(NamedTuple):
     information: np.ndarray  # (n, k, k), likewise
     frequency: np.ndarray
     groups: np.ndarray | None  # (n, ways) cluster codes, the same for every model
+    effect_variances: np.ndarray | None = None  # (n,), what absorbed effects add to a linear predictor's variance
 
 
 def _outer_sum(parts: np.ndarray) -> np.ndarray:
@@ -91,8 +93,9 @@ def meat_of(rows: ScoredRows, runs: Iterable[tuple[Rows, np.ndarray]], cov_type:
     totals: list[np.ndarray] = []
     for here, z in runs:
         scores = rows.scores[here]
-        if cov_type in _DEFLATION:
-            scores = deflated(scores, rows.information[here] @ (z @ z.mT), _DEFLATION[cov_type])
+        if cov_type in DEFLATION:
+            added = 0 if rows.effect_variances is None else rows.effect_variances[here, None, None]
+            scores = deflated(scores, rows.information[here] @ (z @ z.mT + added), DEFLATION[cov_type])
         parts = np.einsum("...k,...kr->...r", scores, z)
         frequency = rows.frequency[here][..., None]
         if rows.groups is None:
@@ -129,21 +132,29 @@ def sandwich_root(root: np.ndarray, meat: np.ndarray, cov_type: str, nobs: Array
 
 
 def robust_root(
-    data: Data, root: np.ndarray, influence: Influence, cov_type: str, groups: np.ndarray | None
+    data: Data,
+    estimate: Estimate,
+    influence: Influence,
+    cov_type: str,
+    groups: np.ndarray | None,
+    effect_variances: np.ndarray | None = None,
 ) -> np.ndarray:
-    """A root of one model's sandwich covariance. It is NaN with a single cluster.
+    """A root of one model's sandwich covariance. It is NaN with a single cluster, and zero for absorbed effects.
 
     Raises:
         NoSandwich: If its rows do not define one.
     """
+    root = estimate.root
+    assert root is not None
     sizes = (data.prior * data.trials)[:, None]
     scores = sizes * influence.slope.reshape(data.matrix.n, -1)
     information = sizes[..., None] * influence.curvature.reshape(*scores.shape, -1)
-    rows = ScoredRows(scores, information, data.frequency, groups)
+    rows = ScoredRows(scores, information, data.frequency, groups, effect_variances)
     meat = data.devices.sum(meat_of(rows, whitened(data.matrix, root), cov_type))
-    if cov_type in _DEFLATION and np.isnan(meat).any():
+    if cov_type in DEFLATION and np.isnan(meat).any():
         raise NoSandwich(
             f"{cov_type} is not defined, because some row has leverage 1: a coefficient rests on that row "
             'alone. Merge or drop such levels, or use cov_type="HC1".'
         )
-    return sandwich_root(root, meat, cov_type, data.nobs, len(meat))
+    root = root if estimate.absorbed is None else root * ~estimate.absorbed[:, None]
+    return sandwich_root(root, meat, cov_type, data.nobs, estimate.estimable.sum())

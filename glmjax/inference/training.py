@@ -1,5 +1,6 @@
 """The figures of a fit that need its training rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,12 +9,16 @@ import pandas as pd
 
 from glmjax.designs.arrays import ArrayMatrix
 from glmjax.designs.basis import choose_basis
+from glmjax.designs.matrix import Matrix
 from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.absorbed.basis import AbsorbedBasis
+from glmjax.fitting.absorbed.split import Split
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.errors import NoValidStart
 from glmjax.fitting.estimate import errors_of_shapes, fit_unshrunk
 from glmjax.fitting.result import Estimate
 from glmjax.inference import prediction, rows, sandwich
+from glmjax.inference.effect_variances import EffectVariances
 from glmjax.inputs.problem import Problem
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.rowwise import rowwise
@@ -54,7 +59,7 @@ class Refitter:
 
     def fit(self, data: Data, start: np.ndarray | None = None) -> Estimate:
         """Another model for these rows, by maximum likelihood at the same shape."""
-        return fit_unshrunk(data, self.likelihood, self.settings.for_refit(data.free.size), start)
+        return fit_unshrunk(data, self.likelihood, self.settings.for_refit(data.size), start)
 
     def refit(self, data: Data, start: np.ndarray | None = None) -> Estimate | None:
         """As `fit`, but None if the model has no optimum."""
@@ -92,14 +97,15 @@ class Training(Refitter):
 
     def shape_errors(self, names: tuple[str, ...]) -> dict[str, float]:
         data = self.checked_data
-        return errors_of_shapes(data, self.settings.for_refit(data.free.size), self.estimate, names)
+        return errors_of_shapes(data, self.settings.for_refit(data.size), self.estimate, names)
 
     @cached_property
     def _null_predictor(self) -> np.ndarray:
         data = self.data
         if not data.intercept:
             return data.offset
-        null = self.refit(replace(data, matrix=ArrayMatrix(np.empty((data.matrix.n, 0)), True), free=data.free[:1]))
+        ones = ArrayMatrix(np.empty((data.matrix.n, 0)), True)
+        null = self.refit(replace(data, matrix=ones, free=data.free[:1], absorbed=()))
         return data.offset * np.nan if null is None else null.predictor
 
     def null_deviance(self) -> float:
@@ -144,10 +150,19 @@ class Training(Refitter):
     def pearson(self) -> float:
         return self.data.sum(self.resid_pearson().T ** 2 * self.data.frequency)
 
+    @cached_property
+    def _effect_variances(self) -> EffectVariances:
+        return EffectVariances(self.checked_data, self.data.weights * self._influence.curvature)
+
+    def effect_variances(self, matrix: Matrix | None = None) -> np.ndarray | None:
+        """What any absorbed effects add to the unscaled variances of some rows' predictors, by default its own."""
+        return self._effect_variances.of(matrix or self.data.matrix) if self.data.effects else None
+
     def _hat(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's block of the hat matrix, and the unscaled covariance of its linear predictor."""
         if self._predictor_covariance is None:
-            self._predictor_covariance = sandwich.predictor_covariance(self.checked_data.matrix, root)
+            matrix = self.checked_data.matrix
+            self._predictor_covariance = sandwich.predictor_covariance(matrix, root, self.effect_variances())
         return sandwich.hat_blocks(
             self.data, self._predictor_covariance, self._influence.curvature
         ), self._predictor_covariance
@@ -167,14 +182,28 @@ class Training(Refitter):
         if self.estimate.mean_on_edge:
             return self.estimate.root
         groups = self.problem.source.groups
-        return sandwich.robust_root(self.data, self.estimate.root, self._influence, self.problem.cov_type, groups)
+        cov_type = self.problem.cov_type
+        of_effects = self.effect_variances() if cov_type in sandwich.DEFLATION else None
+        return sandwich.robust_root(self.data, self.estimate, self._influence, cov_type, groups, of_effects)
 
     def spans(self, target: np.ndarray, free: np.ndarray) -> bool:
         """Whether some values of the coefficients `free` give exactly this linear predictor, without the offset."""
         data = self.checked_data
-        left = target
+        if not data.devices.any(target):
+            return True
         with on_host():
-            basis = choose_basis(data.matrix, np.ones(len(target)), free, data.devices, np.inf)
-        for _ in range(_REFINEMENTS):  # refinement makes up for the digits that the normal equations lose
-            left = left - data.matrix.times(basis.least_squares(data.devices.sum(data.matrix.rmatvec(left))))
+            project = _projection(replace(data, free=free), self.settings)
+            left = target
+            for _ in range(_REFINEMENTS):  # refinement makes up for the digits that the normal equations lose
+                left = left - project(left)
         return data.sum(left**2) <= _SPANNED * data.sum(target**2)
+
+
+def _projection(data: Data, settings: Settings) -> Callable[[np.ndarray], np.ndarray]:
+    """The map from a target to the nearest linear predictor of the model, without its offset."""
+    ones = np.ones(data.matrix.n)
+    if data.effects:
+        design = AbsorbedBasis.of(Split.of(data), ones, data.intercept).design
+        return lambda target: design.predict(design.project(target))
+    basis = choose_basis(data.matrix, ones, data.free, data.devices, np.inf)
+    return lambda target: data.matrix.times(basis.least_squares(data.devices.sum(data.matrix.rmatvec(target))))

@@ -36,6 +36,7 @@ class Layout:
     has_intercept: bool
     listed: bool = False
     formula = None
+    absorbed = ()
 
     @property
     def names(self) -> list[str]:

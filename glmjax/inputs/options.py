@@ -90,6 +90,10 @@ class Options:
         """Those that were given of the options with a value for each row, by name."""
         return {name: getattr(self, name) for name in PER_ROW if getattr(self, name) is not None}
 
+    @property
+    def precision(self) -> type:
+        return _precision(self.dtype)
+
     def settings(
         self, likelihood: Likelihood, columns: NamedColumns, size: int, estimated: tuple[str, ...] = ()
     ) -> Settings:
@@ -101,7 +105,7 @@ class Options:
             penalty.check(likelihood, size, estimated)
         unit_term = Term() if penalty is None else penalty.unit_term(columns)
         method = _method(self.solver, size, unit_term)
-        dtype = _precision(self.dtype)
+        dtype = self.precision
 
         tol = _DEFAULT_TOL[dtype] if self.tol is None else self.tol
         if not (isinstance(tol, Real) and 0 < float(tol) < np.inf):

@@ -1,7 +1,7 @@
 """Everything that one fit needs, checked: the data, the model, the settings and the labels."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from glmjax.exponential.joint import JointLikelihood, has_thresholds
 from glmjax.exponential.likelihood import Likelihood, link_for
 from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
 from glmjax.inputs import agreement
+from glmjax.inputs.absorption import absorbed_columns, refuse_absorbed
 from glmjax.inputs.options import Options, check_exposure
 from glmjax.inputs.parameters import Request, free_coefficients, split_designs, split_formulas, with_constant
 from glmjax.inputs.response import Response, check_ordered, encode_response, refuse_impossible
@@ -159,8 +160,8 @@ def _labelled_start(start: Any, names: list[str], components: tuple) -> np.ndarr
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def make_problem(source: Source, request: Request, options: Options) -> Problem:
-    """Check the rows against the family, and settle every option."""
+def make_problem(source: Source, request: Request, options: Options, absorbs: bool = False) -> Problem:
+    """Check the rows against the family, and settle every option. Only a single fit `absorbs` effects."""
     if source.response is None:
         raise ValueError('The formula has no response. Write it as "y ~ x".')
     rows = jax.tree.map(np.array, source.options)  # copies, as the fit keeps them
@@ -182,19 +183,28 @@ def make_problem(source: Source, request: Request, options: Options) -> Problem:
     checked = _observe(source, response, likelihood, rows, options)
     free = free_coefficients(source.layout, likelihood, request.predicted)
     data = Data.of(checked, source.matrix, free, source.layout.has_intercept, devices)
+    if absorbs:
+        data = replace(data, absorbed=absorbed_columns(source.layout, data.n_rows, likelihood, options))
+    else:
+        refuse_absorbed(source.layout, "A penalised path")
     source = source.take(checked.block.weights > 0)
     if source.groups is not None:
         if devices.spans_processes:
             raise ValueError('cov_type="cluster" needs all the rows in one process. Use "HC0" to "HC3".')
         require_clusters(source.groups, options.groups)
-    settings = options.settings(likelihood, source.layout, free.size, request.held_in_turn)
+    settings = options.settings(likelihood, source.layout, data.size, request.held_in_turn)
     cov_type = options.cov_type
     _check_size(data, settings, cov_type)
     shifts = shift_columns(options, request)
     components = likelihood.parameters.names if isinstance(likelihood, JointLikelihood) else response.components
     labels = Labels(source.layout, source.response_name, components, response.classes, shifts, request.predicted)
     start = options.start_params
-    if start is not None:
+    if start is not None and source.layout.absorbed:
+        slopes = data.slope_columns
+        given = read_start(start, [source.layout.names[j] for j in slopes], None)
+        start = np.full(len(free), np.nan)
+        start[slopes] = given
+    elif start is not None:
         start = read_start(start, source.layout.names, components, partial=request.is_joint)
     agreement.require_same_model(devices, likelihood)
     others = {"cov_type": cov_type, "start_params": start, "row options": sorted(options.per_row)}
@@ -239,6 +249,7 @@ def formula_problem(
     options: Options,
     context: Mapping[str, Any],
     reserved: Collection[str] = (),
+    absorbs: bool = False,
 ) -> Problem:
     """The problem of a formula on a data frame. "." leaves out the `reserved` columns."""
     if Devices(options.mesh).spans_processes:
@@ -249,7 +260,7 @@ def formula_problem(
     per_row = options.per_row | request.per_row
     reserved = [*reserved, *columns_named(per_row.values())]
     source = from_formula(formula, data, per_row, context, reserved)
-    problem = make_problem(source, request, options)
+    problem = make_problem(source, request, options, absorbs)
     if problem.source.matrix.n == source.matrix.n or source.frame is None:
         return problem
     # Rows without exposure must not contribute levels or knots, so read again with their weights at zero.
@@ -257,4 +268,4 @@ def formula_problem(
     counts = np.array(row_values("freq_weights", per_row.get("freq_weights", 1.0), table.n, table.index, table))
     counts[np.setdiff1d(source.kept, problem.source.kept)] = 0
     source = from_formula(formula, source.frame, per_row | {"freq_weights": counts}, context, reserved)
-    return make_problem(source, request, options)
+    return make_problem(source, request, options, absorbs)

@@ -13,6 +13,7 @@ from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
 from glmjax.exponential.joint import has_thresholds
 from glmjax.exponential.likelihood import link_for
+from glmjax.inputs.absorption import refuse_absorbed
 from glmjax.inputs.annotated import Annotated, refuse_unknown_container
 from glmjax.inputs.arrays import is_sparse, missing_rows, numbers, read_design
 from glmjax.inputs.class_labels import as_frame, encode_labels, holds_text
@@ -245,6 +246,7 @@ def one_sided_source(
         name: value for name, value in given.items() if name == "groups" or (name != "y" and _is_one_column(value))
     }
     source = from_formula(formula, data, shared, context, reserved)
+    refuse_absorbed(source.layout, "A batch of models")
     if source.response is not None:
         raise ValueError(
             f'The responses are the columns of Y, so the formula is one-sided, like "~ x", not {formula!r}.'

@@ -210,7 +210,7 @@ def _predicted(fit: Fit, frame: pd.DataFrame, shifts: Mapping[str, Any], alpha: 
     model = model_of(fit)
     new = _as_designs(model.layout, frame) if isinstance(model.layout, Layout) else frame
     given: Any = jax.tree.map(lambda value: np.broadcast_to(value, (len(frame), *np.shape(value))), dict(shifts))
-    if not model.has_standard_errors and alpha == USUAL_ALPHA:
+    if not model.has_bands and alpha == USUAL_ALPHA:
         return [np.asarray(fit.predict(new, **given)).reshape(len(frame), -1)]
     band = fit.predict_ci(new, alpha, **given)
     return [band[name].to_numpy().reshape(len(frame), -1) for name in ("mean", "lower", "upper")]

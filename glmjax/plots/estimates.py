@@ -86,7 +86,9 @@ def _flat_positions(model: FittedModel, columns: str | Sequence[str] | None) -> 
     layout = model.layout
     width = len(layout.names)
     chosen = np.arange(int(layout.has_intercept and width > 1), width)
-    if columns is not None:
+    if columns is None:
+        chosen = chosen[~model.is_absorbed.reshape(width, -1)[chosen, 0]]
+    else:
         columns_of = {name: [j] for j, name in enumerate(layout.names)} | layout.terms
         names: list[Any] = [columns] if isinstance(columns, str) else list(columns)
         for name in names or [None]:

@@ -85,7 +85,7 @@ def diagnostics(
     if seed is not None and kind != "quantile":
         raise ValueError('Only residuals="quantile" are random, so leave seed out.')
     k = 0 if component is None else one_of(component, components, "component")
-    leverage = np.asarray(fit.leverage) if model.has_standard_errors and not model.joint else None
+    leverage = np.asarray(fit.leverage) if model.has_leverages else None
     values = _residuals(fit, kind, k, leverage, seed or 0)
     means = np.asarray(fit.fittedvalues)
     mean_label = "Fitted mean"

@@ -16,7 +16,7 @@ from glmjax.inference import prediction, simulation
 from glmjax.inference.tails import critical_value
 from glmjax.inputs.parameters import designs_in_order
 from glmjax.inputs.problem import Problem
-from glmjax.results import intervals, report, term_tests, wald
+from glmjax.results import absorbed, intervals, report, term_tests, wald
 from glmjax.results.coefficients import threshold_cells, threshold_names
 from glmjax.results.model import FittedModel
 from glmjax.results.restrictions import Hypothesis
@@ -150,10 +150,30 @@ class Fit:
         return self._by_coefficient(self._model.params)
 
     @property
+    def effects(self) -> dict[str, pd.Series]:
+        """The effects of each term after the formula's |, by level. Without a |, there are none.
+
+        The term with the most levels carries the constant. Redundant effects of the others are zero.
+
+        Example:
+            >>> import glmjax as gj
+            >>> fit = gj.glm("y ~ 1 | g", {"y": [1, 3, 4, 8], "g": ["a", "a", "b", "b"]}, "gaussian")
+            >>> fit.effects["g"].round(3).to_dict()
+            {'a': 2.0, 'b': 6.0}
+        """
+        return absorbed.effects(self._model)
+
+    @property
+    def n_singletons(self) -> int | None:
+        """The observations that are alone in a level of an absorbed term. None if no term is absorbed."""
+        counts = self._model.estimate.effect_counts
+        return None if counts is None else counts.singletons
+
+    @property
     def bse(self) -> ByCoefficient:
         """Standard errors, from the expected information, a joint model's observed one, or the chosen `cov_type`.
 
-        They are NaN under a shrinking penalty, and if a fitted mean is on the edge of its range.
+        They are NaN for absorbed effects, under a shrinking penalty, and if a fitted mean is on the edge of its range.
         """
         return self._by_coefficient(self._model.bse)
 
@@ -172,10 +192,14 @@ class Fit:
         return self._by_coefficient(intervals.coefficient_tests(self._model).p_values)
 
     def cov_params(self) -> pd.DataFrame:
-        """The covariance of the estimates; for a vector family, labelled by (column, component)."""
-        shown = self._model.shown
-        covariance = self._model.covariance()[np.ix_(shown.cells, shown.cells)]
-        return pd.DataFrame(covariance, shown.flat_index(), shown.flat_index())
+        """The covariance of the estimates; for a vector family, labelled by (column, component).
+
+        It leaves out any absorbed effects, and the intercept beside them.
+        """
+        model = self._model
+        is_kept = ~model.is_absorbed[model.shown.cells]
+        index = model.shown.flat_index()[is_kept]
+        return pd.DataFrame(model.covariance(model.shown.cells[is_kept]), index, index.copy())
 
     def conf_int(self, alpha: float = 0.05, method: Literal["wald", "profile"] | None = None) -> pd.DataFrame:
         """Confidence intervals: `lower` and `upper`, in a row for each coefficient.
@@ -422,7 +446,8 @@ class Fit:
         model = self._model
         rows = self._rows_to_use(new, offset, exposure, known)
         root = model.covariance_root
-        band = prediction.band(model.estimate, model.labels, root, rows, critical_value(alpha, model.df_test))
+        critical = critical_value(alpha, model.df_test)
+        band = prediction.band(model.estimate, model.labels, root, rows, critical, model.effect_variances(rows.matrix))
         index = pd.RangeIndex(rows.matrix.n) if rows.labels is None else rows.labels
         parts = {name: _by_row(values, index, model.mean_names) for name, values in band._asdict().items()}
         return pd.concat(parts, axis=1)
@@ -548,7 +573,7 @@ class Fit:
         if not model.has_training:
             raise ValueError("A loaded model has no training rows. Pass the rows to use.")
         data = model.training.checked_data
-        return prediction.NewRows(data.matrix, data.offset, model.training.index)
+        return prediction.NewRows(data.matrix, data.offset, model.training.index, are_training=True)
 
 
 def model_of(fit: Fit) -> FittedModel:

@@ -57,7 +57,7 @@ def confidence_limits(model: FittedModel, alpha: float, method: str) -> np.ndarr
     require_likelihood(model, "A profile interval", holds_shape=True)
     if model.is_firth:
         return model.profile_limits(alpha)
-    wanted = model.shown.mask.ravel()
+    wanted = model.shown.mask.ravel() & ~model.is_absorbed
     limits = profile.intervals(model.training, model.is_regular, wanted, critical_value(alpha, np.inf), model.scale)
     if model.scale > 0 and np.isnan(limits[model.is_regular & wanted]).any():
         warn("Some limits are NaN, because refits with the coefficient held near them did not converge.")

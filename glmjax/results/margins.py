@@ -16,6 +16,11 @@ from glmjax.runtime.messages import listing, warn
 def average_effects(model: FittedModel, data: object, rows: NewRows, alpha: float) -> pd.DataFrame:
     """The table of effects over `rows`, which were read from `data`, or are the training rows without it."""
     critical = critical_value(alpha, model.df_test)
+    if model.estimate.absorbed is not None:
+        raise ValueError(
+            "Marginal effects need the covariance of the absorbed effects, which is not formed. Compare the means of "
+            "predict on two copies of the data, or fit with dummies if there are at most 4,096 coefficients."
+        )
     if model.is_separated:
         remedy = "" if model.joint else ", or refit with penalty=gj.Firth() if the family and link allow it"
         columns = listing([name for name in model.separated if name != "Intercept"]) or "some terms"

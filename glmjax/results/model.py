@@ -5,15 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
+from glmjax.designs.matrix import Matrix
 from glmjax.exponential.family import Family
 from glmjax.exponential.joint import DISPERSION, JointLikelihood
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.fitting.figures import Figures, aic, bic
 from glmjax.fitting.result import Estimate
 from glmjax.inference import firth, profile
+from glmjax.inference.effect_variances import can_factorise
 from glmjax.inference.joint_training import JointTraining
 from glmjax.inference.tails import critical_value
 from glmjax.inference.training import Training
+from glmjax.inputs.arrays import Layout
 from glmjax.inputs.parameters import free_coefficients
 from glmjax.inputs.problem import Labels, Problem
 from glmjax.inputs.sources import DesignLayout
@@ -158,6 +161,9 @@ class FittedModel:
     @cached_property
     def shown(self) -> Shown:
         labels = self.labels
+        if not isinstance(layout := self.layout, Layout) and layout.absorbed:
+            slopes = np.array(layout.ordinary_columns[1:], int)
+            return Shown(self.free[:, None], slopes, np.arange(1), [layout.names[j] for j in slopes], None)
         return Shown.of(self.estimate.likelihood, self.free, self.layout.names, labels.components, labels.predicted)
 
     @cached_property
@@ -175,12 +181,18 @@ class FittedModel:
 
     @cached_property
     def is_regular(self) -> np.ndarray:
-        """Which flat coefficients have an ordinary estimate: they are neither aliased nor separated."""
-        return (self.estimate.estimable & ~self.diverges).ravel()
+        """Which flat coefficients have an ordinary estimate: they are neither aliased, separated nor absorbed."""
+        return (self.estimate.estimable & ~self.diverges).ravel() & ~self.is_absorbed
+
+    @cached_property
+    def is_absorbed(self) -> np.ndarray:
+        """Which flat coefficients are absorbed effects, or the intercept beside them. They have no standard errors."""
+        return np.zeros(self.free.size, bool) if self.estimate.absorbed is None else self.estimate.absorbed
 
     @property
     def aliased(self) -> list[str]:
-        return self._columns_where(self.estimate.withheld(self.free))
+        withheld = self.estimate.withheld(self.free)
+        return self._columns_where(withheld & ~self.is_absorbed if self.layout.absorbed else withheld)
 
     @property
     def separated(self) -> list[str]:
@@ -210,6 +222,10 @@ class FittedModel:
     @property
     def rank(self) -> int:
         return int(self.figures.rank)
+
+    @property
+    def has_exact_rank(self) -> bool:
+        return self.estimate.confounded is None
 
     @property
     def df_resid(self) -> float:
@@ -285,14 +301,40 @@ class FittedModel:
         added = self.estimate.shape_root
         return self.covariance_root if added is None else np.hstack([self.covariance_root, added])
 
-    def covariance(self) -> np.ndarray:
-        """Of the flat coefficients. NaN for those without an ordinary estimate."""
-        root = np.where(self.is_regular[:, None], self.joint_root, 0)
-        return np.where(np.outer(self.is_regular, self.is_regular), root @ root.T, np.nan)
+    def covariance(self, cells: np.ndarray) -> np.ndarray:
+        """Of some flat coefficients. NaN for those without an ordinary estimate."""
+        is_regular = self.is_regular[cells]
+        root = np.where(is_regular[:, None], self.joint_root[cells], 0)
+        return np.where(np.outer(is_regular, is_regular), root @ root.T, np.nan)
+
+    @property
+    def has_leverages(self) -> bool:
+        return self.has_standard_errors and self.has_training and not self.joint and can_factorise(self.training.data)
+
+    @property
+    def has_bands(self) -> bool:
+        """Whether predictions have standard errors."""
+        if self.estimate.absorbed is None:
+            return self.has_standard_errors
+        return self.has_leverages and not self.record.is_robust
+
+    def effect_variances(self, matrix: Matrix) -> np.ndarray | None:
+        """What any absorbed effects add to the variances of these rows' linear predictors."""
+        if self.estimate.absorbed is None:
+            return None
+        if self.record.is_robust or not self.has_training:
+            raise ValueError(
+                "A confidence band needs the absorbed effects' own variances, which a loaded model and a robust "
+                "covariance lack. Use predict, or fit again without cov_type."
+            )
+        variances = self.training.effect_variances(matrix)
+        assert variances is not None
+        return self.scale * variances
 
     def standard_errors(self) -> np.ndarray:
         """Of the flat coefficients, or an error that says why the model has none."""
         variances = np.einsum("ij,ij->i", self.covariance_root, self.covariance_root)
+        variances[self.is_absorbed] = np.nan
         return self.figures.standard_errors(variances, self.estimate.shape_root, self.free)
 
     @property
@@ -335,6 +377,8 @@ class FittedModel:
 
     @property
     def n_parameters(self) -> float:
+        if not self.has_exact_rank:
+            return np.nan
         return float(self.figures.n_parameters(self.estimate.likelihood, len(self.record.estimated), self.is_shrunk))
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from glmjax.exponential.joint import DISPERSION
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inference.tails import check_alpha
-from glmjax.results import intervals
+from glmjax.results import absorbed, intervals
 from glmjax.results.coefficients import threshold_cells, threshold_names
 from glmjax.results.model import FittedModel
 from glmjax.results.summary import Summary
@@ -71,6 +71,10 @@ def _columns(model: FittedModel, alpha: float, exponentiate: bool) -> list[_Colu
     ]
 
 
+def _listed_columns(model: FittedModel) -> np.ndarray:
+    return np.flatnonzero(~model.is_absorbed.reshape(len(model.free), -1)[:, 0])
+
+
 def _tables(model: FittedModel, columns: list[_Column]) -> dict[str, list[list[str]]]:
     labels = model.labels
     names = model.layout.names
@@ -80,9 +84,10 @@ def _tables(model: FittedModel, columns: list[_Column]) -> dict[str, list[list[s
         headings = list(model.shown.components or headings)
     elif labels.components is not None:
         headings = [model.family.encoding.component_title(each, labels.classes) for each in labels.components]
+    listed = _listed_columns(model)[:_MOST_ROWS]
     tables = {}
     for k, heading in zip(model.shown.columns, headings, strict=True):
-        rows = np.flatnonzero(free[:_MOST_ROWS, k])
+        rows = listed[free[listed, k]]
         tables[heading] = _rows(columns, [names[j] for j in rows], rows * free.shape[1] + k)
     if len(thresholds := threshold_cells(model.estimate.likelihood)):
         tables["thresholds"] = _rows(columns, threshold_names(labels.classes), thresholds)
@@ -133,6 +138,7 @@ def _facts(model: FittedModel) -> list[tuple[str, str]]:
     if record.n_missing:
         facts.append(("Missing rows", f"{record.n_missing:,} dropped"))
     facts.append(("Residual df", f"{round(model.df_resid, 4):,}"))
+    facts += absorbed.facts(model)
     facts.append(("Status", f"{model.estimate.status}, {iterations(model.estimate.n_iter)} of {record.solver}"))
     if record.is_robust:
         clusters = f", {record.n_clusters:,} groups" if record.n_clusters else ""
@@ -184,7 +190,9 @@ def _notes(model: FittedModel) -> list[str]:
             if not low < model.family_params.get(name, high) <= high:
                 cause = f"the density needs a {name} between {low:g} and {high:g}"
         notes.append(f"There is no log-likelihood, AIC or BIC, because {cause}. Tests do not need them.")
-    if len(model.free) > _MOST_ROWS:
+    if model.estimate.absorbed is not None and not model.layout.absorbed:
+        notes.append("The absorbed terms and the intercept have no standard errors. `params` has their estimates.")
+    if len(_listed_columns(model)) > _MOST_ROWS:
         notes.append(f"Only the first {_MOST_ROWS:,} columns are shown. `params` has them all.")
     return notes
 

@@ -16,7 +16,12 @@ _NAMES_SHOWN = 12
 
 
 def restrictions(
-    hypothesis: Hypothesis, value: ArrayLike, layout: DesignLayout, free: np.ndarray, shown: Shown
+    hypothesis: Hypothesis,
+    value: ArrayLike,
+    layout: DesignLayout,
+    free: np.ndarray,
+    shown: Shown,
+    absorbed: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return L and v.
 
@@ -26,7 +31,9 @@ def restrictions(
         layout: The design's names.
         free: Which coefficients a name stands for.
         shown: The coefficients that a matrix has columns for, and that equations apply to.
+        absorbed: Which flat coefficients are absorbed, and so cannot be tested.
     """
+    absorbed = np.zeros(free.size, bool) if absorbed is None else absorbed
     positions = np.arange(free.size).reshape(len(free), -1)
     columns_of = {name: [j] for j, name in enumerate(layout.names)} | layout.terms
     texts = _texts(hypothesis)
@@ -34,6 +41,7 @@ def restrictions(
         given = _matrix(hypothesis, shown.names, len(shown.cells))
         matrix = np.zeros((len(given), free.size))
         matrix[:, shown.cells] = given
+        _refuse_absorbed(absorbed[matrix.any(0)])
     elif all(text in columns_of for text in texts):
         has_column = np.asarray(shown.mask.any(1))
         if absent := [text for text in texts if not has_column[columns_of[text]].any()]:
@@ -42,16 +50,22 @@ def restrictions(
                 f"{absent[0]!r} has no coefficient here. Name some of {', '.join(present[:_NAMES_SHOWN])}."
             )
         named = [position for text in texts for position in positions[columns_of[text]].ravel()]
+        _refuse_absorbed(absorbed[named])
         is_named = free.ravel() & shown.mask.ravel()
         chosen = np.array([position for position in named if is_named[position]], int)
         matrix = (chosen[:, None] == np.arange(free.size)).astype(float)
     elif np.any(value):
         raise ValueError("Equations state their own values, so leave `value` out.")
     else:
-        return _equations(texts, layout, shown)
+        return _equations(texts, layout, shown, np.flatnonzero(~absorbed.reshape(len(free), -1).any(1)))
     if np.shape(value) not in ((), (len(matrix),)):
         raise ValueError(f"value must be a number, or one for each of {len(matrix)} restrictions.")
     return matrix, np.broadcast_to(np.asarray(value, float), len(matrix))
+
+
+def _refuse_absorbed(is_absorbed: np.ndarray) -> None:
+    if is_absorbed.any():
+        raise ValueError("Absorbed effects and their intercept have no standard errors. Test them with gj.anova.")
 
 
 def _texts(hypothesis: Hypothesis) -> list[str] | None:
@@ -84,23 +98,29 @@ def _matrix(hypothesis: Hypothesis, names: list[str], size: int) -> np.ndarray:
     return matrix
 
 
-def _equations(equations: list[str], layout: DesignLayout, shown: Shown) -> tuple[np.ndarray, np.ndarray]:
-    """Each equation, in every component of eta that has one of its columns."""
+def _equations(
+    equations: list[str], layout: DesignLayout, shown: Shown, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each equation in the `columns`, in every component of eta that has one of those that it names."""
     from formulaic.errors import FormulaicError  # slow to import, and a fit to arrays has not needed it
     from formulaic.utils.constraints import LinearConstraints
 
+    every = layout.names
+    names = [every[j] for j in columns]
     try:
-        parsed = LinearConstraints.from_spec(equations, variable_names=layout.names)
+        parsed = LinearConstraints.from_spec(equations, variable_names=names)
     except (FormulaicError, LookupError, RuntimeError) as error:
         raise ValueError(
             f"{', '.join(equations)!r} is neither a column or term of the model nor a linear equation in its "
-            f"columns, {', '.join(layout.names[:_NAMES_SHOWN])}. In an equation, put names like `g[T.b]` in backticks."
+            f"columns, {', '.join(names[:_NAMES_SHOWN])}. In an equation, put names like `g[T.b]` in backticks."
         ) from error
+    weights = np.zeros((len(parsed.constraint_matrix), len(every)))
+    weights[:, columns] = parsed.constraint_matrix
     present = shown.mask
     if shown.are_parameters:
-        rows = [_across_parameters(row, present, layout.names) for row in parsed.constraint_matrix]
+        rows = [_across_parameters(row, present, every) for row in weights]
         return np.vstack(rows), np.repeat(parsed.constraint_values, [len(each) for each in rows]).astype(float)
-    matrix = np.kron(parsed.constraint_matrix, np.eye(present.shape[1])) * present.ravel()
+    matrix = np.kron(weights, np.eye(present.shape[1])) * present.ravel()
     values = np.repeat(parsed.constraint_values, present.shape[1]).astype(float)
     if present.all():
         return matrix, values

@@ -4,6 +4,7 @@ import numpy as np
 
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.arrays import Layout
+from glmjax.results import absorbed
 from glmjax.results.model import FittedModel
 from glmjax.runtime.messages import listing
 from glmjax.solver.status import Status
@@ -24,6 +25,8 @@ def troubles(model: FittedModel, with_aliasing: bool = True) -> list[str]:
         _aliasing(model) if with_aliasing else None,
         _factors_with_one_level(model),
         _too_few_observations(model),
+        absorbed.bias(model),
+        absorbed.rank_bound(model),
     )
     return [message for message in messages if message is not None]
 
@@ -31,7 +34,7 @@ def troubles(model: FittedModel, with_aliasing: bool = True) -> list[str]:
 def _separation(model: FittedModel) -> str | None:
     if not model.is_separated:
         return None
-    columns = listing(model.separated)
+    columns = listing(model.separated) or "the effects"
     if model.joint:
         return (
             f"The data are separated: the likelihood keeps rising as the coefficients of "
@@ -44,6 +47,8 @@ def _separation(model: FittedModel) -> str | None:
             f"all zero. So the data are separated, and {columns} have no finite estimate. "
             "Check the response and the rows used."
         )
+    if message := absorbed.separation(model):
+        return message
     can_use_firth = model.estimate.likelihood.linear and not model.family.is_vector
     return (
         f"The data are separated: the likelihood keeps rising as the coefficients of {columns} "
@@ -126,7 +131,7 @@ def _no_convergence(model: FittedModel) -> str | None:
 
 
 def _aliasing(model: FittedModel) -> str | None:
-    if model.estimate.confounded is not None:
+    if model.estimate.confounded is not None and model.estimate.absorbed is None:
         return (
             f"The columns {listing(model.aliased)} are aliased: they are combinations of one another. Above "
             f"{MAX_HESSIAN:,} coefficients none can be dropped, so all their estimates are NaN, and `rank` is too "
@@ -141,8 +146,9 @@ def _aliasing(model: FittedModel) -> str | None:
         )
     added_intercept = isinstance(model.layout, Layout) and model.layout.has_intercept
     hint = " If X has a column of ones, pass intercept=False." if added_intercept else ""
+    others = "earlier ones" if model.estimate.absorbed is None else "the absorbed effects and earlier columns"
     return (
-        f"The columns {listing(model.aliased)} are aliased: each is a combination of earlier ones, so they were "
+        f"The columns {listing(model.aliased)} are aliased: each is a combination of {others}, so they were "
         f"dropped and their estimates are NaN. Remove them from the model.{hint}"
     )
 

@@ -12,7 +12,7 @@ def wald_test(model: FittedModel, hypothesis: Hypothesis, value: ArrayLike, para
     """The joint test. It is NaN if it involves a coefficient without an estimate."""
     root = model.joint_root
     shown = model.shown if parameter is None else model.shown.only(parameter)
-    matrix, values = restrictions(hypothesis, value, model.layout, model.estimate.estimable, shown)
+    matrix, values = restrictions(hypothesis, value, model.layout, model.estimate.estimable, shown, model.is_absorbed)
     if matrix[:, ~model.is_regular].any():
         return JointTest.untested(len(matrix))
     chi_square, tested = wald_statistic(matrix, values, model.estimate.params.ravel(), root)

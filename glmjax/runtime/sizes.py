@@ -7,6 +7,8 @@ ALWAYS_HESSIAN = 128  # coefficients up to which a fit of few rows forms one at 
 MAX_BATCH_COEFFICIENTS = 1024
 COLUMN_PRODUCTS = 128  # columns up to which a vector family's Gram matrices come from products of pairs of columns
 SHARED_PRODUCT_CELLS = 2**24  # the most values that those products may take for a batch's shared design
+ORDINARY_SLOPES = 512  # columns that a wider design keeps as slopes, once its large factors are absorbed ...
+ORDINARY_SLOPE_CELLS = 2**27  # ... if they take no more values than this
 
 # NumPy around one compiled row function, where a fused program would take longer to compile than it saves
 HOST_CELLS = 2**19  # rows times coefficients of one model
@@ -31,6 +33,7 @@ PILOT_ROWS = 4096  # ... if that leaves this many rows ...
 PILOT_ROWS_PER_COEFFICIENT = 30  # ... and this many for each coefficient
 UNCHECKED_STEP_CELLS = 2**24  # rows times coefficients from which the last Newton step gets no pass of its own
 PROGRESS_CELLS = 2**24  # a smaller fit that takes long is only compiling, which a bar cannot show
+PROGRESS_ABSORBED_ROWS = 2**20  # likewise
 
 # Chunks of models
 CPU_CHUNK_CELLS = 2**17  # values in one array of a chunk, so that a pass over its rows stays in cache

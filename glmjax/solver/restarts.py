@@ -68,11 +68,11 @@ def response_start(total: Total, likelihood: Likelihood, level: Values, free: Va
 def _response_equations(block: Block, likelihood: Likelihood, level: Values) -> tuple[Values, Values]:
     """X'WX and X'Wz of one block, for the working response z."""
     level = namespace(block.t).broadcast_to(level, block.t.shape)
-    weights, weighted = over_rows(_working_response, likelihood, block.t, block.offset, level)
+    weights, weighted = over_rows(working_response, likelihood, block.t, block.offset, level)
     return block.gram(block.weigh(weights)), block.gradient(block.weigh(weighted))
 
 
-def _working_response(likelihood: Likelihood, t: Array, offset: Array, level: Array) -> tuple[Array, Array]:
+def working_response(likelihood: Likelihood, t: Array, offset: Array, level: Array) -> tuple[Array, Array]:
     """One row's W and W z."""
     # A response that is no valid mean, such as a zero count, moves towards the average until it is one.
     average = likelihood.mean(level)

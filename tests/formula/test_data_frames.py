@@ -74,7 +74,7 @@ def test_missing_values_are_dropped_together(make):
     assert (frame.kept.tolist(), frame.n_missing) == ([3, 4, 5], 3)
     assert frame.response.to_dict() == {3: 2, 4: 5, 5: 4}
     assert frame.per_row["weights"].tolist() == [2, 3, 4]
-    assert frame.per_row["groups"].tolist() == [0, 1, 0]
+    assert pd.factorize(frame.per_row["groups"][:, 0])[0].tolist() == [0, 1, 0]
     assert frame.per_row["groups"].dtype.kind == "i"
 
 

@@ -112,6 +112,7 @@ _SECTIONS_SINCE_2: dict[str, Rule] = {
         },
         None,
     ),
+    "effects": ({"singletons": _count, "separated": _count, "per_effect": float}, None),
     "checksum": str,
 }
 _OTHER_KEYS = {"format", "version", "status", "formula", "arrays"}
@@ -182,6 +183,9 @@ def check_arrays(header: Header, saved: Sections, arrays: Arrays, layout: Design
     optional = {"covariance_root": (size, None), "shape_root": (size, None), "confounded": shape}
     if saved["record"]["penalty"] == "firth" or saved["record"].get("moderated_df") is not None:
         optional["profile"] = (size, 3)
+    if saved.get("effects") or layout.absorbed:
+        require(saved.get("effects") and not components and layout.formula, "absorbed effects")
+        shapes["absorbed"] = shape
     if "limits" in arrays:
         shapes |= dict.fromkeys(SEPARATION, shape)
     if "limits" in arrays and "cone_interior" in arrays:
@@ -193,7 +197,7 @@ def check_arrays(header: Header, saved: Sections, arrays: Arrays, layout: Design
     for name, array in arrays.items():
         wanted = shapes[name] if name in shapes else optional[name]
         fits = array.ndim == len(wanted) and all(n in (None, m) for n, m in zip(wanted, array.shape, strict=True))
-        is_mask = name in ("estimable", "confounded")
+        is_mask = name in ("estimable", "confounded", "absorbed")
         require(fits and (array.dtype == bool) == is_mask, f"array {name!r}")
         require(array.size or max(array.shape) <= size, f"array {name!r}")
     require("limits" in arrays or header["status"] != Status.SEPARATED.name, "status")

@@ -15,7 +15,7 @@ from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.link import Link, resolve_link
 from glmjax.fitting.dual_cone import DualCone
-from glmjax.fitting.result import Estimate
+from glmjax.fitting.result import EffectCounts, Estimate
 from glmjax.fitting.separating_directions import SeparatingDirections
 from glmjax.fitting.separation import Separation
 from glmjax.formula import encoder_json, function_probes
@@ -139,6 +139,8 @@ def _read_model(
         status=Status[header["status"]],
         separation=_read_separation(arrays),
         confounded=arrays.get("confounded"),
+        absorbed=arrays.get("absorbed"),
+        effect_counts=EffectCounts(**sections["effects"]) if sections.get("effects") else None,
         shape_root=arrays.get("shape_root"),
         **sections["result"],
     )

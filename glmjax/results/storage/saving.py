@@ -71,6 +71,7 @@ def _header(model: FittedModel, functions: list[tuple[str, str]]) -> Header:
         "labels": {name: getattr(model.labels, name) for name in ("response_name", "components", "classes", "shifts")},
         "record": vars(model.record) | {"penalty": model.record.penalty.saved},
         "result": {name: getattr(estimate, name) for name in ("n_iter", "pearson", "shape_at_bound", "mean_on_edge")},
+        "effects": estimate.effect_counts and estimate.effect_counts._asdict(),
         "figures": {key: getattr(model, attribute) for key, attribute in FIGURES.items()},
         "zero_one": model.zero_one_variables,
         "functions": functions,
@@ -112,6 +113,8 @@ def _arrays(model: FittedModel, estimate: Estimate, function_outputs: function_p
         arrays["shape_root"] = estimate.shape_root
     if estimate.confounded is not None:
         arrays["confounded"] = estimate.confounded
+    if estimate.absorbed is not None:
+        arrays["absorbed"] = estimate.absorbed
     if estimate.separation is not None:
         arrays |= _separation_arrays(estimate.separation)
     arrays |= {f"function_{j}": values for j, values in enumerate(function_outputs.values())}

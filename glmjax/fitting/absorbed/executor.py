@@ -1,0 +1,149 @@
+"""Absorbed effects under the one loop: a form of the information, a method that solves in it, and their executor."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.absorbed.basis import AbsorbedBasis, triangle_of
+from glmjax.fitting.absorbed.information import Information
+from glmjax.fitting.absorbed.split import Split
+from glmjax.fitting.data import Data, Settings
+from glmjax.fitting.executor import Executor
+from glmjax.fitting.plan import Plan, Route
+from glmjax.runtime import sizes
+from glmjax.runtime.arrays import Values
+from glmjax.runtime.linalg import invert_triangular
+from glmjax.solver.block import Block
+from glmjax.solver.conjugate_gradients import Solution
+from glmjax.solver.information import Form
+from glmjax.solver.methods import Method, Point, Proposal
+from glmjax.solver.objective import Objective
+from glmjax.solver.restarts import working_response
+from glmjax.solver.row import over_rows, unit_rows
+from glmjax.solver.start import constant_predictor
+
+_LOOSEST_TOL = 1e-4  # a fit must go on until its separated rows show
+_STEP_RTOL = (1e-6, 1e-2)  # the range of the accuracy of a Newton step
+_NEGLIGIBLE = 1e-4  # of the decrement at which the loop stops
+_START_RTOL = 1e-2
+_EXACT_RTOL = 1e-9
+_PRIOR_ROWS = 0.5  # rows at the mean response, which keep a level's mean off the edge of its range
+
+
+@dataclass(frozen=True, eq=False)
+class Eliminated(Form):
+    """The information with the effects eliminated. All that the loop carries of it is the rows' curvatures."""
+
+    design: Split
+
+    is_matrix = False
+
+    def sum(self, block: Block, curvature: Values) -> Values:
+        return curvature
+
+    def unknown(self, params: Values) -> Values:
+        return np.zeros(0)
+
+    def restrict(self, information: Values, free: Values | None) -> Values:
+        return information
+
+    def factor(self, information: Values) -> tuple[Values, Values]:
+        return information, np.isfinite(information).all()
+
+    def expand(self, curvature: np.ndarray) -> Information:
+        return Information(self.design.levels, curvature, self.design.slopes)
+
+    def solve(self, block: Block, curvature: Values, free: Values | None, right: Values) -> Values:
+        return self.expand(curvature).solve(right, _EXACT_RTOL, 0).values
+
+
+@dataclass(frozen=True)
+class InexactNewton(Method):
+    """Newton's method with steps that get more exact as the decrement falls (Dembo, Eisenstat and Steihaug 1982).
+
+    Attributes:
+        least_decrement: What need not be solved for, per unit of `Point.scale`.
+    """
+
+    least_decrement: float
+
+    def remember(self, start: Values, metric: Values) -> float:
+        return np.inf  # the last decrement
+
+    def propose(self, objective: Objective, point: Point, metric: Values, has_hessian: Any, memory: Any) -> Proposal:
+        assert isinstance(objective.form, Eliminated)
+        if not np.isfinite(metric).all():  # the loop will ask for the expected information
+            return Proposal(np.zeros_like(point.params), np.float64(np.inf), metric, memory)
+        rtol = float(np.clip(np.nan_to_num(memory / point.scale), *_STEP_RTOL))
+        floor = max(self.least_decrement * point.scale, np.finfo(float).eps ** 2 * abs(point.loss))
+        direction = objective.form.expand(metric).solve(-point.gradient, rtol, floor).values
+        decrement = np.maximum(-np.einsum("i,i", point.gradient, direction), 0)
+        return Proposal(direction, decrement, metric, decrement)
+
+
+class AbsorbedExecutor(Executor):
+    """Runs on the host, around one compiled row function."""
+
+    basis: AbsorbedBasis
+    form: Eliminated
+    local_design: Split
+
+    def __init__(self, data: Data, basis: AbsorbedBasis, settings: Settings) -> None:
+        tol = min(settings.tol, _LOOSEST_TOL)
+        self.data = data
+        self.basis = basis
+        self.settings = replace(settings, tol=tol, method=InexactNewton(_NEGLIGIBLE * tol**2 / (data.nobs or 1)))
+        self.column_max_abs = None
+        self.local_design = basis.design
+        self.form = Eliminated(basis.design)
+        is_long = data.n_rows >= sizes.PROGRESS_ABSORBED_ROWS
+        self.plan = Plan(Route.HOST, 1, None, settings.progress if is_long else bool(settings.progress))
+
+    @staticmethod
+    def of(data: Data, split: Split, settings: Settings) -> "AbsorbedExecutor":
+        return AbsorbedExecutor(data, AbsorbedBasis.of(split, data.weights, data.intercept), settings)
+
+    @property
+    def block(self) -> Block:
+        return Block(self.local_design, self.data.t, self.data.weights, self.data.offset)
+
+    def with_rows(self, **changes: np.ndarray) -> "AbsorbedExecutor":
+        return AbsorbedExecutor(replace(self.data, **changes), self.basis, self.settings)  # type: ignore[arg-type]
+
+    def response_start(self, likelihood: Likelihood) -> np.ndarray:
+        """The regression of the linear predictors that are half way between each response and its level's mean.
+
+        From a constant start, the step that suits most levels would throw a few far into a tail.
+        """
+        data = self.data
+        levels = self.local_design.levels
+        level, mean = constant_predictor(likelihood, data.mean)
+        codes = levels.codes[0]
+        prior = _PRIOR_ROWS * data.total_weight / data.n_rows
+        means = (np.bincount(codes, data.weights * data.t) + prior * mean) / (np.bincount(codes, data.weights) + prior)
+        targets = (data.t + means[codes]) / 2
+        weights, weighted = over_rows(working_response, likelihood, targets, data.offset, np.full(len(codes), level))
+        weights, weighted = (np.nan_to_num(data.weights * each, posinf=0, neginf=0) for each in (weights, weighted))
+        return self.form.expand(weights).solve(self.local_design.rmatvec(weighted), _START_RTOL, 0).values
+
+    def root(self, likelihood: Likelihood, predictor: np.ndarray) -> Solution:
+        """A root of the slopes' covariance, whose other rows say how the effects follow the slopes.
+
+        The design times it has the effects regressed out, so sandwiches need nothing else (Frisch and Waugh 1933).
+        """
+        levels = self.local_design.levels
+        slopes = self.local_design.slopes
+        size = slopes.shape[1]
+        undefined = Solution(np.full((len(self.basis.estimable), size), np.nan), True)
+        if not size:
+            return undefined
+        weights = self.data.weights * unit_rows(likelihood, predictor, self.data.t).expected
+        if not np.isfinite(weights).all():
+            return undefined
+        effects, is_settled = Information(levels, weights).regress(weights, slopes, _EXACT_RTOL)
+        triangle = triangle_of(slopes - levels.times(effects), weights)
+        if not np.diag(triangle).all():
+            return undefined
+        return Solution(self.basis.outer(np.vstack([-effects, np.eye(size)]) @ invert_triangular(triangle)), is_settled)

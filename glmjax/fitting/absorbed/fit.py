@@ -1,0 +1,124 @@
+"""One model with absorbed effects, from checked data to estimates."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.absorbed.executor import AbsorbedExecutor
+from glmjax.fitting.absorbed.separation import Stage, basis_of_all, describe, one_sided_levels, pushed_rows
+from glmjax.fitting.absorbed.split import Split
+from glmjax.fitting.data import Data, Settings
+from glmjax.fitting.descent import descend
+from glmjax.fitting.finish import finish
+from glmjax.fitting.result import EffectCounts, Estimate, collect
+from glmjax.fitting.separation import mean_limits, scalar_sides
+from glmjax.solver.objective import Objective
+from glmjax.solver.restarts import is_better, is_convex
+from glmjax.solver.state import Run
+from glmjax.solver.status import Status
+
+
+def fit_absorbed(data: Data, likelihood: Likelihood, settings: Settings, start: np.ndarray | None) -> Estimate:
+    """Leave out separated rows until the others have an optimum. That is the limit of the fits of them all."""
+    split = Split.of(data)
+    objective = Objective(likelihood)
+    stages = list(one_sided_levels(split, scalar_sides(mean_limits(likelihood), data.t)))
+    n_iter = 0
+    while True:
+        kept = np.delete(np.arange(data.n_rows), np.concatenate([np.arange(0), *(stage.rows for stage in stages)]))
+        rows = (data.subset(kept), split.subset(kept)) if stages else (data, split)
+        executor = AbsorbedExecutor.of(*rows, settings)
+        if not len(kept):
+            nothing = np.zeros(executor.basis.free.shape)
+            run = Run(nothing, nothing, Status.CONVERGED, n_iter, 0.0, 0.0, 1.0)
+            result = collect(executor, likelihood, run, np.zeros(0))
+            break
+        run, stage = _optimum_or_stage(executor, objective, start)
+        n_iter += run.n_iter
+        if stage is None:
+            result = finish(executor, objective, run._replace(n_iter=n_iter))
+            break
+        stages.append(stage._replace(rows=kept[stage.rows]))
+        start = executor.basis.outer(run.params)
+
+    root, is_settled = executor.root(result.likelihood, result.predictor)
+    absorbed = np.ones(len(data.free), bool)
+    absorbed[data.slope_columns] = False
+    result = replace(
+        result,
+        stored_root=root,
+        status=result.status if is_settled else Status.MAX_ITER,
+        absorbed=absorbed,
+        confounded=executor.basis.confounded,
+        effect_counts=_counts(data, split, executor, absorbed),
+    )
+    return _with_separated_rows(data, split, stages, executor, result) if stages else result
+
+
+def _inner_start(executor: AbsorbedExecutor, likelihood: Likelihood, start: np.ndarray | None) -> np.ndarray:
+    """Effects that are NaN in `start` come from the responses."""
+    if start is None:
+        return executor.response_start(likelihood)
+    given = executor.basis.inner(np.nan_to_num(start))
+    if not np.isnan(start).any():
+        return given
+    size = executor.local_design.levels.width
+    return np.r_[executor.response_start(likelihood)[:size], given[size:]]
+
+
+def _descend(executor: AbsorbedExecutor, objective: Objective, start: np.ndarray | None) -> Run:
+    """From `start` or the responses, and from a constant too if that fails or the loss is not convex."""
+    likelihood = objective.likelihood
+    with np.errstate(all="ignore"):
+        run = executor.minimise(objective, _inner_start(executor, likelihood, start))
+    if run.status in (Status.CONVERGED, Status.SEPARATED) and (likelihood.linear or is_convex(likelihood)):
+        return run
+    other = descend(executor, objective) if start is None else _descend(executor, objective, None)
+    return other if run.status == Status.INVALID or is_better(other, run) else run
+
+
+def _optimum_or_stage(
+    executor: AbsorbedExecutor, objective: Objective, start: np.ndarray | None
+) -> tuple[Run, Stage | None]:
+    run = _descend(executor, objective, start)
+    stage, is_certain = pushed_rows(executor, objective.likelihood, run)
+    if stage is not None or run.status != Status.SEPARATED:
+        return run, stage
+    # The loop may have stopped on drift before the slowest of the separated rows came near its limit.
+    resumed = executor.minimise(objective, run.params, watch_drift=False)
+    stage, is_certain = pushed_rows(executor, objective.likelihood, resumed)
+    status = resumed.status if is_certain else Status.MAX_ITER
+    return resumed._replace(status=status, n_iter=run.n_iter + resumed.n_iter), stage
+
+
+def _counts(data: Data, split: Split, of_rest: AbsorbedExecutor, absorbed: np.ndarray) -> EffectCounts:
+    is_alone = split.levels.totals(data.frequency) == 1
+    singletons = np.count_nonzero(split.levels.times(1.0 * is_alone)) if is_alone.any() else 0
+    rest = of_rest.data
+    # The weights of proportions are their trials, as in R. Those of binary responses may be on any scale.
+    observations = rest.weights if len(np.unique(rest.t[:1000])) > 2 else rest.trials * rest.frequency
+    effects = np.count_nonzero(of_rest.basis.estimable & absorbed)
+    return EffectCounts(int(singletons), data.n_rows - rest.n_rows, float(observations.sum() / max(effects, 1)))
+
+
+def _with_separated_rows(
+    data: Data, split: Split, stages: list[Stage], executor: AbsorbedExecutor, of_rest: Estimate
+) -> Estimate:
+    rest = executor.basis
+    whole = basis_of_all(data, split, rest)
+    separation = describe(data, split, stages, whole, rest)
+    predictor = np.empty(data.n_rows)
+    predictor[~separation.separated_rows] = of_rest.predictor
+    for stage in stages:
+        predictor[stage.rows] = stage.sides * np.inf
+    undetermined = [basis.confounded for basis in (whole, rest) if basis.confounded is not None]
+    return replace(
+        of_rest,
+        estimable=whole.estimable,
+        aliasing=whole.aliasing + rest.unexplained,
+        confounded=np.any(undetermined, axis=0) if undetermined else None,
+        predictor=predictor,
+        status=Status.MAX_ITER if of_rest.status == Status.MAX_ITER else Status.SEPARATED,
+        separation=separation,
+    )

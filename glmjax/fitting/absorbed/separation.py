@@ -1,0 +1,136 @@
+"""Separation among absorbed effects. It is found in stages, each among the rows that the earlier ones left.
+
+Most of it is levels whose responses are all at one edge, which need no fit. The rest shows as rows that the fit has
+pushed to a limit, and is decided as in `fitting.separation`, with sparse matrices.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy  # Loads each submodule on first use.
+
+from glmjax.designs.sparse import SparseMatrix
+from glmjax.exponential.likelihood import Likelihood
+from glmjax.fitting.absorbed.basis import AbsorbedBasis, Aliasing, without_noise
+from glmjax.fitting.absorbed.executor import AbsorbedExecutor
+from glmjax.fitting.absorbed.split import Split
+from glmjax.fitting.data import Data
+from glmjax.fitting.separating_directions import SeparatingDirections
+from glmjax.fitting.separation import Separation, scalar_constraints
+from glmjax.fitting.separation_lp import STRICT, most_strict_sparse
+from glmjax.solver.state import Run
+
+_MOST_STAGES = 8  # of levels; any more are left to the fit
+_SYMPTOM = 1e-3  # one row must be this much nearer to its limit than the others that are then looked into
+_MOVE_ACCURACY = 1e-9
+_NEVER, _LEAST, _FIRST = -4, 0, 1  # priorities for an effect to be held at zero
+
+
+class Stage(NamedTuple):
+    """A direction of a `Split`'s coefficients, which takes each of some rows to its side by at least one."""
+
+    rows: np.ndarray
+    sides: np.ndarray
+    direction: np.ndarray
+
+
+def one_sided_levels(split: Split, sides: np.ndarray) -> Iterator[Stage]:
+    """The levels whose rows may all run off to the same side, as in a group with no events."""
+    levels = split.levels
+    counts = levels.counts.astype(float)
+    totals = levels.totals(sides)
+    is_left = np.ones(levels.n, bool)
+    for _ in range(_MOST_STAGES):
+        direction = np.sign(totals) * (abs(totals) == counts)
+        if not direction.any():
+            return
+        rows = np.flatnonzero(is_left & (levels.times(direction) != 0))
+        yield Stage(rows, sides[rows], np.pad(direction, (0, split.slopes.shape[1])))
+        is_left[rows] = False
+        counts -= levels.subset(rows).counts
+        totals -= levels.subset(rows).totals(sides[rows])
+
+
+def _moves(split: Split, rows: np.ndarray, sides: np.ndarray, directions: Any) -> Any:
+    """How far each of the directions, which are columns, takes each of the rows to its side."""
+    signed = scipy.sparse.diags_array(sides) @ split.subset(rows).explicit()
+    return without_noise(signed, directions, _MOVE_ACCURACY)
+
+
+def pushed_rows(executor: AbsorbedExecutor, likelihood: Likelihood, run: Run) -> tuple[Stage | None, bool]:
+    """The separated rows among those that the run has pushed to a limit, and whether they are surely all."""
+    data = executor.data
+    predictor = executor.predictor(run.params)
+    # With huge counts the loop stops at its rounding error, and separated rows with it.
+    scale = np.fmax(run.pearson / data.nobs if likelihood.family.dispersion else 1, np.nanmean(run.metric))
+    symptoms = scalar_constraints(data, likelihood, predictor, True, _SYMPTOM * scale)
+    if symptoms is None or not symptoms.may_move.any():
+        return None, True
+    constraints = scalar_constraints(data, likelihood, predictor, True, scale)
+    assert constraints is not None
+    rows = np.flatnonzero(constraints.may_move)
+    others = np.flatnonzero(~constraints.may_move)
+    split = executor.basis.split
+    found, _ = Aliasing.of(split.subset(others), np.ones(len(others)))
+    sides = constraints.vectors[rows]
+    moves = _moves(split, rows, sides, found.null)
+
+    coefficients = executor.basis.of_split(run.params)
+    costs = None if constraints.costs is None else constraints.costs[rows]
+    interior = most_strict_sparse(moves, coefficients[found.pivots], costs)
+    strict = moves @ interior > STRICT
+    stage = Stage(rows[strict], sides[strict], found.null @ interior) if strict.any() else None
+    return stage, not found.unexplained.any()
+
+
+def basis_of_all(data: Data, split: Split, rest: AbsorbedBasis) -> AbsorbedBasis:
+    """The basis of all the rows, with its pivots among those of the `rest`, and at finite effects where they can be."""
+    priority = np.full(split.levels.width, _NEVER)
+    pinned = rest.found.redundancy.pinned
+    priority[pinned] = np.where(rest.split.levels.counts[pinned] > 0, _FIRST, _LEAST)
+    if len(rest.found.span.aliased):
+        return AbsorbedBasis.of(split, data.weights, data.intercept, priority)
+    # Slopes that some rows determine are determined by all, so only the effects need a look.
+    size = split.levels.width
+    effects = replace(split, slopes=split.slopes[:, :0], columns=split.columns[:size])
+    basis = AbsorbedBasis.of(effects, data.weights, data.intercept, priority)
+    basis.estimable[split.columns[size:]] = True
+    return basis
+
+
+def describe(
+    data: Data, split: Split, stages: Sequence[Stage], whole: AbsorbedBasis, rest: AbsorbedBasis
+) -> Separation:
+    """All the stages as one separation, in the user's coordinates."""
+    direction = np.zeros(split.width)
+    for stage in reversed(stages):  # each must outweigh what the later ones do to its rows
+        least = (stage.sides * split.subset(stage.rows).predict(direction)).min()
+        direction += (1 - min(least, 0)) * stage.direction
+    pivots = rest.found.pivots
+    null = whole.found.null
+    direction[: null.shape[0]] -= null @ direction[whole.found.pivots]
+
+    runs = np.flatnonzero(~np.isin(pivots, whole.found.pivots))
+    interior = direction[pivots[runs]]
+    rows = np.concatenate([stage.rows for stage in stages])
+    sides = np.concatenate([stage.sides for stage in stages])
+    moves = _moves(split, rows, sides, rest.found.null[:, runs])
+    basis = without_noise(split.to_user, rest.found.null[:, runs])
+    directions = SeparatingDirections.of_columns(
+        SparseMatrix(moves, False), data.devices, np.ones(len(rows)), np.ones(len(runs), bool), interior, basis
+    )
+
+    separated_rows = np.zeros(data.n_rows, bool)
+    separated_rows[rows] = True
+    is_pivot = np.zeros(split.width, bool)
+    is_pivot[pivots[runs]] = True
+    return Separation(
+        direction=without_noise(basis, scipy.sparse.csr_array(interior[:, None])).toarray()[:, 0],
+        unsettled=basis @ rest.found.generic()[runs],
+        limits=directions.limits(),
+        pivots=split.user_mask(is_pivot),
+        separated_rows=separated_rows,
+        directions=directions,
+    )
