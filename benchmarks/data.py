@@ -46,6 +46,23 @@ def factors(scale: float, folder: Path) -> Data:
     return {"frame": frame.assign(y=1.0 * rng.poisson(np.exp(eta)))}
 
 
+def employment(scale: float, folder: Path, moving: float = 0.3, nearby: bool = False) -> Data:
+    """Counts by worker, firm and year. The share `moving` of the rows are away from the worker's own firm.
+
+    Those are at any firm or, if `nearby`, at one of the five to either side, so that paths between firms are long.
+    """
+    rng = np.random.default_rng(11)
+    rows, workers, firms = (max(round(count * scale), 20) for count in (1_000_000, 100_000, 5_000))
+    worker, year = rng.integers(workers, size=rows), rng.integers(15, size=rows)
+    own = rng.integers(firms, size=workers)[worker]
+    other = (own + rng.integers(-5, 6, rows)) % firms if nearby else rng.integers(firms, size=rows)
+    firm = np.where(rng.random(rows) < moving, other, own)
+    of_worker, of_firm = rng.normal(0, 0.4, workers)[worker], rng.normal(0, 0.3, firms)[firm]
+    x1, x2 = rng.standard_normal(rows) + of_worker, rng.standard_normal(rows) + of_firm
+    y = rng.poisson(np.exp(0.5 + 0.2 * x1 - 0.1 * x2 + of_worker + of_firm + rng.normal(0, 0.1, 15)[year]))
+    return {"y": 1.0 * y, "x1": x1, "x2": x2, "worker": 1.0 * worker, "firm": 1.0 * firm, "year": 1.0 * year}
+
+
 def softmax(scale: float, folder: Path) -> Data:
     """A dense design and labels from ten classes."""
     rng = np.random.default_rng(3)

@@ -48,6 +48,19 @@ template_model <- function(data) {
   }
 }
 
+fixed_effects <- function(data) {
+  loadNamespace("fixest")
+  frame <- as.data.frame(data)
+  for (name in c("worker", "firm", "year")) frame[[name]] <- as.integer(frame[[name]])
+  function(tol) {
+    fit <- fixest::fepois(
+      y ~ x1 + x2 | worker + firm + year, frame, vcov = ~firm, ssc = fixest::ssc(K.adj = FALSE),
+      glm.tol = tol, fixef.tol = max(tol, 1e-6), nthreads = parallel::detectCores(), notes = FALSE
+    )
+    list(params = coef(fit), bse = fixest::se(fit))
+  }
+}
+
 arguments <- commandArgs(trailingOnly = TRUE)
 folder <- arguments[2]
 shapes <- jsonlite::fromJSON(file.path(folder, "shapes.json"), simplifyMatrix = FALSE)

@@ -1,11 +1,11 @@
 """Every workload by name. Engines import their library in `setup`, so a process holds only its own."""
 
 from benchmarks.spec import Workload
-from benchmarks.workloads import batches, gpu, joint, large, latency, scaling, scans, scripts
+from benchmarks.workloads import absorbed, batches, gpu, joint, large, latency, scaling, scans, scripts
 
 WORKLOADS = {
     each.name: each
-    for module in (scripts, large, joint, batches, latency, scaling, scans, gpu)
+    for module in (scripts, large, absorbed, joint, batches, latency, scaling, scans, gpu)
     for each in module.WORKLOADS
 }
 GROUPS = {group: [name for name in WORKLOADS if name.startswith(group)] for group in ("script", "naive", "growth")}

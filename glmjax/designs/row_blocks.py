@@ -50,12 +50,18 @@ def explicit(design: Stored) -> Any:
     n = len(design.dense)
     columns = np.hstack([np.broadcast_to(np.array(design.dense_at, np.int32), design.dense.shape), design.columns])
     values = np.hstack([design.dense, design.values])
-    starts = np.arange(n + 1) * values.shape[1]
+    starts = np.arange(n + 1, dtype=np.int32) * values.shape[1]  # of the columns' type, or SciPy would copy those
     return scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(n, design.width))
 
 
 def dense(design: Stored) -> np.ndarray:
-    return explicit(design) if isinstance(design, Dense) else explicit(design).toarray()
+    if isinstance(design, Dense):
+        return explicit(design)
+    if design.values.any():
+        return explicit(design).toarray()
+    result = np.zeros((len(design.dense), design.width))
+    result[:, list(design.dense_at)] = design.dense
+    return result
 
 
 def pad_rows(array: Any, capacity: int) -> Any:

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from glmjax.designs.columns import Coded
+from glmjax.formula.factors import codes_of
 from glmjax.formula.products import FactorColumns, Part, Product
+from glmjax.formula.transforms import CategoricalFactor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +27,16 @@ class Absorbed(Product):
     cells: np.ndarray
 
     @staticmethod
-    def of(factors: Mapping[str, str], codes: FactorColumns, levels: Mapping[str, list]) -> "Absorbed":
-        """From the texts of the factors by label, and their codes in rows among which every combination occurs."""
+    def of(
+        factors: Mapping[str, str], values: Mapping[str, CategoricalFactor], levels: Mapping[str, list]
+    ) -> "Absorbed":
+        """From the texts of the factors by label, and their values in rows among which every combination occurs."""
         parts = tuple(Part(text, len(levels[text]), True) for text in factors.values())
         if math.prod(part.size for part in parts) >= 2**63:
             raise ValueError(f"{':'.join(factors)} crosses too many levels. Make the combination a column of the data.")
+        if len(parts) == 1:
+            return Absorbed(parts, labels=tuple(factors), cells=np.arange(parts[0].size))
+        codes = {text: codes_of(values[text].data, levels[text], text) for text in factors.values()}
         return Absorbed(parts, labels=tuple(factors), cells=np.sort(pd.unique(cell_keys(parts, codes))))
 
     @property

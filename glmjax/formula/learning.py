@@ -86,8 +86,7 @@ def learn_encoder(
         raise ValueError(f"The formula gives two columns the name {twice!r}. Rename the column or its levels.")
 
     for term in bound.absorbed:
-        codes = {text: codes_of(labels[text].data, levels[text], text) for text in term.values()}
-        products.append(absorbed := Absorbed.of(term, codes, levels))
+        products.append(absorbed := Absorbed.of(term, labels, levels))
         names += absorbed.column_names()
 
     free = None

@@ -18,6 +18,8 @@ def cluster_totals(codes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, n
 
 def count_clusters(codes: np.ndarray, frequency: np.ndarray) -> np.ndarray:
     """The clusters in which a model has a row. `frequency` may have a second axis, of models."""
+    if frequency.ndim == 1:
+        return np.asarray(np.count_nonzero(np.bincount(codes.astype(np.intp, copy=False), frequency)))
     return np.count_nonzero(cluster_totals(codes, frequency)[1], axis=0)
 
 
@@ -32,7 +34,7 @@ def signed_clusterings(groups: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     There is one for each set of ways, whose clusters are the intersections of theirs. Sets of even size are
     subtracted, so that two rows that share any cluster are paired exactly once.
     """
-    ways = [pd.factorize(codes)[0] for codes in groups.T]
+    ways = [codes.astype(np.intp) for codes in groups.T]
     for size in range(1, len(ways) + 1):
         for codes, *others in combinations(ways, size):
             for other in others:

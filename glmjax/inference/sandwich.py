@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glmjax.designs.kernels import Stored
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.row_blocks import Rows, explicit
+from glmjax.designs.row_blocks import Rows, explicit, rows_of
 from glmjax.fitting.data import Data
 from glmjax.fitting.result import Estimate
 from glmjax.inference.clusters import cluster_totals, count_clusters, signed_clusterings
 from glmjax.inference.rows import Influence
+from glmjax.runtime.devices import side_by_side
 
 _CELLS = 2**22  # of the whitened design, held at once
 _LEAST_ONE_LESS_LEVERAGE = 1e-10  # below it, a leverage is 1 but for rounding
@@ -25,17 +27,23 @@ class NoSandwich(ValueError):
 
 
 def whitened(matrix: Matrix, root: np.ndarray) -> Iterator[tuple[Rows, np.ndarray]]:
-    """Yield runs of X @ root as (rows, k, rank), so that a row's linear predictor has covariance z z'."""
+    """Runs of X @ root as (rows, k, rank), so that a row's linear predictor has covariance z z'."""
     k = len(root) // matrix.width
     rank = root.shape[1]
     right = root.reshape(matrix.width, k * rank)
     step = max(_CELLS // max(k * rank, 1), 1)
-    for rows, design, _ in matrix.blocks():
-        x = explicit(design)
-        positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        for start in range(0, len(positions), step):
-            here = positions[start : start + step]
-            yield here, (x[start : start + step] @ right).reshape(len(here), k, rank)
+
+    def runs() -> Iterator[tuple[np.ndarray, Stored]]:
+        for rows, design, _ in matrix.blocks():
+            positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+            for part in (slice(start, start + step) for start in range(0, len(positions), step)):
+                yield positions[part], rows_of(design, part)
+
+    def whiten(run: tuple[np.ndarray, Stored]) -> tuple[Rows, np.ndarray]:
+        return run[0], (explicit(run[1]) @ right).reshape(len(run[0]), k, rank)
+
+    # SciPy's sparse products use one core.
+    return side_by_side(whiten, runs()) if matrix.slots else map(whiten, runs())
 
 
 def predictor_covariance(matrix: Matrix, root: np.ndarray, of_effects: np.ndarray | None = None) -> np.ndarray:

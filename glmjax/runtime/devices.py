@@ -1,6 +1,7 @@
 """Where rows are computed, and how processes that hold different rows pool what they find."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,10 +15,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+_THREAD_NAME = "glmjax"
 
 
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], threads: int = CORES) -> Iterator[Any]:
     """`map` on threads, in order and with few results waiting. XLA alone leaves cores idle on small programs."""
+    if threading.current_thread().name.startswith(_THREAD_NAME):  # if it waited for others, they might all be waiting
+        yield from map(function, items)
+        return
     precise = jax.enable_x64.value
     device = jax.default_device.value
 
@@ -36,7 +41,7 @@ def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], threads: 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(CORES + 1, "glmjax")
+    return ThreadPoolExecutor(CORES + 1, _THREAD_NAME)
 
 
 def _exchange(tree: Any) -> Any:

@@ -1,6 +1,6 @@
 """Applies a function of one row to arrays. On the host that is in blocks of fixed size, so it compiles once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from glmjax.runtime import sizes
 from glmjax.runtime.compilation import Effort, compiled
+from glmjax.runtime.devices import CORES, side_by_side
 from glmjax.runtime.precision import on_host
 
 
@@ -30,7 +31,8 @@ def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray, many
     """
     n = len(arrays[0])
     many = many or n > sizes.QUICK_ROWS
-    size = sizes.ROWWISE_BLOCK if many else sizes.SMALL_ROWS
+    is_threaded = n >= sizes.THREADED_ROWS
+    size = sizes.THREADED_BLOCK if is_threaded else sizes.ROWWISE_BLOCK if many else sizes.SMALL_ROWS
     run = _on_many if many else _on_few
 
     def block(array: np.ndarray, start: int) -> np.ndarray:
@@ -42,9 +44,22 @@ def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray, many
         padded[len(part) :] = part[:1] if n else 0  # copies of a real row cannot slow any root finding
         return padded
 
-    def joined(*blocks: jax.Array) -> np.ndarray:
-        return np.concatenate([np.asarray(each) for each in blocks])[:n]
+    def on_block(start: int) -> Any:
+        return run(function, shared, *(block(array, start) for array in arrays))
+
+    def fill(starts: np.ndarray, parts: Iterable[Any]) -> None:
+        for start, part in zip(starts, parts, strict=True):
+            for result, values in zip(results, jax.tree.leaves(part), strict=True):
+                result[start : start + size] = np.asarray(values)[: n - start]
 
     with on_host():
-        parts = [run(function, shared, *(block(a, start) for a in arrays)) for start in range(0, n or 1, size)]
-        return jax.tree.map(joined, *parts)
+        first = on_block(0)
+        leaves, tree = jax.tree.flatten(first)
+        results = [np.empty((n, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+        fill(np.arange(1), [first])
+        starts = np.arange(size, n, size)
+        if is_threaded:
+            list(side_by_side(lambda share: fill(share, map(on_block, share)), np.array_split(starts, CORES)))
+        else:
+            fill(starts, [on_block(start) for start in starts])
+        return tree.unflatten(results)

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmjax.runtime.arrays import Values, expand
-
-FLAT = 1e-13  # a direction with less curvature than this, relative to the diagonal, has only rounding error
+FLAT = 1e-13  # a direction with less curvature than this, relative to the preconditioner's, has only rounding error
 
 
 class Solution(NamedTuple):
@@ -17,47 +15,40 @@ class Solution(NamedTuple):
 
 def conjugate_gradients(
     times: Callable[[np.ndarray], np.ndarray],
-    inverse_diagonal: np.ndarray,
+    precondition: Callable[[np.ndarray], np.ndarray],
     right: np.ndarray,
     rtol: float,
-    floor: Values,
+    floor: float,
     max_steps: int,
 ) -> Solution:
-    """Solve H x = `right`, which may have a column for each of several systems.
+    """Solve H x = `right`, where `times` multiplies by H, which is positive semi-definite.
 
-    The size of a residual r is r' M^-1 r, for the diagonal M. A system is done once that has fallen by rtol^2, or is
-    under `floor`. The floor should cover the rounding error of `right`: no step lowers its part in H's null space.
-
-    Args:
-        times: Multiplies by H, which is positive semi-definite.
-        inverse_diagonal: M^-1. An unknown with a zero here stays at zero.
+    `precondition` multiplies by M^-1, and the size of a residual r is r' M^-1 r. The steps end once that has fallen by
+    rtol^2, or is under `floor`. The floor should cover the rounding error of `right`, since no step lowers its part in
+    H's null space.
     """
-
-    def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.einsum("i...,i...->...", first, second)
-
-    scale = expand(inverse_diagonal, right)
     solution = np.zeros_like(right)
     residual = right.copy()
-    direction = scale * residual
-    size = dot(residual, direction)
-    target = np.maximum(rtol**2 * size, floor)
+    direction = precondition(residual)
+    size = _dot(residual, direction)
+    target = max(rtol**2 * size, floor)
     length = size  # p' M p for the direction p
-    is_open = size > target
     for _ in range(max_steps):
-        if not is_open.any():
-            break
+        if not size > target:
+            return Solution(solution, True)
         image = times(direction)
-        curvature = dot(direction, image)
-        is_open &= curvature > FLAT * length
-        step = np.divide(size, curvature, out=np.zeros_like(size), where=is_open)
-        solution += step * direction
-        residual -= step * image
-        scaled = scale * residual
-        new_size = dot(residual, scaled)
-        share = np.divide(new_size, size, out=np.zeros_like(size), where=is_open)
+        curvature = _dot(direction, image)
+        if not curvature > FLAT * length:
+            return Solution(solution, True)
+        solution += size / curvature * direction
+        residual -= size / curvature * image
+        scaled = precondition(residual)
+        share = _dot(residual, scaled) / size
+        size *= share
         direction = scaled + share * direction
-        length = new_size + share**2 * length
-        size = new_size
-        is_open &= size > target
-    return Solution(solution, not is_open.any())
+        length = size + share**2 * length
+    return Solution(solution, False)
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.einsum("i,i", first, second))  # `@` would wake BLAS's threads

@@ -75,7 +75,6 @@ def test_missing_values_are_dropped_together(make):
     assert frame.response.to_dict() == {3: 2, 4: 5, 5: 4}
     assert frame.per_row["weights"].tolist() == [2, 3, 4]
     assert pd.factorize(frame.per_row["groups"][:, 0])[0].tolist() == [0, 1, 0]
-    assert frame.per_row["groups"].dtype.kind == "i"
 
 
 def test_duplicate_labels_are_dropped_by_position():

@@ -45,9 +45,7 @@ def _regress_out(levels: Levels, weights: np.ndarray, columns: np.ndarray) -> tu
     lengths = np.maximum(_lengths(left, weights), np.finfo(float).tiny)
     information = Information(levels, weights)
     for _ in range(_ROUNDS):
-        step = information.regress(weights, left, _ROUND_RTOL).values
-        effects += step
-        left -= levels.times(step)
+        effects += information.regress_out(left, _ROUND_RTOL).values
         triangle = triangle_of(left, weights)
         if np.count_nonzero(scipy.linalg.svdvals(triangle / lengths) > _CLEARLY_LEFT) == len(lengths):
             break
@@ -60,10 +58,9 @@ def _unexplained(levels: Levels, redundancy: Redundancy) -> np.ndarray:
     if redundancy.is_complete:
         return left
     left = np.random.default_rng(0).normal(size=levels.width)
-    ones = np.ones(levels.n)
-    information = Information(levels, ones)
+    information = Information(levels, np.ones(levels.n))
     for _ in range(_ROUNDS):
-        left = redundancy.pin(left - information.regress(ones, levels.times(left), _ROUND_RTOL).values)
+        left = redundancy.pin(left - information.regress_out(levels.times(left)[:, None], _ROUND_RTOL).values[:, 0])
     return np.where(abs(left) > _UNRECOVERED, left, 0)
 
 

@@ -27,6 +27,7 @@ from glmjax.solver.start import constant_predictor
 _LOOSEST_TOL = 1e-4  # a fit must go on until its separated rows show
 _STEP_RTOL = (1e-6, 1e-2)  # the range of the accuracy of a Newton step
 _NEGLIGIBLE = 1e-4  # of the decrement at which the loop stops
+_SAME_CURVATURE = 1e-4  # if no row's has changed by more than this share, the last information still serves
 _START_RTOL = 1e-2
 _EXACT_RTOL = 1e-9
 _PRIOR_ROWS = 0.5  # rows at the mean response, which keep a level's mean off the edge of its range
@@ -69,18 +70,21 @@ class InexactNewton(Method):
 
     least_decrement: float
 
-    def remember(self, start: Values, metric: Values) -> float:
-        return np.inf  # the last decrement
+    def remember(self, start: Values, metric: Values) -> tuple[float, Information | None]:
+        return np.inf, None  # the last decrement, and the information that gave it
 
     def propose(self, objective: Objective, point: Point, metric: Values, has_hessian: Any, memory: Any) -> Proposal:
         assert isinstance(objective.form, Eliminated)
         if not np.isfinite(metric).all():  # the loop will ask for the expected information
             return Proposal(np.zeros_like(point.params), np.float64(np.inf), metric, memory)
-        rtol = float(np.clip(np.nan_to_num(memory / point.scale), *_STEP_RTOL))
+        decrement, information = memory
+        if information is None or (abs(metric - information.weights) > _SAME_CURVATURE * metric).any():
+            information = objective.form.expand(metric)
+        rtol = float(np.clip(np.nan_to_num(decrement / point.scale), *_STEP_RTOL))
         floor = max(self.least_decrement * point.scale, np.finfo(float).eps ** 2 * abs(point.loss))
-        direction = objective.form.expand(metric).solve(-point.gradient, rtol, floor).values
+        direction = information.solve(-point.gradient, rtol, floor).values
         decrement = np.maximum(-np.einsum("i,i", point.gradient, direction), 0)
-        return Proposal(direction, decrement, metric, decrement)
+        return Proposal(direction, decrement, metric, (decrement, information))
 
 
 class AbsorbedExecutor(Executor):
@@ -112,6 +116,17 @@ class AbsorbedExecutor(Executor):
     def with_rows(self, **changes: np.ndarray) -> "AbsorbedExecutor":
         return AbsorbedExecutor(replace(self.data, **changes), self.basis, self.settings)  # type: ignore[arg-type]
 
+    def limited_to(self, max_iter: int) -> "AbsorbedExecutor":
+        return AbsorbedExecutor(self.data, self.basis, replace(self.settings, max_iter=max_iter))
+
+    def newton_moves(self, likelihood: Likelihood, params: np.ndarray) -> np.ndarray:
+        """How one more step would change the linear predictors."""
+        block = self.block
+        rows = block.rows(likelihood, params)
+        rounding = np.finfo(float).eps ** 2 * rows.loss_size.sum()
+        step = self.form.expand(rows.expected).solve(-block.gradient(rows.slope), _STEP_RTOL[0], rounding)
+        return self.local_design.predict(step.values)
+
     def response_start(self, likelihood: Likelihood) -> np.ndarray:
         """The regression of the linear predictors that are half way between each response and its level's mean.
 
@@ -142,8 +157,9 @@ class AbsorbedExecutor(Executor):
         weights = self.data.weights * unit_rows(likelihood, predictor, self.data.t).expected
         if not np.isfinite(weights).all():
             return undefined
-        effects, is_settled = Information(levels, weights).regress(weights, slopes, _EXACT_RTOL)
-        triangle = triangle_of(slopes - levels.times(effects), weights)
+        left = slopes.copy(order="F")
+        effects, is_settled = Information(levels, weights).regress_out(left, _EXACT_RTOL)
+        triangle = triangle_of(left, weights)
         if not np.diag(triangle).all():
             return undefined
         return Solution(self.basis.outer(np.vstack([-effects, np.eye(size)]) @ invert_triangular(triangle)), is_settled)

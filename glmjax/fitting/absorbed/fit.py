@@ -6,7 +6,14 @@ import numpy as np
 
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.absorbed.executor import AbsorbedExecutor
-from glmjax.fitting.absorbed.separation import Stage, basis_of_all, describe, one_sided_levels, pushed_rows
+from glmjax.fitting.absorbed.separation import (
+    Stage,
+    basis_of_all,
+    describe,
+    one_sided_levels,
+    separated_among,
+    suspects,
+)
 from glmjax.fitting.absorbed.split import Split
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import descend
@@ -18,10 +25,31 @@ from glmjax.solver.restarts import is_better, is_convex
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
 
+_FIRST_LOOK = 7  # steps, within which most fits converge
+_FEW_SUSPECTS = 10_000
+
 
 def fit_absorbed(data: Data, likelihood: Likelihood, settings: Settings, start: np.ndarray | None) -> Estimate:
-    """Leave out separated rows until the others have an optimum. That is the limit of the fits of them all."""
+    """Fit the rows in the order of the largest set, so that a pass reads its effects from start to end."""
     split = Split.of(data)
+    order = split.levels.order()
+    result = _fit_in_stages(data.subset(order), split.subset(order), likelihood, settings, start)
+
+    def in_given_order(values: np.ndarray) -> np.ndarray:
+        given = np.empty_like(values)
+        given[order] = values
+        return given
+
+    separation = result.separation
+    if separation is not None:
+        separation = replace(separation, separated_rows=in_given_order(separation.separated_rows))
+    return replace(result, predictor=in_given_order(result.predictor), separation=separation)
+
+
+def _fit_in_stages(
+    data: Data, split: Split, likelihood: Likelihood, settings: Settings, start: np.ndarray | None
+) -> Estimate:
+    """Leave out separated rows until the others have an optimum. That is the limit of the fits of them all."""
     objective = Objective(likelihood)
     stages = list(one_sided_levels(split, scalar_sides(mean_limits(likelihood), data.t)))
     n_iter = 0
@@ -67,29 +95,39 @@ def _inner_start(executor: AbsorbedExecutor, likelihood: Likelihood, start: np.n
     return np.r_[executor.response_start(likelihood)[:size], given[size:]]
 
 
-def _descend(executor: AbsorbedExecutor, objective: Objective, start: np.ndarray | None) -> Run:
-    """From `start` or the responses, and from a constant too if that fails or the loss is not convex."""
-    likelihood = objective.likelihood
-    with np.errstate(all="ignore"):
-        run = executor.minimise(objective, _inner_start(executor, likelihood, start))
-    if run.status in (Status.CONVERGED, Status.SEPARATED) and (likelihood.linear or is_convex(likelihood)):
-        return run
-    other = descend(executor, objective) if start is None else _descend(executor, objective, None)
-    return other if run.status == Status.INVALID or is_better(other, run) else run
-
-
 def _optimum_or_stage(
     executor: AbsorbedExecutor, objective: Objective, start: np.ndarray | None
 ) -> tuple[Run, Stage | None]:
-    run = _descend(executor, objective, start)
-    stage, is_certain = pushed_rows(executor, objective.likelihood, run)
+    likelihood = objective.likelihood
+    max_iter = executor.settings.max_iter
+    with np.errstate(all="ignore"):
+        first = _inner_start(executor, likelihood, start)
+    run = executor.limited_to(min(max_iter, _FIRST_LOOK)).minimise(objective, first)
+    if run.status == Status.MAX_ITER and max_iter > _FIRST_LOOK:
+        # Separated rows would take some twenty steps to reach their limits, and a few of them are cheap to look into.
+        early = suspects(executor, likelihood, run)
+        if early is not None and early.may_move.sum() <= _FEW_SUSPECTS:
+            stage, _ = separated_among(executor, run, early)
+            if stage is not None:
+                return run, stage
+        run = _continued(executor.limited_to(max_iter - _FIRST_LOOK), objective, run, watch_drift=True)
+    if run.status not in (Status.CONVERGED, Status.SEPARATED) or not (likelihood.linear or is_convex(likelihood)):
+        from_constant = descend(executor, objective)
+        run = from_constant if run.status == Status.INVALID or is_better(from_constant, run) else run
+
+    stage, _ = separated_among(executor, run, suspects(executor, likelihood, run))
     if stage is not None or run.status != Status.SEPARATED:
         return run, stage
-    # The loop may have stopped on drift before the slowest of the separated rows came near its limit.
-    resumed = executor.minimise(objective, run.params, watch_drift=False)
-    stage, is_certain = pushed_rows(executor, objective.likelihood, resumed)
-    status = resumed.status if is_certain else Status.MAX_ITER
-    return resumed._replace(status=status, n_iter=run.n_iter + resumed.n_iter), stage
+    # The drift was either slow progress, or a separation whose slowest rows have yet to show.
+    run = _continued(executor, objective, run, watch_drift=False)
+    unfinished = run._replace(status=Status.MAX_ITER)
+    stage, is_certain = separated_among(executor, run, suspects(executor, likelihood, unfinished))
+    return run if is_certain else unfinished, stage
+
+
+def _continued(executor: AbsorbedExecutor, objective: Objective, run: Run, watch_drift: bool) -> Run:
+    more = executor.minimise(objective, run.params, watch_drift=watch_drift)
+    return more._replace(n_iter=run.n_iter + more.n_iter)
 
 
 def _counts(data: Data, split: Split, of_rest: AbsorbedExecutor, absorbed: np.ndarray) -> EffectCounts:

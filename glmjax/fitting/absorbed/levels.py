@@ -13,11 +13,11 @@ _CELLS_PER_ROW = 4  # up to here, marking the cells of a whole cross table is qu
 
 @dataclass(frozen=True)
 class CrossTable:
-    """The cells of two sets that have rows, in the order of a CSR matrix."""
+    """The cells of two sets that have rows, in order: each one's level in the `first` set and in the `second`."""
 
     cell_of_row: np.ndarray
-    columns: np.ndarray
-    starts: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
     shape: tuple[int, int]
 
     @staticmethod
@@ -27,20 +27,18 @@ class CrossTable:
             is_used = np.zeros(shape[0] * shape[1], bool)
             is_used[keys] = True
             cells = np.flatnonzero(is_used)
-            cell_of_row = np.cumsum(is_used).take(keys) - 1
-        else:
-            cells, cell_of_row = np.unique(keys, return_inverse=True)
-        rows, columns = np.divmod(cells, shape[1])
-        starts = np.r_[0, np.bincount(rows, minlength=shape[0]).cumsum()]
-        index = scipy.sparse.get_index_dtype(maxval=len(keys) + max(shape))
-        return CrossTable(cell_of_row, columns.astype(index), starts.astype(index), shape)
+            numbers = np.empty(len(is_used), np.intp)
+            numbers[cells] = np.arange(len(cells))
+            cell_of_row = numbers.take(keys)
+        else:  # asking for the index makes the sort a merge sort, which is quick on rows that are nearly in order
+            cells, _, cell_of_row = np.unique(keys, return_index=True, return_inverse=True)
+        firsts = cells // shape[1]
+        return CrossTable(cell_of_row, firsts.astype(np.int32), (cells - firsts * shape[1]).astype(np.int32), shape)
 
     def totals(self, weights: np.ndarray) -> Any:
         """The sparse table of the sums of the rows' `weights`."""
-        return self.holding(np.bincount(self.cell_of_row, weights, len(self.columns)))
-
-    def holding(self, values: np.ndarray) -> Any:
-        return scipy.sparse.csr_array((values, self.columns, self.starts), shape=self.shape)
+        sums = np.bincount(self.cell_of_row, weights, len(self.first)).astype(float, copy=False)
+        return scipy.sparse.coo_array((sums, (self.first, self.second)), shape=self.shape)
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,11 @@ class Levels:
 
     def subset(self, rows: np.ndarray) -> "Levels":
         """Some rows. A level that is left without any keeps its number."""
-        return Levels(tuple(codes[rows] for codes in self.codes), self.sizes)
+        return Levels(tuple(codes.take(rows) for codes in self.codes), self.sizes)
+
+    def order(self) -> np.ndarray:
+        """The rows by their level in the largest set. Transposing its dummies is a counting sort."""
+        return Levels(self.codes[:1], self.sizes[:1]).dummies().tocsc().indices.astype(np.intp)
 
     def dummies(self) -> Any:
         """D, as a sparse matrix."""
@@ -88,8 +90,6 @@ class Levels:
 
     def times(self, effects: np.ndarray) -> np.ndarray:
         """D @ effects."""
-        if effects.ndim > 1:
-            return _by_column(self.times, effects, self.n)
         total = effects[self.places[0]].take(self.codes[0])
         for codes, place in zip(self.codes[1:], self.places[1:], strict=True):
             total += effects[place].take(codes)
@@ -97,14 +97,5 @@ class Levels:
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """D' values: their sums within each level."""
-        if values.ndim > 1:
-            return _by_column(self.totals, values, self.width)
         sums = [np.bincount(codes, values, size) for codes, size in zip(self.codes, self.sizes, strict=True)]
         return np.concatenate(sums, dtype=float)
-
-
-def _by_column(function: Any, values: np.ndarray, length: int) -> np.ndarray:
-    result = np.empty((length, values.shape[1]), order="F")
-    for j, column in enumerate(values.T):
-        result[:, j] = function(column)
-    return result

@@ -35,9 +35,8 @@ def _graph(levels: Levels, first: int, second: int) -> Any:
     """The edges from the levels of one set to those of another, which are numbered after them."""
     table = levels.tables[first, second]
     size = sum(table.shape)
-    starts = np.pad(table.starts, (0, table.shape[1]), mode="edge")
-    values = np.ones(len(table.columns))
-    return scipy.sparse.csr_array((values, table.columns + table.shape[0], starts), shape=(size, size))
+    starts = np.r_[0, np.bincount(table.first, minlength=size).cumsum()].astype(np.int32)
+    return scipy.sparse.csr_array((np.ones(len(table.first)), table.second + table.shape[0], starts), (size, size))
 
 
 def _components(levels: Levels, first: int, second: int) -> np.ndarray:
@@ -120,7 +119,7 @@ class _Forest:
         """Each node's parent, and a row that joins them. A root is its own parent."""
         levels = self.levels
         table = levels.tables[0, 1]
-        row_of_cell = np.empty(len(table.columns), np.intp)
+        row_of_cell = np.empty(len(table.first), np.intp)
         row_of_cell[table.cell_of_row] = np.arange(levels.n)
         nodes = len(self.component)
         # One more node, joined to every root, lets a single search cover all the components.
@@ -131,8 +130,7 @@ class _Forest:
         parents = scipy.sparse.csgraph.breadth_first_order(graph, nodes, directed=False)[1][:nodes].astype(np.intp)
         parents[self.roots] = self.roots
 
-        upper = np.repeat(np.arange(table.shape[0]), np.diff(table.starts))
-        lower = table.columns + table.shape[0]
+        upper, lower = table.first, table.second + table.shape[0]
         rows = np.zeros(nodes, np.intp)
         for child, parent in ((upper, lower), (lower, upper)):
             is_edge = parents[child] == parent

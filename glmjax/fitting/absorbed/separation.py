@@ -18,12 +18,14 @@ from glmjax.fitting.absorbed.executor import AbsorbedExecutor
 from glmjax.fitting.absorbed.split import Split
 from glmjax.fitting.data import Data
 from glmjax.fitting.separating_directions import SeparatingDirections
-from glmjax.fitting.separation import Separation, scalar_constraints
+from glmjax.fitting.separation import Constraints, Separation, scalar_constraints
 from glmjax.fitting.separation_lp import STRICT, most_strict_sparse
 from glmjax.solver.state import Run
+from glmjax.solver.status import Status
 
 _MOST_STAGES = 8  # of levels; any more are left to the fit
-_SYMPTOM = 1e-3  # one row must be this much nearer to its limit than the others that are then looked into
+_NEARER = 1e-3  # than in a dense fit: a rare event's rows would make the programme too large
+_LEAST_MOVE = 1e-3  # of a linear predictor in one step; a row with an optimum has long come to rest
 _MOVE_ACCURACY = 1e-9
 _NEVER, _LEAST, _FIRST = -4, 0, 1  # priorities for an effect to be held at zero
 
@@ -55,21 +57,29 @@ def one_sided_levels(split: Split, sides: np.ndarray) -> Iterator[Stage]:
 
 def _moves(split: Split, rows: np.ndarray, sides: np.ndarray, directions: Any) -> Any:
     """How far each of the directions, which are columns, takes each of the rows to its side."""
-    signed = scipy.sparse.diags_array(sides) @ split.subset(rows).explicit()
+    signed = scipy.sparse.diags_array(sides) @ split.subset(rows).to_sparse()
     return without_noise(signed, directions, _MOVE_ACCURACY)
 
 
-def pushed_rows(executor: AbsorbedExecutor, likelihood: Likelihood, run: Run) -> tuple[Stage | None, bool]:
-    """The separated rows among those that the run has pushed to a limit, and whether they are surely all."""
+def suspects(executor: AbsorbedExecutor, likelihood: Likelihood, run: Run) -> Constraints | None:
+    """The rows that may be separated: those at a limit, and those that an unfinished run is still taking there."""
     data = executor.data
     predictor = executor.predictor(run.params)
     # With huge counts the loop stops at its rounding error, and separated rows with it.
-    scale = np.fmax(run.pearson / data.nobs if likelihood.family.dispersion else 1, np.nanmean(run.metric))
-    symptoms = scalar_constraints(data, likelihood, predictor, True, _SYMPTOM * scale)
-    if symptoms is None or not symptoms.may_move.any():
+    scale = np.fmax(run.pearson / data.nobs if likelihood.family.dispersion else 1, np.mean(run.metric))
+    at_limit = scalar_constraints(data, likelihood, predictor, True, _NEARER * scale)
+    if at_limit is None or run.status == Status.CONVERGED:
+        return at_limit
+    at_edge = scalar_constraints(data, likelihood, predictor, False, scale)
+    assert at_edge is not None
+    is_running = at_edge.vectors * executor.newton_moves(likelihood, run.params) > _LEAST_MOVE
+    return at_edge._replace(may_move=at_edge.may_move & (is_running | at_limit.may_move))
+
+
+def separated_among(executor: AbsorbedExecutor, run: Run, constraints: Constraints | None) -> tuple[Stage | None, bool]:
+    """Those of the `suspects` that are separated, and whether they are surely all."""
+    if constraints is None or not constraints.may_move.any():
         return None, True
-    constraints = scalar_constraints(data, likelihood, predictor, True, scale)
-    assert constraints is not None
     rows = np.flatnonzero(constraints.may_move)
     others = np.flatnonzero(~constraints.may_move)
     split = executor.basis.split

@@ -3,6 +3,7 @@
 Here every set has all its levels, and there is no intercept. The largest set carries the constant.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import scipy  # Loads each submodule on first use.
 
-from glmjax.designs.kernels import Design
+from glmjax.designs.kernels import Dense, Design, Stored
 from glmjax.designs.matrix import Matrix
 from glmjax.fitting.absorbed.information import Information
 from glmjax.fitting.absorbed.levels import Levels
@@ -20,12 +21,27 @@ _RTOL = 1e-9
 
 
 def read_levels(matrix: Matrix, effects: tuple[np.ndarray, ...]) -> Levels:
-    """The rows' levels in the sets of `Data.effects`."""
-    # A row's code is its product with the levels' positions. The baseline is first, so a row without a column gets 0.
-    positions = np.zeros((matrix.width, len(effects)))
-    for position, columns in zip(positions.T, effects, strict=True):
-        position[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
-    return Levels(tuple(codes.astype(np.intp) for codes in matrix.times(positions).T), tuple(map(len, effects)))
+    """The rows' levels in the sets of `Data.effects`. A row with none of a set's columns is at its baseline, 0."""
+    set_of = np.full(matrix.width, -1)
+    code_of = np.zeros(matrix.width, np.intp)
+    for number, columns in enumerate(effects):
+        set_of[columns[columns >= 0]] = number
+        code_of[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
+    codes = np.zeros((len(effects), matrix.n), np.intp)
+    for rows, design, _ in matrix.blocks():
+        for columns, values in _entries(design):
+            if (number := set_of[columns.max(initial=0)]) >= 0:
+                codes[number, rows] += code_of[columns] * (values != 0)
+    return Levels(tuple(codes), tuple(map(len, effects)))
+
+
+def _entries(design: Stored) -> Iterator[tuple[Any, Any]]:
+    """The positions and the values of a formula's block, in runs that each lie within one term."""
+    if isinstance(design, Dense):
+        yield from zip(np.arange(design.width), design.values.T, strict=True)
+    else:
+        yield from zip(np.array(design.dense_at, int), design.dense.T, strict=True)
+        yield from zip(design.columns.T, design.values.T, strict=True)
 
 
 @dataclass(frozen=True)
@@ -58,7 +74,7 @@ class Split(Design):
 
     def predict(self, coefficients: np.ndarray) -> np.ndarray:
         effects, slopes = np.split(coefficients, [self.levels.width])
-        return self.levels.times(effects) + np.einsum("ij,j...->i...", self.slopes, slopes)
+        return self.levels.times(effects) + np.einsum("ij,j->i", self.slopes, slopes)
 
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
         return np.concatenate([self.levels.totals(values), np.einsum("ij,i->j", self.slopes, values)])
@@ -67,8 +83,7 @@ class Split(Design):
         information = Information(self.levels, np.ones(len(target)), self.slopes)
         return information.solve(self.rmatvec(target), _RTOL, np.finfo(float).eps ** 2 * (target**2).sum()).values
 
-    def explicit(self) -> Any:
-        """As a sparse matrix."""
+    def to_sparse(self) -> Any:
         return scipy.sparse.hstack([self.levels.dummies(), scipy.sparse.csr_array(self.slopes)], format="csr")
 
     @property
