@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from glmjax.exponential.family import Family
 from glmjax.exponential.link import Link
-from glmjax.fitting.errors import UnpenalisedSeparation
+from glmjax.fitting.errors import NearlyAliased, UnpenalisedSeparation
 from glmjax.fitting.penalised import fit_model
 from glmjax.fitting.result import Estimate
 from glmjax.inference.verification import verify_family
@@ -22,6 +22,7 @@ from glmjax.results.fit import Fit, model_of
 from glmjax.results.troubles import troubles
 from glmjax.runtime.devices import Devices
 from glmjax.runtime.messages import listing, warn
+from glmjax.runtime.sizes import MAX_HESSIAN
 from glmjax.tables.row_values import PerRow
 
 
@@ -171,6 +172,15 @@ def naming_columns(problem: Problem) -> Iterator[None]:
             f"The penalty leaves {listing(names)} alone, and the response {problem.labels.response_name!r} gives "
             "them no finite estimate: it is constant, lacks a class, or is separated by them. Check the response, or "
             "give those columns a positive factor.",
+        )
+        raise
+    except NearlyAliased as error:
+        names = [problem.labels.layout.names[j] for j in error.columns]
+        error.args = (
+            f"The columns {listing(names)} are so nearly combinations of one another that a fit of more than "
+            f"{MAX_HESSIAN:,} coefficients, which has no Hessian, cannot tell whether they are determined. Centre "
+            "columns such as years, timestamps and their powers, absorb large factors as in y ~ x | firm, or pass "
+            "penalty=gj.ElasticNet(...).",
         )
         raise
 

@@ -17,3 +17,11 @@ class UnpenalisedSeparation(Unfittable):
     def __init__(self, columns: np.ndarray) -> None:
         super().__init__("The response is constant, or is separated by columns that are not penalised.")
         self.columns = columns
+
+
+class NearlyAliased(Unfittable):
+    """Columns of a design that is too wide to factorise are neither clearly aliased nor clearly not."""
+
+    def __init__(self, columns: np.ndarray) -> None:
+        super().__init__("Some columns are too nearly aliased for a fit without a Hessian. Centre or remove them.")
+        self.columns = columns

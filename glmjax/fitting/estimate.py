@@ -21,7 +21,7 @@ from glmjax.fitting.restarts import is_surely_optimum, without_loose_rows
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.separation import Separation, find_separation, joined
 from glmjax.fitting.shape_fit import shape_errors
-from glmjax.fitting.unfactorised import withhold_undetermined
+from glmjax.fitting.unfactorised import confirmed, withhold_undetermined
 from glmjax.runtime.precision import on_host
 from glmjax.solver.objective import Objective, Term
 from glmjax.solver.state import Run
@@ -56,9 +56,9 @@ def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: 
             executor, run, separation = _optimum_or_separation(executor, objective, run)
             if separation is not None:
                 return _limit(executor, likelihood, run, separation)
-        result = finish(executor, objective, run)
-        is_unchecked = result.status == Status.CONVERGED and not executor.form.is_factorised
-        return withhold_undetermined(executor, result) if is_unchecked else result
+        if executor.form.is_factorised:
+            return finish(executor, objective, run)
+        return withhold_undetermined(executor, finish(executor, objective, confirmed(executor, objective, run)))
 
 
 def errors_of_shapes(data: Data, settings: Settings, estimate: Estimate, names: tuple[str, ...]) -> dict[str, float]:
@@ -138,7 +138,7 @@ def _limit(executor: Executor, likelihood: Likelihood, run: Run, separation: Sep
         of_rest,
         params=of_rest.params + held,
         estimable=basis.estimable,
-        aliasing=basis.aliasing,
+        aliasing=basis.aliasing + (0 if of_rest.confounded is None else of_rest.aliasing * of_rest.confounded),
         predictor=predictor,
         status=Status.MAX_ITER if of_rest.status == Status.MAX_ITER else Status.SEPARATED,
         n_iter=run.n_iter + of_rest.n_iter,

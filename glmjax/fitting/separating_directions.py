@@ -17,6 +17,7 @@ from glmjax.fitting.dual_cone import DualCone
 from glmjax.runtime.devices import Devices
 
 _ENTRIES_AT_ONCE = 2**22
+_FEW_DIRECTIONS, _FEW_ROWS = 64, 4096
 _MOST_JOINT_ENTRIES = 2**22  # the size of the largest matrix kept for a wide fit's columns that run off together
 
 
@@ -64,9 +65,12 @@ class SeparatingDirections:
         def columns_in(chosen: np.ndarray) -> np.ndarray:
             return runs & (devices.sum(moves.total(lambda rows, x: (x != 0).T @ (1.0 * chosen[rows]))) > 0)
 
-        alone = columns_in(moves.by_rows(lambda _, x: (x != 0) @ (1.0 * runs)) == 1)
+        counts = moves.by_rows(lambda _, x: (x != 0) @ (1.0 * runs))
+        alone = columns_in(counts == 1)
         shared = moves.by_rows(lambda _, x: (x != 0) @ (1.0 * (runs & ~alone))) > 0
         joint = columns_in(shared) | (runs & ((basis != 0).sum(0) > 1))
+        if joint.any() and runs.sum() <= _FEW_DIRECTIONS and devices.sum(moves.n) <= _FEW_ROWS:
+            shared, joint = counts > 0, runs.copy()  # every constraint is kept, so the bound is exact
         signs = np.where(alone, np.sign(interior), np.where(runs, np.nan, 0))
         cone = DualCone(np.zeros((0, 0)), np.zeros(0))
         if 0 < joint.sum() * max(basis.shape[0], devices.sum(shared.sum())) <= _MOST_JOINT_ENTRIES:

@@ -233,7 +233,10 @@ def joined(first: Separation, second: Separation, data: Data, likelihood: Likeli
         direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, separated_rows
     )
     if first.directions is None or second.directions is None or data.wide:
-        return replace(both, directions=first.directions)
+        directions = first.directions
+        if directions is not None and directions.lone is not None:  # a new row that meets the later ones has no limit
+            directions = replace(directions, lone=np.where(second.limits.ravel() != 0, np.nan, directions.lone))
+        return replace(both, directions=directions)
     if data.t.ndim == 1:
         constraints = Constraints.of_sides(data.matrix.times(direction) * separated_rows)
     else:

@@ -72,6 +72,12 @@ class Encoder:
         """The positions of each product's columns."""
         return [range(*ends) for ends in pairwise(accumulate((each.width for each in self.products), initial=0))]
 
+    @property
+    def absorbed_columns(self) -> dict[str, range]:
+        """Those of each term after the |."""
+        runs = zip(self.products, self.product_columns, strict=True)
+        return {product.term: columns for product, columns in runs if isinstance(product, Absorbed)}
+
     def droppable_among(self, is_used: np.ndarray) -> list[str]:
         """`droppable`, for the part of the model that has only the columns `is_used`."""
         of_column = [{part.factor for part in each.parts} for each in self.products for _ in range(each.width)]

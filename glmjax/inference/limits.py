@@ -11,6 +11,9 @@ from glmjax.fitting.separation import Separation, corners
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.rowwise import rowwise
 
+# The relative error of a direction that moves no row: from a factorisation, and from conjugate gradients.
+EXACT_ACCURACY = 1e-10
+ITERATIVE_ACCURACY = 1e-4
 _FAR = 1e4  # how far a vector family's separating direction is followed, at least
 _VANISHING_LOG_ODDS = 800  # its exponential underflows to zero
 _STAND_IN = 3.0  # an undetermined predictor is tried this far to each side of zero
@@ -33,9 +36,10 @@ def at_limit(
     """
     rates = matrix.departure(separation.direction)
     moves = any_component(rates != 0)
-    unsettled = any_component(matrix.departure(separation.unsettled) != 0)
-    stays_finite = for_mean and predictor.ndim == 2
     directions = separation.directions
+    accuracy = EXACT_ACCURACY if separation.direction.any() else ITERATIVE_ACCURACY
+    unsettled = any_component(matrix.departure(separation.unsettled, accuracy) != 0)
+    stays_finite = for_mean and predictor.ndim == 2
     if directions is None:
         limit = predictor + _FAR * rates if stays_finite else _run_off(predictor, np.sign(rates))
         limit[unsettled & ~moves] = np.nan

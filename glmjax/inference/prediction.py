@@ -12,7 +12,7 @@ from glmjax.designs.matrix import Matrix
 from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.result import Estimate
-from glmjax.inference.limits import any_component, at_limit, joint_predictor
+from glmjax.inference.limits import EXACT_ACCURACY, ITERATIVE_ACCURACY, any_component, at_limit, joint_predictor
 from glmjax.inference.sandwich import predictor_covariance
 from glmjax.inputs.problem import Labels, checked_offsets
 from glmjax.inputs.sources import new_rows
@@ -21,9 +21,6 @@ from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.observations import KNOWN, RowArrays
 from glmjax.tables.row_values import PerRow, one_per_row, row_values
 
-# The relative error of `Estimate.aliasing`, which a wide fit finds by iteration.
-_ALIASING_ACCURACY = 1e-10
-_WIDE_ALIASING_ACCURACY = 1e-4
 # In a row that runs off, a class keeps its band if it has a standard error, and the fit settles its probability.
 _LEAST_STANDARD_ERROR = 1e-10
 _MOST_DRIFT = 1e-8  # in standard errors
@@ -130,12 +127,13 @@ def linear_predictor(
             "Refit without those columns.",
         )
         return predictor
-    if rows.are_training and estimate.absorbed is not None:  # its separating directions are only a bound
-        return estimate.predictor
+    is_wide = estimate.absorbed is not None or estimate.root is None
+    if rows.are_training and is_wide and estimate.separation is not None:  # whose directions are only a bound
+        return estimate.predictor.copy()
     with np.errstate(invalid="ignore"):
         predictor = rows.matrix.times(estimate.params) + rows.offset
         if estimate.aliasing.any():
-            accuracy = _ALIASING_ACCURACY if estimate.confounded is None else _WIDE_ALIASING_ACCURACY
+            accuracy = EXACT_ACCURACY if estimate.confounded is None else ITERATIVE_ACCURACY
             aliased = any_component(rows.matrix.departure(estimate.aliasing, accuracy) != 0)
             report(
                 aliased & ~_has_nan(predictor),

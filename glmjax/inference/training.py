@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.designs.arrays import ArrayMatrix
-from glmjax.designs.basis import choose_basis
+from glmjax.designs.basis import Basis, choose_basis
 from glmjax.designs.matrix import Matrix
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.absorbed.basis import AbsorbedBasis
@@ -16,7 +16,9 @@ from glmjax.fitting.absorbed.split import Split
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.errors import NoValidStart
 from glmjax.fitting.estimate import errors_of_shapes, fit_unshrunk
+from glmjax.fitting.executor import Executor
 from glmjax.fitting.result import Estimate
+from glmjax.fitting.unfactorised import Gram
 from glmjax.inference import prediction, rows, sandwich
 from glmjax.inference.effect_variances import EffectVariances
 from glmjax.inputs.problem import Problem
@@ -205,5 +207,8 @@ def _projection(data: Data, settings: Settings) -> Callable[[np.ndarray], np.nda
     if data.effects:
         design = AbsorbedBasis.of(Split.of(data), ones, data.intercept).design
         return lambda target: design.predict(design.project(target))
+    if data.wide:
+        gram = Gram(Executor(data, Basis.plain(data.free), settings.for_refit(data.size)), ones)
+        return lambda target: gram.predict(gram.solve(gram.rmatvec(target)).values)
     basis = choose_basis(data.matrix, ones, data.free, data.devices, np.inf)
     return lambda target: data.matrix.times(basis.least_squares(data.devices.sum(data.matrix.rmatvec(target))))

@@ -20,9 +20,10 @@ def effects(model: FittedModel) -> dict[str, pd.Series]:
     values = np.where(model.diverges, estimate.limits, estimate.params)
     if estimate.confounded is not None:
         values[estimate.confounded] = np.nan
+    columns = layout.absorbed_columns
     return {
-        each.term: pd.Series(values[columns], each.index(layout.levels), name=each.term)
-        for each, columns in zip(layout.absorbed, layout.product_columns[-len(layout.absorbed) :], strict=True)
+        each.term: pd.Series(values[columns[each.term]], each.index(layout.levels), name=each.term)
+        for each in layout.absorbed
     }
 
 
@@ -31,8 +32,7 @@ def absorbed_terms(model: FittedModel) -> dict[str, np.ndarray]:
     layout = model.layout
     if isinstance(layout, Layout) or model.estimate.absorbed is None:
         return {}
-    columns_of = dict(zip((each.term for each in layout.absorbed[::-1]), layout.product_columns[::-1], strict=False))
-    columns = {term: np.asarray(at) for term, at in (dict(reversed(columns_of.items())) or layout.terms).items()}
+    columns = {term: np.array(at, int) for term, at in (layout.absorbed_columns or layout.terms).items()}
     absorbed = {term: at[model.is_absorbed[at]] for term, at in columns.items() if term != "Intercept"}
     return {term: at for term, at in absorbed.items() if len(at)}
 
@@ -81,7 +81,7 @@ def bias(model: FittedModel) -> str | None:
 
 def rank_bound(model: FittedModel) -> str | None:
     """The warning of a rank that is only a bound."""
-    if model.estimate.absorbed is None or model.estimate.confounded is None:
+    if model.has_exact_rank or not model.has_rank:
         return None
     scale = ", and `scale` and standard errors that depend on `df_resid` may be a little too large"
     depends_on_rank = model.has_scale or model.record.cov_type == "HC1"

@@ -237,11 +237,13 @@ class Fit:
     @property
     def rank(self) -> int:
         """The coefficients estimated; under a lasso, those that are not zero."""
+        self._model.require_rank("`rank`")
         return self._model.rank
 
     @property
     def df_resid(self) -> float:
         """Observations less coefficients. A vector family has one observation for each component of a row."""
+        self._model.require_rank("`df_resid`")
         return self._model.df_resid
 
     @property
@@ -255,6 +257,8 @@ class Fit:
 
         A joint model's is by maximum likelihood, and is NaN if it has a formula.
         """
+        if self._model.has_scale:
+            self._model.require_rank("The dispersion")
         return self._model.dispersion
 
     @property

@@ -42,13 +42,6 @@ def require_likelihood(model: FittedModel, what: str, holds_shape: bool = False)
         raise ValueError(f"{what} needs the optimum, but the fit did not converge. Raise max_iter.")
 
 
-def require_rank(model: FittedModel, what: str) -> None:
-    """Refuse what would rely on a rank that is only a bound."""
-    if not model.has_exact_rank:
-        remedy = "Remove the redundant columns" if model.estimate.absorbed is None else "Use Wald tests"
-        raise ValueError(f"{what} needs the rank of the design, and this fit has only a bound on it. {remedy}.")
-
-
 def denominator_df(model: FittedModel, test: str) -> float:
     """The residual degrees of freedom for "F", and infinity for "chisq"."""
     if test != "F":
@@ -65,7 +58,7 @@ def compare(models: Sequence[FittedModel], test: str | None) -> pd.DataFrame:
     """The table of `anova`: each model is tested against the one before it, with the dispersion of the last."""
     for model in models:
         require_likelihood(model, "anova")
-        require_rank(model, "anova")
+        model.require_rank("anova", exact=True)
     largest = models[-1]
     test = test or ("F" if largest.has_scale else "chisq")
     if test not in ("chisq", "F"):
@@ -132,7 +125,7 @@ def _check_nested(smaller: FittedModel, larger: FittedModel) -> None:
         raise ValueError("Only some of the fits have Firth's penalty. Give it to all of them, or to none.")
     if _added(smaller, larger) < 0:
         raise ValueError("Give the fits in order, from the smallest model to the largest.")
-    if not larger.training.data.wide and not nested.is_nested(smaller.training, larger.training):
+    if not nested.is_nested(smaller.training, larger.training):
         raise ValueError("The models are not nested: the larger cannot reproduce the smaller. Compare them by `aic`.")
 
 

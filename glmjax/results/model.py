@@ -228,6 +228,16 @@ class FittedModel:
         return self.estimate.confounded is None
 
     @property
+    def has_rank(self) -> bool:
+        """Whether figures may rest on `rank`. With absorbed effects it may be a close bound, which is stated."""
+        return self.has_exact_rank or self.estimate.absorbed is not None
+
+    def require_rank(self, what: str, exact: bool = False) -> None:
+        if not (self.has_exact_rank if exact else self.has_rank):
+            remedy = "Use Wald tests" if self.has_rank else "Remove the redundant ones among `aliased`"
+            raise ValueError(f"{what} needs the rank of the design, and this fit has only a bound on it. {remedy}.")
+
+    @property
     def df_resid(self) -> float:
         return _whole_if_close(float(self.figures.df_resid(self.estimate.likelihood)))
 

@@ -137,7 +137,9 @@ def _facts(model: FittedModel) -> list[tuple[str, str]]:
     facts = [("Family", record.family), ("Link", record.link), ("Observations", f"{round(model.nobs, 4):,}")]
     if record.n_missing:
         facts.append(("Missing rows", f"{record.n_missing:,} dropped"))
-    facts.append(("Residual df", f"{round(model.df_resid, 4):,}"))
+    if model.has_rank:
+        bound = "" if model.has_exact_rank else "at least "
+        facts.append(("Residual df", f"{bound}{round(model.df_resid, 4):,}"))
     facts += absorbed.facts(model)
     facts.append(("Status", f"{model.estimate.status}, {iterations(model.estimate.n_iter)} of {record.solver}"))
     if record.is_robust:
@@ -153,7 +155,7 @@ def _facts(model: FittedModel) -> list[tuple[str, str]]:
         "BIC": model.bic,
     }
     facts += [(name, _number(value, 8)) for name, value in figures.items() if not np.isnan(value)]  # see `_notes`
-    if model.has_scale or DISPERSION in model.constants:
+    if (model.has_scale and model.has_rank) or DISPERSION in model.constants:
         facts.append(("Dispersion", _number(model.dispersion)))
     for name, value in model.family_params.items():
         se = model.family_params_bse.get(name)

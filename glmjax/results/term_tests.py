@@ -8,7 +8,7 @@ import pandas as pd
 from glmjax.inference import firth, nested
 from glmjax.inference.tails import JointTest
 from glmjax.inference.wald import Untestable
-from glmjax.results.likelihood_ratio import denominator_df, require_likelihood, require_rank
+from glmjax.results.likelihood_ratio import denominator_df, require_likelihood
 from glmjax.results.model import FittedModel
 from glmjax.results.wald import wald_test
 from glmjax.runtime.messages import listing, warn
@@ -55,7 +55,7 @@ def _default_test(model: FittedModel) -> str:
     saved_with_wald_figures = model.is_firth and not model.has_training and not model.is_profiled
     shapes_add_variance = model.estimate.shape_root is not None
     distrusts_likelihood = model.record.is_robust or model.record.is_moderated
-    lacks_rank = model.estimate.absorbed is not None and not model.has_exact_rank
+    lacks_rank = model.has_rank and not model.has_exact_rank
     if model.is_shrunk or distrusts_likelihood or shapes_add_variance or saved_with_wald_figures or lacks_rank:
         return "wald"
     return "chisq"
@@ -81,7 +81,7 @@ def _wald_tests(model: FittedModel, terms: list[_Term]) -> list[JointTest]:
 
 def _likelihood_ratio_tests(model: FittedModel, terms: list[_Term], test: str) -> list[JointTest]:
     require_likelihood(model, "A likelihood-ratio test", holds_shape=True)
-    require_rank(model, "A likelihood-ratio test")
+    model.require_rank("A likelihood-ratio test", exact=True)
     df = denominator_df(model, test)
     statistics = firth.tests if model.is_firth else nested.deviance_tests
     cells = [np.flatnonzero(term.cells).tolist() for term in terms]

@@ -121,6 +121,8 @@ def _no_convergence(model: FittedModel) -> str | None:
             "against the edge of its valid values, or may fit a group exactly, so that its spread goes to zero. If the "
             "response is huge or tiny, rescale it."
         )
+    if model.estimate.root is None and not model.is_shrunk:
+        hint += " Without a Hessian, columns such as years and timestamps must be centred."
     could_use_newton = model.record.solver != "newton" and model.free.size <= MAX_HESSIAN
     remedy = ' use solver="newton",' if could_use_newton else ""
     return (
@@ -131,11 +133,11 @@ def _no_convergence(model: FittedModel) -> str | None:
 
 
 def _aliasing(model: FittedModel) -> str | None:
-    if model.estimate.confounded is not None and model.estimate.absorbed is None:
+    if not model.has_rank:
         return (
             f"The columns {listing(model.aliased)} are aliased: they are combinations of one another. Above "
-            f"{MAX_HESSIAN:,} coefficients none can be dropped, so all their estimates are NaN, and `rank` is too "
-            "high. Remove the redundant ones from the model."
+            f"{MAX_HESSIAN:,} coefficients none can be dropped, so all their estimates are NaN, and the rank is "
+            "not known. Remove the redundant ones from the model."
         )
     if not model.aliased:
         return None
@@ -168,7 +170,7 @@ def _factors_with_one_level(model: FittedModel) -> str | None:
 
 
 def _too_few_observations(model: FittedModel) -> str | None:
-    if model.df_resid >= 0 or model.is_shrunk:
+    if model.df_resid >= 0 or model.is_shrunk or not model.has_exact_rank:
         return None
     return (
         f"The freq_weights add up to {model.nobs:.6g} observations, fewer than the {model.rank:,} coefficients, so "

@@ -151,10 +151,12 @@ class AbsorbedBasis(Basis):
         is_estimable = np.ones(split.width, bool)
         is_estimable[found.pivots] = False
         unexplained = split.to_user @ np.pad(found.unexplained, (0, left.shape[1]))
+        # The user's design has no coefficient to move at the baseline of a smaller set.
+        generic = found.generic() * ((split.columns[found.pivots] >= 0) | (found.pivots == 0))
         return AbsorbedBasis(
             free=np.ones(design.width, bool),
             estimable=split.user_mask(is_estimable),
-            aliasing=without_noise(split.to_user, found.null) @ found.generic() + unexplained,
+            aliasing=without_noise(split.to_user, found.null) @ generic + unexplained,
             transform=transform,
             inverse=inverse,
             split=split,
