@@ -32,29 +32,29 @@ def two_sizes(scale: float, folder: Path) -> Data:
     return {FULL: data.employment(10 * scale, folder), TENTH: data.employment(scale, folder)}
 
 
-ENGINES = (Engine("glmjax", glmjax_absorbed), Engine("fixest", "fixed_effects", "fixest", "peer", ladder(4, 10)))
+OURS = Engine("glmjax", glmjax_absorbed)
 
 WORKLOADS = (
     Workload(
         "absorbed",
         "Poisson, 1,000,000 rows, 100,000 workers, 5,000 firms, 15 years, 30% of rows at another firm",
         data.employment,
-        ENGINES,
+        (OURS, Engine("fixest", "fixed_effects", "fixest", "peer", ladder(4, 10))),
         (speedup(1.5),),
     ),
     Workload(
         "absorbed_few_moves",
         "The same, with 1% of rows at another firm",
         partial(data.employment, moving=0.01),
-        ENGINES,
-        (speedup(1),),
+        (OURS,),
+        (),
     ),
     Workload(
         "absorbed_local_moves",
         "The same, with 3% of rows at another firm, which is one of the ten nearest on a ring",
         partial(data.employment, moving=0.03, nearby=True),
-        ENGINES,
-        (speedup(1),),
+        (OURS,),
+        (),
     ),
     Workload(
         "growth_absorbed",

@@ -13,6 +13,7 @@ from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.errors import NoValidStart
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.restarts import by_component
+from glmjax.fitting.separation import corners
 from glmjax.runtime import sizes
 from glmjax.runtime.arrays import Values
 from glmjax.solver.joint_start import joint_start
@@ -97,7 +98,7 @@ def descend_locally(
     run = executor.minimise(objective, start, watch_drift=watch_drift)
     if run.status == Status.INVALID:
         run = executor.minimise(objective, _valid_start(executor, likelihood, start), watch_drift=watch_drift)
-    if run.status == Status.BOUNDARY and run.n_iter and start.ndim > 1:
+    if run.status == Status.BOUNDARY and run.n_iter and start.ndim > 1 and _has_edges(executor, likelihood):
         again = by_component(executor, objective, start)
         run = again if is_better(again, run) else run
     has_jammed = run.status == Status.BOUNDARY and not can_reach_edge(likelihood)
@@ -107,6 +108,11 @@ def descend_locally(
     if from_given is not None and from_given.status == run.status == Status.MAX_ITER:
         return from_given
     return run
+
+
+def _has_edges(executor: Executor, likelihood: Likelihood) -> bool:
+    """Whether a vector family's steps may have jammed on its domain. Without a Hessian, separation jams them too."""
+    return executor.form.is_matrix or corners(likelihood) is None
 
 
 def _start_by_growing_offset(executor: Executor, objective: Objective) -> np.ndarray:

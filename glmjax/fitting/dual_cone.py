@@ -100,9 +100,13 @@ class DualCone:
 
 def _least_squares(rows: np.ndarray, form: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The non-negative multiples of the rows whose sum is nearest to the form, and that sum less the form."""
-    from scipy.optimize import nnls
+    from scipy.optimize import lsq_linear, nnls
 
     multiples = nnls(rows.T, form, maxiter=50 * len(rows))[0]
+    residual = multiples @ rows - form
+    # With many ties among the rows, nnls can stop short. At the optimum no row is against the residual.
+    if (rows @ residual < -_TOLERANCE * np.linalg.norm(rows, axis=1)).any():
+        multiples = lsq_linear(rows.T, form, (0, np.inf), method="bvls", tol=_EPS).x
     return multiples, multiples @ rows - form
 
 

@@ -17,6 +17,7 @@ from glmjax.solver.objective import Objective
 from glmjax.solver.row import unit_rows
 from glmjax.solver.state import Run
 from glmjax.solver.status import Status
+from glmjax.solver.symptoms import can_reach_edge
 
 _MAX_STEPS = 1000
 _RTOL = 1e-7
@@ -77,18 +78,22 @@ def confirmed(executor: Executor, objective: Objective, run: Run) -> Run:
     """The run, taken on until a Newton step agrees that it has converged.
 
     The solver measures its distance by the information's diagonal, which is far too short for correlated columns.
+    Its steps also jam once separated rows are at their limits.
     """
     data = executor.data
     allowed = max(_NEAR_OPTIMUM, executor.settings.tol) ** 2
     for _ in range(_ROUNDS):
-        if run.status != Status.CONVERGED:
+        has_jammed = run.status == Status.BOUNDARY and not can_reach_edge(objective.likelihood)
+        if run.status != Status.CONVERGED and not has_jammed:
             return run
         rows = unit_rows(objective.likelihood, executor.predictor(run.params), data.t)
         information = Gram(executor, (rows.expected.T * data.weights).T)
         gradient = information.rmatvec((rows.slope.T * data.weights).T)
         rounding = np.finfo(executor.settings.dtype).eps ** 2 * data.sum(data.weights * rows.loss_size)
         step = information.solve(gradient, rounding).values
-        if not gradient @ step > allowed * run.dispersion + rounding:
+        if gradient @ step <= allowed * run.dispersion + rounding:
+            return run._replace(status=Status.CONVERGED)
+        if has_jammed:
             return run
         again = executor.minimise(objective, run.params - executor.shaped(step), watch_drift=False)
         if again.status == Status.INVALID:

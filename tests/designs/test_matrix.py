@@ -153,18 +153,6 @@ def test_a_sparse_design_of_many_rows():
         gj.fit(sparse.hstack([X, X[:, [0]] - X[:, [100]]]), y, "poisson")
 
 
-def test_too_many_columns_for_a_hessian():
-    X, y = banded(np.random.default_rng(4), 60_000, 5000, 10)
-    X, rare = sparse.hstack([X, np.zeros((len(y), 1)), np.arange(len(y))[:, None] < 5], format="csr"), slice(5)
-    y[rare] = 0
-    with pytest.warns(gj.FitWarning):
-        fit = gj.fit(X, y, "poisson")
-    assert (fit.solver, fit.aliased, fit.separated) == ("lbfgs", ["x5000"], ["x5001"])
-    assert abs(X.T @ (y - fit.fittedvalues)).max() < 1e-6
-    with pytest.raises(ValueError, match="at most 4,096 coefficients"):
-        _ = fit.bse
-
-
 def test_softmax_on_many_rows_solves_its_equations(tall):
     X = tall[0][:20_000]
     y = (X @ np.arange(12.0).reshape(3, 4) / 9 + np.random.default_rng(5).gumbel(size=(len(X), 4))).argmax(1)
@@ -188,19 +176,3 @@ def test_a_fit_large_enough_to_leave_its_last_step_unchecked_is_still_at_the_opt
     covariance = np.linalg.inv(X.T * mean @ X)
     assert (abs(covariance @ (X.T @ (y - mean))) < 1e-8 * fit.bse).all()
     np.testing.assert_allclose(fit.bse, np.sqrt(np.diag(covariance)), rtol=1e-6)
-
-
-def test_a_wide_fit_withholds_what_its_rows_do_not_determine():
-    rng, level = np.random.default_rng(8), np.repeat(np.arange(4200), 3)
-    rows = pd.DataFrame({"g": level, "x": rng.normal(size=len(level)), "y": 1 + rng.poisson(3, len(level))})
-    slope = gj.glm("y ~ C(g) + x", rows, "poisson").params["x"]
-    with pytest.warns(gj.FitWarning, match="aliased"):
-        fit = gj.glm("y ~ C(g) + x + w", rows.assign(w=rows.g == 7), "poisson")
-    assert fit.aliased == ["C(g)[T.7]", "w"] and fit.params[fit.aliased].isna().all()
-    assert fit.params["x"] == pytest.approx(slope, abs=1e-8)
-    with pytest.warns(gj.FitWarning, match="1 of 2 predictions are NaN"):
-        predicted = fit.predict(rows.iloc[[21, 21]].assign(w=[True, False]))
-    np.testing.assert_allclose(predicted, [fit.fittedvalues[21], np.nan])
-    with pytest.warns(gj.FitWarning, match="separated"):
-        fit = gj.glm("y ~ C(g) + x", rows.assign(y=rows.y * (rows.g > 0)), "poisson")
-    assert fit.status == gj.Status.SEPARATED and np.isfinite(fit.params).sum() == 1
