@@ -54,8 +54,9 @@ def glm(
     An option with a value for each row takes a column's name, an array or one number.
 
     Args:
-        formula: In formulaic's syntax, such as "y ~ x + C(group)". A list has one for each predictor. The left
-            side of a later one names its parameter, as in ["y ~ x", "alpha ~ z"], and without one they go in order.
+        formula: In formulaic's syntax, such as "y ~ x + C(group)". Factors after a | are absorbed, as in
+            "y ~ x | firm + year". A list has a formula for each predictor. The left side of a later one names its
+            parameter, as in ["y ~ x", "alpha ~ z"], and without one they go in order.
         data: A pandas or polars frame, or a pyarrow dataset, which is streamed. Rows with a missing
             value in any column used are dropped.
         family: A `Family`, or the name of one in `glmjax.families`.
@@ -65,7 +66,8 @@ def glm(
         weights: Prior weights, as in R: a row's variance is divided by its weight.
         freq_weights: How many identical observations each row stands for.
         trials: The number of trials behind each count of successes.
-        solver: "newton", "lbfgs" or an optax optimizer. Above 4,096 coefficients, L-BFGS stands in for Newton.
+        solver: "newton", "lbfgs" or an optax optimizer. Above 4,096 coefficients that cannot be absorbed,
+            L-BFGS stands in for Newton.
         penalty: Such as `ElasticNet(0.1)` or `Firth()`.
         cov_type: "nonrobust", the sandwich estimators "HC0" to "HC3", or "cluster".
         groups: Each row's cluster, with `cov_type="cluster"`. A list of columns clusters in several ways.

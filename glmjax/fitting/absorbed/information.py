@@ -4,9 +4,7 @@ The largest set's block is diagonal, so it is eliminated exactly, and so are the
 for the other sets in the Schur complement that is left. A step reads the sets' cross tables, and never the rows.
 """
 
-from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy  # Loads each submodule on first use.
@@ -14,8 +12,6 @@ import scipy  # Loads each submodule on first use.
 from glmjax.fitting.absorbed.levels import Levels
 from glmjax.fitting.absorbed.multilevel import Multilevel
 from glmjax.runtime.arrays import Values
-from glmjax.runtime.devices import side_by_side
-from glmjax.runtime.sizes import THREADED_ROWS
 from glmjax.solver.conjugate_gradients import FLAT, Solution, conjugate_gradients
 
 _STEPS_PER_LEVEL = 10  # without rounding, one would do
@@ -43,9 +39,8 @@ class Information:
         self.weights = weights
         self._size = size = levels.sizes[0]
         places = [slice(place.start - size, place.stop - size) for place in levels.places]
-        tables = dict(
-            zip(levels.tables, self._map(lambda table: table.totals(weights), levels.tables.values()), strict=True)
-        )
+        totals = levels.map(lambda table: table.totals(weights), levels.tables.values())
+        tables = dict(zip(levels.tables, totals, strict=True))
         self._with_largest = [(places[t], table, table.T) for (s, t), table in tables.items() if s == 0]
         self._among_others = [(places[s], places[t], table, table.T) for (s, t), table in tables.items() if s > 0]
 
@@ -59,9 +54,6 @@ class Information:
         self._inverse_diagonal = _inverse(left, FLAT * self._diagonal)
         self._eliminate_slopes(np.zeros((levels.n, 0)) if slopes is None else slopes)
 
-    def _map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        return list((side_by_side if self._levels.n >= THREADED_ROWS else map)(function, items))
-
     def _eliminate_slopes(self, slopes: np.ndarray) -> None:
         """Each of these matrices has a row for each slope."""
         crossed = np.empty((slopes.shape[1], self._levels.width))
@@ -72,7 +64,7 @@ class Information:
             crossed[j] = self._levels.totals(np.multiply(self.weights, slopes[:, j], out=weighted[j]))
             self._slopes_with_others[j] -= self._to_others(self.inverse_largest * with_largest[j])
 
-        self._map(add_slope, range(len(crossed)))
+        self._levels.map(add_slope, range(len(crossed)))
         self._slope_means = with_largest * self.inverse_largest
         gram = _products(weighted, slopes.T)
         scale = _inverse(np.sqrt(np.diag(gram)))
@@ -154,5 +146,5 @@ class Information:
             column -= self._levels.times(solution.values)
             return solution
 
-        effects, are_settled = zip(*self._map(of_column, columns.T), strict=True)
+        effects, are_settled = zip(*self._levels.map(of_column, columns.T), strict=True)
         return Solution(np.column_stack(effects), all(are_settled))

@@ -1,5 +1,6 @@
 """Sets of effects as integer codes: the design D of their dummies, which is never formed."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, pairwise
@@ -7,6 +8,9 @@ from typing import Any
 
 import numpy as np
 import scipy  # Loads each submodule on first use.
+
+from glmjax.runtime.devices import side_by_side
+from glmjax.runtime.sizes import THREADED_ROWS
 
 _CELLS_PER_ROW = 4  # up to here, marking the cells of a whole cross table is quicker than sorting the rows
 
@@ -69,10 +73,17 @@ class Levels:
     @cached_property
     def tables(self) -> dict[tuple[int, int], CrossTable]:
         """The cross table of each pair of sets."""
-        return {
-            (s, t): CrossTable.of(self.codes[s], self.codes[t], (self.sizes[s], self.sizes[t]))
-            for s, t in combinations(range(len(self.sizes)), 2)
-        }
+
+        def of_pair(pair: tuple[int, int]) -> CrossTable:
+            s, t = pair
+            return CrossTable.of(self.codes[s], self.codes[t], (self.sizes[s], self.sizes[t]))
+
+        pairs = list(combinations(range(len(self.sizes)), 2))
+        return dict(zip(pairs, self.map(of_pair, pairs), strict=True))
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """For work that passes over these rows: on several threads, if the rows are enough to repay them."""
+        return list((side_by_side if self.n >= THREADED_ROWS else map)(function, items))
 
     def subset(self, rows: np.ndarray) -> "Levels":
         """Some rows. A level that is left without any keeps its number."""
