@@ -44,7 +44,7 @@ def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray, many
         padded[len(part) :] = part[:1] if n else 0  # copies of a real row cannot slow any root finding
         return padded
 
-    def on_block(start: int) -> Any:
+    def on_block(start: Any) -> Any:
         return run(function, shared, *(block(array, start) for array in arrays))
 
     def fill(starts: np.ndarray, parts: Iterable[Any]) -> None:
@@ -62,4 +62,4 @@ def rowwise(function: Callable[..., Any], shared: Any, *arrays: np.ndarray, many
             list(side_by_side(lambda share: fill(share, map(on_block, share)), np.array_split(starts, CORES)))
         else:
             fill(starts, [on_block(start) for start in starts])
-        return tree.unflatten(results)
+        return jax.tree.unflatten(tree, results)

@@ -61,6 +61,8 @@ def _unexplained(levels: Levels, redundancy: Redundancy) -> np.ndarray:
     information = Information(levels, np.ones(levels.n))
     for _ in range(_ROUNDS):
         left = redundancy.pin(left - information.regress_out(levels.times(left)[:, None], _ROUND_RTOL).values[:, 0])
+        if abs(left).max() <= _UNRECOVERED:
+            break
     return np.where(abs(left) > _UNRECOVERED, left, 0)
 
 

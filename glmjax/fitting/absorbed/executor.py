@@ -30,7 +30,6 @@ _NEGLIGIBLE = 1e-4  # of the decrement at which the loop stops
 _SAME_CURVATURE = 1e-4  # if no row's has changed by more than this share, the last information still serves
 _START_RTOL = 1e-2
 _EXACT_RTOL = 1e-9
-_PRIOR_ROWS = 0.5  # rows at the mean response, which keep a level's mean off the edge of its range
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +133,9 @@ class AbsorbedExecutor(Executor):
         """
         data = self.data
         levels = self.local_design.levels
-        level, mean = constant_predictor(likelihood, data.mean)
+        level, _ = constant_predictor(likelihood, data.mean)
         codes = levels.codes[0]
-        prior = _PRIOR_ROWS * data.total_weight / data.n_rows
-        means = (np.bincount(codes, data.weights * data.t) + prior * mean) / (np.bincount(codes, data.weights) + prior)
+        means = np.bincount(codes, data.weights * data.t) / np.bincount(codes, data.weights)
         targets = (data.t + means[codes]) / 2
         weights, weighted = over_rows(working_response, likelihood, targets, data.offset, np.full(len(codes), level))
         weights, weighted = (np.nan_to_num(data.weights * each, posinf=0, neginf=0) for each in (weights, weighted))
