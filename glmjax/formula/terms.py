@@ -191,7 +191,7 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
             reason += "\nArithmetic and comparisons go inside I(...), as in I(x / 1000) or I(x > 0)."
         raise ValueError(f"Cannot read the formula {text!r}: {reason}") from error
     left = terms(parsed.lhs) if hasattr(parsed, "lhs") else ()
-    right = parsed.rhs if hasattr(parsed, "lhs") else getattr(parsed, "root", parsed)
+    right = parsed if isinstance(parsed, SimpleFormula) else parsed.rhs if hasattr(parsed, "lhs") else parsed.root
     if not (isinstance(right, tuple) and len(right) == 2):
         return left, terms(right), ()
     slopes, absorbed = (tuple(term for term in terms(part) if factors_of(term)) for part in right)

@@ -10,7 +10,7 @@ import scipy  # Loads each submodule on first use.
 from jax import lax
 
 from glmjax.runtime.arrays import Values, choose, diagonal, expand, matmul, namespace, repeat_while
-from glmjax.runtime.sizes import PLAIN_ELIMINATION
+from glmjax.runtime.sizes import PLAIN_ELIMINATION, TINY_MATRIX
 
 _LARGEST_INFLATION = 0.25  # over eps. A pivot at the rounding level of its diagonal entry is noise, whatever its sign
 _DAMPING = 1e3  # times eps, relative to the diagonal
@@ -22,12 +22,14 @@ def inverse_root(matrix: Values) -> tuple[Values, Values]:
     """Return the upper triangular R with R R' the inverse of `matrix`, and whether `matrix` is positive definite."""
     if namespace(matrix) is np:
         root = _inverse_root_by_lapack(matrix) if matrix.ndim == 2 else _eliminate(matrix)
-    elif len(matrix) <= PLAIN_ELIMINATION:
-        # No slower than LAPACK, whose threads go on spinning after a call, and whose batched form can deadlock.
+    elif len(matrix) <= TINY_MATRIX:
         root = _eliminate(matrix)
+    elif len(matrix) <= PLAIN_ELIMINATION:
+        # On a CPU elimination is no slower than LAPACK, whose threads go on spinning after a call, and whose batched
+        # form can deadlock. On a GPU it would launch four kernels for each column.
+        root = lax.platform_dependent(matrix, cpu=_eliminate, default=_inverse_root_by_library)
     else:
-        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        root = lax.linalg.triangular_solve(factor, identity_like(matrix), left_side=True, lower=True).T
+        root = _inverse_root_by_library(matrix)
     pivot_inflation = diagonal(root) ** 2 * diagonal(matrix)
     is_resolved = pivot_inflation < _LARGEST_INFLATION / np.finfo(matrix.dtype).eps
     return root, ((pivot_inflation > 0) & is_resolved).all(0)
@@ -56,6 +58,11 @@ def shifted_root(matrix: Values, root: Values, definite: Values) -> tuple[Values
     first = (xp.asarray(_DAMPING * np.finfo(matrix.dtype).eps, matrix.dtype), root, definite, definite)
     _, root, usable, _ = repeat_while(goes_on, grow, first, like=matrix)
     return root, usable
+
+
+def _inverse_root_by_library(matrix: jax.Array) -> jax.Array:
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return lax.linalg.triangular_solve(factor, identity_like(matrix), left_side=True, lower=True).T
 
 
 def _inverse_root_by_lapack(matrix: np.ndarray) -> np.ndarray:

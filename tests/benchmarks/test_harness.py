@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import chart, data, measure, process, report
+from benchmarks import chart, data, kernels, measure, process, report
 from benchmarks.__main__ import main
 from benchmarks.spec import Engine, Row, Workload, speedup
 from benchmarks.workloads import WORKLOADS, select
@@ -132,3 +132,20 @@ def test_figures_name_their_workloads_engines(workload):
 def test_data_are_seeded_and_scaled(make, tmp_path):
     np.testing.assert_array_equal(make(0.01, tmp_path)["y"], make(0.01, tmp_path)["y"])
     assert make(0.02, tmp_path)["X"].shape[0] == 2 * make(0.01, tmp_path)["X"].shape[0]
+
+
+def test_kernels_and_their_traffic_are_counted_for_each_loop():
+    text = """
+%turn (p: f64[10]) -> f64[10] {
+  %p = f64[10]{0} parameter(0)
+  %mask = pred[10]{0} fusion(%p), kind=kLoop, calls=%inner
+  ROOT %both = (f64[10]{0}, s32[]) custom-call(%p, %mask), custom_call_target="solver"
+}
+
+ENTRY %main (x: f32[2,5]) -> f64[10] {
+  %x = f32[2,5]{1,0} parameter(0)
+  %wide = f64[10]{0} copy(%x)
+  ROOT %loop = f64[10]{0} while(%wide), condition=%test, body=%turn, backend_config={"known_trip_count":{"n":"3"}}
+}
+"""
+    assert kernels.count(text) == [("outside any loop", 0, 1, 40 + 80), ("each of 3 turns", 1, 2, 90 + 84 + 90)]
