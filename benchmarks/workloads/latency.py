@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from benchmarks import data
 from benchmarks.spec import Answer, Call, Data, Engine, Figure, Workload, options, slowdown, speedup
-from benchmarks.workloads.large import estimates, glmjax_fit
+from benchmarks.workloads.large import estimates, glmjax_fit, ladder
 
 SCRIPT = """
 import json, sys
@@ -28,20 +30,30 @@ from statsmodels.genmod.generalized_linear_model import GLM
 fit = GLM.from_formula(formula, frame, family=Poisson()).fit()
 """
 BUILT_IN, TYPED = "glmjax built-in", "glmjax typed"
+MOST_SMALL_CALLS = 1000
+
+
+def new_formulas(d: Data) -> Iterator[tuple[str, Any]]:
+    """The same model with other names in each call, so that no engine's cache of formulas can serve."""
+    names = [{name: f"{name}{number}" for name in d["frame"]} for number in range(MOST_SMALL_CALLS)]
+    return iter([("{y} ~ {g} + {x} + {z}".format(**each), d["frame"].rename(columns=each)) for each in names])
 
 
 def glmjax_small(d: Data) -> Call:
     import glmjax as gj
 
-    return lambda tol: estimates(gj.glm(d["formula"], d["frame"], "poisson", **options(tol)))
+    problems = new_formulas(d)
+    return lambda tol: estimates(gj.glm(*next(problems), "poisson", **options(tol)))
 
 
 def statsmodels_small(d: Data) -> Call:
     from statsmodels.genmod.families import Poisson
     from statsmodels.genmod.generalized_linear_model import GLM
 
+    problems = new_formulas(d)
+
     def call(tol: float | None) -> Answer:
-        fit = GLM.from_formula(d["formula"], d["frame"], family=Poisson()).fit(tol=tol)
+        fit = GLM.from_formula(*next(problems), family=Poisson()).fit(tol=tol)
         return {"params": fit.params, "bse": fit.bse}
 
     return call
@@ -92,11 +104,11 @@ COLD_TYPED = partial(new_process, fit=GLMJAX.format(family="gj.family(lambda eta
 WORKLOADS = (
     Workload(
         "small",
-        "Poisson from a formula, 150 rows at any scale",
+        "Poisson from a new formula in each call, 150 rows at any scale",
         data.small,
         (
             Engine("glmjax", glmjax_small),
-            Engine("statsmodels", statsmodels_small, "statsmodels", "peer", (1e-8,)),
+            Engine("statsmodels", statsmodels_small, "statsmodels", "peer", ladder(2, 8)),
         ),
         (speedup(1),),
         fewest_repeats=50,

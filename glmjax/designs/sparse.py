@@ -62,3 +62,11 @@ class SparseMatrix(Matrix):
 
     def subset(self, rows: np.ndarray) -> Matrix:
         return SparseMatrix(self.values[rows], self.intercept)
+
+
+def blocks_of(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The block of each row and of each column, if a sparse matrix is ordered to be block diagonal."""
+    count, size = matrix.shape
+    graph = scipy.sparse.block_array([[None, matrix != 0], [scipy.sparse.csr_array((size, count)), None]])
+    labels = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    return labels[:count], labels[count:]

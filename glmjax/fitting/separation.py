@@ -25,6 +25,7 @@ from glmjax.solver.row import for_all_rows, unit_rows
 
 _AT_LIMIT = 1e-3  # a row with less than this left to gain has been pushed to its limit
 _DIRECTION_ROUNDING = 1e-10  # the share of its terms under which an entry of a direction is zero
+ITERATIVE_ACCURACY = 1e-4  # the relative error of a direction from conjugate gradients
 _STAGE_WEIGHT = 1e3  # by which the first stage's direction outweighs the second's
 _VANISHING_LOG_WEIGHT = 3  # a vertex with less weight than exp(-this) in a fitted mean may be running off
 # The vertices of a range of means are the limits along rays.
@@ -229,6 +230,10 @@ def joined(first: Separation, second: Separation, data: Data, likelihood: Likeli
     weight = max(_STAGE_WEIGHT * abs(second.direction).max(), 1)
     direction = weight * first.direction + second.direction
     limits = np.where(first.limits == 0, second.limits, first.limits)
+    if data.wide and data.devices.any(
+        data.matrix.departure(second.unsettled, ITERATIVE_ACCURACY)[first.separated_rows]
+    ):
+        limits[first.limits != 0] = np.nan  # the later directions may take the first rows to their limits by themselves
     both = Separation(
         direction, first.unsettled + second.unsettled, limits, first.pivots | second.pivots, separated_rows
     )

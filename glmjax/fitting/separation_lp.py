@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import scipy  # Loads each submodule on first use.
 
+from glmjax.designs.sparse import blocks_of
+
 _WORKING_ROWS = 1000
 _ROUNDING = 1e-9  # the share of its terms under which a margin is zero
 _NULL_TOL = 1e-11
@@ -89,8 +91,7 @@ def most_strict_sparse(cone: Any, guess: np.ndarray, costs: np.ndarray | None) -
     its strict rows add up to more than zero.
     """
     count, size = cone.shape
-    graph = scipy.sparse.block_array([[None, cone != 0], [scipy.sparse.csr_array((size, count)), None]])
-    of_row, of_column = np.split(scipy.sparse.csgraph.connected_components(graph, directed=False)[1], [count])
+    of_row, of_column = blocks_of(cone)
     moving = abs(cone).sum(1) > 0
     is_settled = cone @ guess > _ROUNDING * (abs(cone) @ abs(guess))
     open_groups = of_row[moving & ~is_settled]

@@ -106,8 +106,8 @@ def _bind_formula(
         own_left, right, after_bar = _parse(text, (_ANY_COLUMN,))
         if after_bar and not isinstance(formula, str):
             raise ValueError(
-                "A model with several linear predictors cannot absorb effects. "
-                "Write the terms after the | as ordinary ones, each as C(name)."
+                "A model with several linear predictors, or any other joint model, cannot absorb effects. Write the "
+                'terms after the | as ordinary ones. A truncated family at a bound shape can, with link="canonical".'
             )
         if own_left and own_left != left:
             raise ValueError(f"{text!r} must repeat the response of the first formula, or leave it out.")

@@ -7,13 +7,11 @@ from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.separating_directions import SeparatingDirections
-from glmjax.fitting.separation import Separation, corners
+from glmjax.fitting.separation import ITERATIVE_ACCURACY, Separation, corners
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.rowwise import rowwise
 
-# The relative error of a direction that moves no row: from a factorisation, and from conjugate gradients.
-EXACT_ACCURACY = 1e-10
-ITERATIVE_ACCURACY = 1e-4
+EXACT_ACCURACY = 1e-10  # the relative error of a direction from a factorisation
 _FAR = 1e4  # how far a vector family's separating direction is followed, at least
 _VANISHING_LOG_ODDS = 800  # its exponential underflows to zero
 _STAND_IN = 3.0  # an undetermined predictor is tried this far to each side of zero

@@ -12,7 +12,8 @@ from glmjax.designs.matrix import Matrix
 from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.result import Estimate
-from glmjax.inference.limits import EXACT_ACCURACY, ITERATIVE_ACCURACY, any_component, at_limit, joint_predictor
+from glmjax.fitting.separation import ITERATIVE_ACCURACY
+from glmjax.inference.limits import EXACT_ACCURACY, any_component, at_limit, joint_predictor
 from glmjax.inference.sandwich import predictor_covariance
 from glmjax.inputs.problem import Labels, checked_offsets
 from glmjax.inputs.sources import new_rows

@@ -128,15 +128,29 @@ def sandwich_root(root: np.ndarray, meat: np.ndarray, cov_type: str, nobs: Array
     meat = np.where(is_defined, meat, 0)
     values, vectors = np.linalg.eigh(meat)
     is_indefinite = (values < -_NEGATIVE_EIGENVALUE * abs(values).max(-1, keepdims=True, initial=0)).any(-1)
-    if is_indefinite.any():
-        # Only clusters in several ways do this. With R = Q T, the covariance has the eigenvalues of T M T'.
-        chosen = is_indefinite[..., None, None]
-        axes, triangle = np.linalg.qr(np.where(chosen, root, 0))
-        root = np.where(chosen, axes, root)
-        values, vectors = np.linalg.eigh(np.where(chosen, triangle @ meat @ triangle.mT, meat))
     # Few clusters leave it singular, and the root of a rounding error would pass for a variance in a joint test.
-    values = np.where(values > _LEAST_EIGENVALUE * values.max(-1, keepdims=True, initial=0), values, 0)
-    return np.where(is_defined, root @ (vectors * np.sqrt(values)[..., None, :]), np.nan)
+    values = np.where(abs(values) > _LEAST_EIGENVALUE * abs(values).max(-1, keepdims=True, initial=0), values, 0)
+    root = root @ (vectors * np.sqrt(abs(values))[..., None, :])
+    result = root * (values > 0)[..., None, :]
+    if is_indefinite.any():  # only clusters in several ways do this
+        result[is_indefinite] = _positive_part(root[is_indefinite], np.sign(values[is_indefinite]))
+    return np.where(is_defined, result, np.nan)
+
+
+def _positive_part(roots: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """For each R and its signs S, a root of R S R' with the negative eigenvalues set to zero.
+
+    With R = Q T, those are the eigenvalues of T S T'. Rows in falling order of size keep the digits of a coefficient in
+    small units.
+    """
+    order = np.argsort(-np.linalg.norm(roots, axis=-1), axis=-1)[..., None]
+    axes, triangle = np.linalg.qr(np.take_along_axis(roots, order, axis=-2))
+    values, vectors = np.linalg.eigh(triangle * signs[..., None, :] @ triangle.mT)
+    rank = np.count_nonzero(signs > 0, axis=-1, keepdims=True)
+    is_kept = (values > 0) & (np.arange(values.shape[-1], 0, -1) <= rank)
+    result = np.empty_like(roots)
+    np.put_along_axis(result, order, axes @ (vectors * np.sqrt(values * is_kept)[..., None, :]), axis=-2)
+    return result
 
 
 def robust_root(

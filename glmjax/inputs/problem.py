@@ -20,6 +20,7 @@ from glmjax.inputs.response import Response, check_ordered, encode_response, ref
 from glmjax.inputs.sources import DesignLayout, Source, from_arrays, from_formula
 from glmjax.runtime.arrays import expand
 from glmjax.runtime.devices import Devices
+from glmjax.runtime.messages import listing
 from glmjax.solver.observations import Observations, RowArrays, check_rows, read_rows
 from glmjax.tables.frames import Table
 from glmjax.tables.row_values import columns_named, require_clusters, row_values, which_column
@@ -129,7 +130,7 @@ def read_start(start: Any, names: list[str], components: tuple | None, partial: 
         start = pd.Series(start)
     if isinstance(start, pd.Series | pd.DataFrame) and not isinstance(start.index, pd.RangeIndex):
         if set(start.index) != set(names):
-            raise ValueError(f"start_params must be labelled with the model's columns: {', '.join(names)}.")
+            raise ValueError(f"start_params must be labelled with the model's columns: {listing(names)}.")
         start = start.loc[names]
         if isinstance(start, pd.DataFrame) and set(start.columns) == set(components or ()):
             start = start[list(components or ())]

@@ -86,7 +86,8 @@ def rank_bound(model: FittedModel) -> str | None:
     scale = ", and `scale` and standard errors that depend on `df_resid` may be a little too large"
     depends_on_rank = model.has_scale or model.record.cov_type == "HC1"
     return (
-        f"Some effects are redundant in a way that is not counted, with over {MAX_HESSIAN:,} levels outside the two "
-        f"largest sets. So `rank` is an upper bound and `df_resid` a lower one{scale if depends_on_rank else ''}. "
+        f"Some effects are redundant in a way that is not counted, as rows link over {MAX_HESSIAN:,} levels outside "
+        f"the two largest sets. So `rank` is an upper bound and `df_resid` a lower one"
+        f"{scale if depends_on_rank else ''}. "
         "Those effects, AIC and BIC are NaN, and likelihood-ratio tests are refused. The slopes are not affected."
     )

@@ -1,5 +1,6 @@
 """Reads a linear hypothesis, however it is written, as a matrix L and values v with L @ flat coefficients = v."""
 
+import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -57,6 +58,8 @@ def restrictions(
     elif np.any(value):
         raise ValueError("Equations state their own values, so leave `value` out.")
     else:
+        words = {word.strip("`") for text in texts for word in re.findall(r"`.*?`|\w+", text)}
+        _refuse_absorbed(absorbed[positions[[j for word in words for j in columns_of.get(word, ())]]])
         return _equations(texts, layout, shown, np.flatnonzero(~absorbed.reshape(len(free), -1).any(1)))
     if np.shape(value) not in ((), (len(matrix),)):
         raise ValueError(f"value must be a number, or one for each of {len(matrix)} restrictions.")

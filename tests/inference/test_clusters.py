@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import mpmath as mp
 import numpy as np
 import pandas as pd
 import pyarrow.dataset
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmjax as gj
+from glmjax.inference.sandwich import sandwich_root
 
 
 def rows(seed, sizes=(9, 14, 5), n=150):
@@ -73,3 +75,16 @@ def test_every_form_of_the_groups_gives_the_same(tmp_path):
 def test_groups_that_cannot_serve_are_named(groups, message):
     with pytest.raises(ValueError, match=message):
         clustered(rows(1).assign(one=1), groups)
+
+
+@pytest.mark.parametrize("units", [(1e9, 1), (1, 1e9), (1e-9, 1), (1e9, 1e-6)])
+def test_negative_eigenvalues_are_removed_to_full_accuracy_in_any_units(units):
+    signs = np.array([1.0, -1, 1, 1])
+    root = np.triu(np.random.default_rng(0).normal(size=(4, 4))) / np.array([1, *units, 1])[:, None]
+    axes = np.linalg.qr(np.random.default_rng(1).normal(size=(4, 4)))[0]
+    meat = axes * signs @ axes.T
+    with mp.workdps(100):
+        exact = mp.matrix(root) * mp.matrix((meat + meat.T) / 2) * mp.matrix(root).T
+        values, vectors = mp.eigsy(exact)
+        expected = [float(sum(vectors[i, k] ** 2 * max(values[k], 0) for k in range(4))) for i in range(4)]
+    assert_allclose((sandwich_root(root, meat, "cluster", 100, 4) ** 2).sum(1), expected, rtol=1e-8)

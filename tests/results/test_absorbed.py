@@ -94,7 +94,8 @@ def test_a_logit_with_two_rows_in_a_group_doubles_the_conditional_estimate_and_w
     data = pd.DataFrame({"y": pairs.ravel(), "x": np.tile([0, 1], 40), "g": np.arange(80) // 2})
     with pytest.warns(gj.FitWarning, match=r"only 2\.0 observations for each finite effect"):
         assert gj.glm("y ~ x | g", data, "bernoulli").params["x"] == pytest.approx(2 * np.log(3))
-    assert gj.glm("y ~ x | g", data.assign(y=10 + 10 * data.y), "binomial", trials=30).converged  # without a warning
+    many = data.assign(y=10 + 10 * data.y)
+    assert gj.glm("y ~ x | g", many, "binomial", trials=30, weights=0.01).converged  # without a warning
 
 
 def test_labels_of_any_type_and_source_give_the_same_fit(absorbed, tmp_path):

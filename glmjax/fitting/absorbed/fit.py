@@ -134,8 +134,9 @@ def _counts(data: Data, split: Split, of_rest: AbsorbedExecutor, absorbed: np.nd
     is_alone = split.levels.totals(data.frequency) == 1
     singletons = np.count_nonzero(split.levels.times(1.0 * is_alone)) if is_alone.any() else 0
     rest = of_rest.data
-    # The weights of proportions are their trials, as in R. Those of binary responses may be on any scale.
-    observations = rest.weights if len(np.unique(rest.t[:1000])) > 2 else rest.trials * rest.frequency
+    # Without trials, the weights of proportions stand for them, as in R. Any other weights may be on any scale.
+    are_proportions = (rest.trials == 1).all() and ((rest.t > 0) & (rest.t < 1)).any()
+    observations = rest.frequency * (rest.prior if are_proportions else rest.trials)
     effects = np.count_nonzero(of_rest.basis.estimable & absorbed)
     return EffectCounts(int(singletons), data.n_rows - rest.n_rows, float(observations.sum() / max(effects, 1)))
 

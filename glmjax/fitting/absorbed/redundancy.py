@@ -5,7 +5,7 @@ effects sum to zero. So on a spanning forest, every node's effect follows from i
 
 - With the further sets at zero, each connected component gives one direction (Abowd, Creecy and Kramarz 2002).
 - Each row off the forest closes a cycle, which is a linear equation in the further sets alone. Their solutions give
-  the other directions. They come from a dense factorisation, if the further sets have few enough levels.
+  the other directions. They come from a dense factorisation, if rows link few enough further levels together.
 """
 
 from dataclasses import dataclass
@@ -15,13 +15,15 @@ from typing import Any
 import numpy as np
 import scipy  # Loads each submodule on first use.
 
+from glmjax.designs.sparse import blocks_of
 from glmjax.fitting.absorbed.levels import Levels
 from glmjax.runtime import sizes
 
 _CYCLES_PER_LEVEL = 8  # rows that are added at a time to those whose cycles are factorised
 _FEWEST_CYCLES = 1000
 _ZERO = 1e-9  # the equations have small whole coefficients, so anything less is rounding error
-_MOST_KNOWN_ENTRIES = 2**24
+_MOST_KNOWN_ENTRIES = 2**23
+_RUN = 128  # levels that are factorised together, about
 _PREFERENCE = 30  # what a step in priority is worth, when effects are chosen by pivoting
 
 
@@ -77,12 +79,12 @@ def find_redundancy(levels: Levels, priority: np.ndarray) -> Redundancy:
 
     nodes = len(forest.component)
     is_used = levels.counts[nodes:] > 0
-    is_complete = is_used.sum() <= sizes.MAX_HESSIAN
+    is_complete = is_used.sum() <= sizes.MAX_HESSIAN or forest.most_linked() <= sizes.MAX_HESSIAN
     spanning = _solve_cycles(forest, is_used) if is_complete else _known_directions(levels)[is_used]
     chosen, basis = _by_pivoting(spanning, priority[nodes:][is_used])
     used = np.flatnonzero(is_used)
     empty = np.flatnonzero(~is_used)
-    in_used = _indicators(used, len(is_used)).T @ scipy.sparse.csr_array(basis)
+    in_used = _indicators(used, len(is_used)).T @ basis
     further = scipy.sparse.hstack([in_used, _indicators(empty, len(is_used)).T], format="csr")
     in_graph = forest.following(further)
     in_graph.data[abs(in_graph.data) < _ZERO] = 0
@@ -109,6 +111,18 @@ class _Forest:
         candidates = np.flatnonzero(is_candidate)
         candidates = candidates[np.argsort(-priority[candidates], kind="stable")]
         self.roots = candidates[np.unique(self.component[candidates], return_index=True)[1]]
+
+    def most_linked(self) -> int:
+        """The most levels of the further sets that chains of rows link together."""
+        tables = [self.levels.tables[0, further] for further in range(2, len(self.levels.sizes))]
+        trees = len(self.roots)
+        meets = [
+            scipy.sparse.coo_array(
+                (np.ones(len(each.first)), (self.component[each.first], each.second)), (trees, each.shape[1])
+            )
+            for each in tables
+        ]
+        return int(np.bincount(blocks_of(scipy.sparse.hstack(meets, format="csr"))[1]).max())
 
     def further_rows(self, rows: np.ndarray) -> Any:
         """Some rows of the further sets' dummies."""
@@ -151,7 +165,7 @@ class _Forest:
         return scipy.sparse.diags_array(self.signs) @ sums
 
 
-def _solve_cycles(forest: _Forest, is_used: np.ndarray) -> np.ndarray:
+def _solve_cycles(forest: _Forest, is_used: np.ndarray) -> Any:
     """A basis for the effects of the further levels `is_used` that cancel around every cycle.
 
     A few rows usually say all there is. A generic solution of theirs shows which other rows have more to say.
@@ -159,17 +173,17 @@ def _solve_cycles(forest: _Forest, is_used: np.ndarray) -> np.ndarray:
     levels = forest.levels
     size = int(is_used.sum())
     if not size:
-        return np.zeros((0, 0))
+        return scipy.sparse.csr_array((0, 0))
     placing = _indicators(np.flatnonzero(is_used), len(is_used)).T.tocsr()
     potentials = forest.following(placing)
     rng = np.random.default_rng(0)
-    gram = np.zeros((size, size))
+    gram = scipy.sparse.csr_array((size, size))
     unmet = np.arange(levels.n)
     while len(unmet):
         rows = rng.choice(unmet, min(len(unmet), max(_CYCLES_PER_LEVEL * size, _FEWEST_CYCLES)), replace=False)
         first, second = levels.codes[0][rows], levels.codes[1][rows] + levels.sizes[0]
         cycles = potentials[first] + potentials[second] + forest.further_rows(rows) @ placing
-        gram += (cycles.T @ cycles).toarray()
+        gram = gram + cycles.T @ cycles
         basis = _null_of_gram(gram)
         generic = basis @ rng.uniform(1, 2, basis.shape[1])
         left = abs(levels.times(np.r_[potentials @ generic, placing @ generic]))
@@ -178,11 +192,29 @@ def _solve_cycles(forest: _Forest, is_used: np.ndarray) -> np.ndarray:
     return basis
 
 
-def _null_of_gram(gram: np.ndarray) -> np.ndarray:
+def _in_runs(blocks: np.ndarray) -> list[np.ndarray]:
+    """Positions by their block. Small blocks are put together, since a factorisation of each would be slow to call."""
+    ends = np.bincount(blocks).cumsum()
+    return np.split(np.argsort(blocks, kind="stable"), ends[:-1][np.diff(ends // _RUN) > 0])
+
+
+def _stacked(blocks: list[np.ndarray], runs: list[np.ndarray]) -> Any:
+    """The block diagonal matrix, with its rows back where the `runs` took them from."""
+    whole = scipy.sparse.block_diag([scipy.sparse.csr_array(block) for block in blocks], format="csr")
+    return whole[np.argsort(np.concatenate(runs))]
+
+
+def _null_of_gram(gram: Any) -> Any:
+    runs = _in_runs(scipy.sparse.csgraph.connected_components(gram, directed=False)[1])
+    return _stacked([_null_of_block(gram[run][:, run].toarray()) for run in runs], runs)
+
+
+def _null_of_block(gram: np.ndarray) -> np.ndarray:
     """By Cholesky with pivoting, which leaves the dependent columns for last."""
     scale = np.maximum(np.diag(gram), 1) ** -0.5
     factor, order, rank, _ = scipy.linalg.lapack.dpstrf(gram * np.outer(scale, scale), tol=_ZERO)
-    return scale[:, None] * np.vstack([-_reduced(factor, rank), np.eye(len(gram) - rank)])[np.argsort(order)]
+    basis = scale[:, None] * np.vstack([-_reduced(factor, rank), np.eye(len(gram) - rank)])[np.argsort(order)]
+    return basis * (abs(basis) > _ZERO * abs(basis).max(0))
 
 
 def _reduced(triangle: np.ndarray, rank: int) -> np.ndarray:
@@ -191,20 +223,34 @@ def _reduced(triangle: np.ndarray, rank: int) -> np.ndarray:
     return scipy.linalg.solve_triangular(triangle[:rank, :rank], right) if right.size else right
 
 
-def _known_directions(levels: Levels) -> np.ndarray:
+def _known_directions(levels: Levels) -> Any:
     """Directions of the further sets that need no factorisation: each component that one forms with a larger set."""
     blocks = []
     for further, size in enumerate(levels.sizes[2:], 2):
         labels = [np.unique(_components(levels, s, further)[-size:], return_inverse=True)[1] for s in (0, 1)]
-        few = [each for each in labels if (each.max() + 1) * sum(levels.sizes[2:]) <= _MOST_KNOWN_ENTRIES]
-        blocks.append(scipy.sparse.hstack([_indicators(each, each.max() + 1) for each in [np.zeros(size, int), *few]]))
-    return scipy.sparse.block_diag(blocks).toarray()
+        both = scipy.sparse.hstack([_indicators(each, each.max() + 1) for each in labels], format="csr")
+        of_row, of_column = blocks_of(both)
+        is_small = np.bincount(of_row) * np.bincount(of_column) <= _MOST_KNOWN_ENTRIES
+        wholes = _indicators(of_row, len(is_small))  # all that is known of a block that is too large to factorise
+        blocks.append(scipy.sparse.hstack([both[:, is_small[of_column]], wholes[:, ~is_small]]))
+    return scipy.sparse.block_diag(blocks, format="csr")
 
 
-def _by_pivoting(spanning: np.ndarray, priority: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that determine the span of these columns, and the basis of it that has the identity in those rows."""
+def _by_pivoting(spanning: Any, priority: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Rows that determine the span of these sparse columns, and the basis of it that has the identity in those rows."""
+    runs = _in_runs(blocks_of(spanning)[0])
+    blocks = (spanning[run] for run in runs)
+    found = [
+        _pivot_block(block[:, np.unique(block.indices)].toarray(), priority[run])
+        for block, run in zip(blocks, runs, strict=True)
+    ]
+    chosen = [run[rows] for run, (rows, _) in zip(runs, found, strict=True)]
+    return np.concatenate(chosen), _stacked([basis for _, basis in found], runs)
+
+
+def _pivot_block(spanning: np.ndarray, priority: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not spanning.size:
-        return np.arange(0), np.zeros((len(spanning), 0))
+        return np.arange(0), spanning
     axes = scipy.linalg.orth(spanning, _ZERO)
     # Rows of unit length leave the choice to the priority and, among equals, to the position.
     lengths = np.maximum(np.linalg.norm(axes, axis=1), np.sqrt(_ZERO))

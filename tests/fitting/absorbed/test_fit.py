@@ -176,8 +176,9 @@ def test_large_ordinary_factors_are_absorbed_and_keep_their_coefficients(formula
     assert_allclose(absorbed.predict(data), dummies.fittedvalues, rtol=1e-6)
     if not formula.startswith("y ~ 0"):
         assert_allclose(absorbed.drop1(), expected, rtol=1e-6, atol=1e-12)
-    with pytest.raises(ValueError, match="Test them with"):
-        absorbed.wald_test("C(a)")
+    for hypothesis in ("C(a)", f"`{absorbed.params.index[3]}` = x"):
+        with pytest.raises(ValueError, match="Test them with"):
+            absorbed.wald_test(hypothesis)
 
 
 def test_a_factor_of_thousands_of_levels_gives_the_within_estimator():

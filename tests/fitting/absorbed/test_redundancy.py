@@ -40,6 +40,15 @@ def test_one_row_among_many_can_add_to_the_rank():
     assert len(find_redundancy(levels, np.zeros(levels.width)).pinned) == 500 + 9
 
 
+def test_many_separate_parts_have_an_exact_rank():
+    """In each region, age, period and cohort share two constants and a linear trend."""
+    region, age, period = np.indices((1500, 5, 4)).reshape(3, -1)
+    levels = Levels((8 * region + period - age + 4, 5 * region + age, 4 * region + period), (12_000, 7500, 6000))
+    found = find_redundancy(levels, np.zeros(levels.width))
+    assert found.is_complete and len(found.pinned) == 3 * 1500
+    assert abs(levels.dummies() @ found.null).max() < 1e-10
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_without_a_factorisation_the_rank_is_an_upper_bound(seed, monkeypatch):
     monkeypatch.setattr(sizes, "MAX_HESSIAN", 0)
