@@ -113,7 +113,12 @@ def test_ratios_are_to_the_fastest_peer_that_agrees():
 
 
 def test_selection():
-    assert [each.name for each in select(["growth", "growth_tall"])] == ["growth_tall", "growth_batch", "growth_scan"]
+    assert [each.name for each in select(["growth", "growth_tall"])] == [
+        "growth_absorbed",
+        "growth_tall",
+        "growth_batch",
+        "growth_scan",
+    ]
     assert [each.name for each in select([], only="edgeR")] == ["script_genes", "batch", "batch_nb"]
     with pytest.raises(ValueError, match="unknown workload 'tal'"):
         select(["tal"])

@@ -182,7 +182,7 @@ def test_numbers_as_text_may_be_labels_on_purpose(make):
         ("y ~ day", "'day' holds dates"),
         ("y ~ I(x.fillna(0))", "dropped first"),
         ("y ~ lag(x)", "lagged column"),
-        ("y ~ x | g", "list of formulas"),
+        ("y ~ x | g | x", "list of formulas"),
         ("y / x ~ g", r"I\(...\)"),
         ("y ~ (x", "Cannot read the formula"),
         ("y ~ I(2)", "one value for each"),
