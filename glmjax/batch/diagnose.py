@@ -17,7 +17,8 @@ from glmjax.exponential.errors import FamilyError
 from glmjax.exponential.joint import JointLikelihood
 from glmjax.fitting.dispersion import match_dispersions
 from glmjax.fitting.errors import Unfittable, UnpenalisedSeparation
-from glmjax.fitting.estimate import AT_LIMIT, INFIMUM_TOL
+from glmjax.fitting.estimate import AT_LIMIT
+from glmjax.fitting.separation import INFIMUM_TOL
 from glmjax.fitting.shape_search import Shapes, rebind
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.progress import Tick, unwatched

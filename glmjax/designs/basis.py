@@ -39,6 +39,15 @@ class Span:
         """Whether the scaled Gram matrix has a condition number under `limit`."""
         return not len(self.kept) or scipy.linalg.lapack.dtrcon(self.factor / self.norms[self.kept])[0] ** 2 > 1 / limit
 
+    def orthonormal(self, length: float) -> tuple[np.ndarray, np.ndarray]:
+        """A `Basis`'s `transform` and `inverse`, for orthogonal columns of this `length` with the same span."""
+        transform = np.zeros((len(self.norms), len(self.kept)))
+        inverse = np.zeros(transform.shape[::-1])
+        transform[self.kept] = length * invert_triangular(self.factor)
+        inverse[:, self.kept] = self.factor / length
+        inverse[:, self.aliased] = -self.factor @ self.null[self.kept] / length
+        return transform, inverse
+
     def generic_null(self) -> np.ndarray:
         """One direction in the null space that only a row orthogonal to all of it is orthogonal to."""
         sizes = abs(self.null * np.where(self.norms > 0, self.norms, 1)[:, None]).max(0, initial=0)
@@ -221,8 +230,6 @@ def choose_basis(matrix: Matrix, weights: np.ndarray, free: np.ndarray, devices:
     for group, span in groups:
         here = slice(start, start + len(span.kept))
         start = here.stop
-        transform[span.kept, here] = length * invert_triangular(span.factor)
-        inverse[here, span.kept] = span.factor / length
-        inverse[here, span.aliased] = -span.factor @ span.null[span.kept] / length
+        transform[:, here], inverse[here] = span.orthonormal(length)
         inner_free[here, group] = True
     return Basis(inner_free.reshape(size, *free.shape[1:]), estimable, aliasing, groups, transform, inverse)

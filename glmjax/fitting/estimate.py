@@ -19,7 +19,7 @@ from glmjax.fitting.finish import finish, refit
 from glmjax.fitting.joint import fit_jointly
 from glmjax.fitting.restarts import is_surely_optimum, without_loose_rows
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.separation import Separation, find_separation, joined
+from glmjax.fitting.separation import INFIMUM_TOL, Separation, find_separation, joined
 from glmjax.fitting.shape_fit import shape_errors
 from glmjax.fitting.unfactorised import confirmed, withhold_undetermined
 from glmjax.runtime.precision import on_host
@@ -28,7 +28,6 @@ from glmjax.solver.state import Run
 from glmjax.solver.status import Status
 
 AT_LIMIT = 40  # a linear predictor this far out is at its limit, to within rounding
-INFIMUM_TOL = 1e-4  # a fit with a looser `tol` may stop before its separated rows are at their limits
 
 
 def fit_unshrunk(data: Data, likelihood: Likelihood, settings: Settings, start: np.ndarray | None = None) -> Estimate:

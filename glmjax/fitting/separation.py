@@ -23,6 +23,7 @@ from glmjax.runtime.devices import Devices
 from glmjax.runtime.rowwise import rowwise
 from glmjax.solver.row import for_all_rows, unit_rows
 
+INFIMUM_TOL = 1e-4  # a fit with a looser `tol` may stop before its separated rows are at their limits
 _AT_LIMIT = 1e-3  # a row with less than this left to gain has been pushed to its limit
 _DIRECTION_ROUNDING = 1e-10  # the share of its terms under which an entry of a direction is zero
 ITERATIVE_ACCURACY = 1e-4  # the relative error of a direction from conjugate gradients

@@ -109,8 +109,10 @@ def withhold_undetermined(executor: Executor, fitted: Estimate) -> Estimate:
     confounded = aliasing != 0
     if confounded.any():
         fitted = replace(fitted, confounded=confounded, aliasing=fitted.aliasing + aliasing)
+    if fitted.status != Status.CONVERGED:
+        return fitted
     seen, has_limit = _not_at_limit(executor, fitted.likelihood, fitted.predictor)
-    if fitted.status != Status.CONVERGED or not data.devices.any(has_limit):
+    if not data.devices.any(has_limit):
         return fitted
     unsettled = Gram(executor, seen).null_direction()
     diverging = (unsettled != 0) & ~confounded

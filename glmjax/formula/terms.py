@@ -37,7 +37,7 @@ class BoundFormula:
     predictors: dict[str, Expression]
     absorbed: list[dict[str, str]]
 
-    @property
+    @functools.cached_property
     def only_absorbed(self) -> set[str]:
         """The factors that no term before the | has. They may have any number of levels."""
         ordinary = {text for terms in self.components for term in terms for text in factors_of(term)}

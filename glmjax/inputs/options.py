@@ -92,7 +92,14 @@ class Options:
 
     @property
     def precision(self) -> type:
-        return _precision(self.dtype)
+        try:
+            number = np.dtype(np.float64 if self.dtype is None else self.dtype).type
+        except TypeError:
+            number = None
+        if number not in _DEFAULT_TOL:
+            raise ValueError(f"dtype must be float64 or float32, not {self.dtype!r}.")
+        assert number is not None
+        return number
 
     def settings(
         self, likelihood: Likelihood, columns: NamedColumns, size: int, estimated: tuple[str, ...] = ()
@@ -143,17 +150,6 @@ def _method(solver: Any, size: int, term: Term) -> Method:
     if not term.is_smooth:
         raise ValueError('optax cannot set coefficients to zero. Use solver="newton", or ridge (l1_ratio=0).')
     return Optax(solver) if is_optimizer else lbfgs()
-
-
-def _precision(dtype: Any) -> type:
-    try:
-        number = np.dtype(np.float64 if dtype is None else dtype).type
-    except TypeError:
-        number = None
-    if number not in _DEFAULT_TOL:
-        raise ValueError(f"dtype must be float64 or float32, not {dtype!r}.")
-    assert number is not None
-    return number
 
 
 def check_exposure(likelihood: Likelihood, rows: Collection[str]) -> None:

@@ -16,7 +16,6 @@ from glmjax.fitting.absorbed.information import Information
 from glmjax.fitting.absorbed.levels import Levels
 from glmjax.fitting.absorbed.redundancy import Redundancy, find_redundancy
 from glmjax.fitting.absorbed.split import Split
-from glmjax.runtime.linalg import invert_triangular
 
 _ROUNDS = 4  # of regression on the effects, while slopes may be aliased
 _ROUND_RTOL = 1e-6
@@ -140,14 +139,7 @@ class AbsorbedBasis(Basis):
     @staticmethod
     def of(split: Split, weights: np.ndarray, has_intercept: bool, priority: Any = 0) -> "AbsorbedBasis":
         found, left = Aliasing.of(split, weights, priority)
-        span = found.span
-        length = np.sqrt(weights.sum())
-        transform = np.zeros((left.shape[1], len(span.kept)))
-        inverse = np.zeros(transform.shape[::-1])
-        if len(span.kept):
-            transform[span.kept] = length * invert_triangular(span.factor)
-            inverse[:, span.kept] = span.factor / length
-            inverse[:, span.aliased] = -span.factor @ span.null[span.kept] / length
+        transform, inverse = found.span.orthonormal(np.sqrt(found.total_weight))
         design = replace(split, slopes=(transform.T @ left.T).T)
 
         is_estimable = np.ones(split.width, bool)

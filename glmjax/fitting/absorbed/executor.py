@@ -12,6 +12,7 @@ from glmjax.fitting.absorbed.split import Split
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.plan import Plan, Route
+from glmjax.fitting.separation import INFIMUM_TOL
 from glmjax.runtime import sizes
 from glmjax.runtime.arrays import Values
 from glmjax.runtime.linalg import invert_triangular
@@ -24,7 +25,6 @@ from glmjax.solver.restarts import working_response
 from glmjax.solver.row import over_rows, unit_rows
 from glmjax.solver.start import constant_predictor
 
-_LOOSEST_TOL = 1e-4  # a fit must go on until its separated rows show
 _STEP_RTOL = (1e-6, 1e-2)  # the range of the accuracy of a Newton step
 _NEGLIGIBLE = 1e-4  # of the decrement at which the loop stops
 _SAME_CURVATURE = 1e-4  # if no row's has changed by more than this share, the last information still serves
@@ -94,7 +94,7 @@ class AbsorbedExecutor(Executor):
     local_design: Split
 
     def __init__(self, data: Data, basis: AbsorbedBasis, settings: Settings) -> None:
-        tol = min(settings.tol, _LOOSEST_TOL)
+        tol = min(settings.tol, INFIMUM_TOL)
         self.data = data
         self.basis = basis
         self.settings = replace(settings, tol=tol, method=InexactNewton(_NEGLIGIBLE * tol**2 / (data.nobs or 1)))

@@ -51,8 +51,9 @@ def one_sided_levels(split: Split, sides: np.ndarray) -> Iterator[Stage]:
         rows = np.flatnonzero(is_left & (levels.times(direction) != 0))
         yield Stage(rows, sides[rows], np.pad(direction, (0, split.slopes.shape[1])))
         is_left[rows] = False
-        counts -= levels.subset(rows).counts
-        totals -= levels.subset(rows).totals(sides[rows])
+        gone = levels.subset(rows)
+        counts -= gone.counts
+        totals -= gone.totals(sides[rows])
 
 
 def _moves(split: Split, rows: np.ndarray, sides: np.ndarray, directions: Any) -> Any:
