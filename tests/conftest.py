@@ -7,6 +7,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import jax
 import pytest
 
+from glmjax.runtime import compilation
+
 
 @pytest.fixture
 def compilations():
@@ -33,6 +35,13 @@ def compilations():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Has the CPU run the branch of every `lax.platform_dependent` that a GPU would."""
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *arguments, default, **_: default(*arguments))
+    monkeypatch.setattr(compilation, "_programs", compilation.Cache(compilation.MOST_PROGRAMS))
 
 
 def pytest_runtest_setup(item):

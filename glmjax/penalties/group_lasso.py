@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from glmjax.penalties.base import NamedColumns, Shrinkage, ShrinkageTerm, by_position
+from glmjax.penalties.proximal_gradient import accelerate, diagonal_bound
 from glmjax.runtime.arrays import Values, choose, dot, matmul, namespace
 from glmjax.runtime.linalg import add_diagonal, solve_definite
 
@@ -157,14 +159,15 @@ class _Quadratic(NamedTuple):
 
 
 def _minimise(model: _Quadratic) -> Array:
-    """Block coordinate descent finds the groups in use, and Newton's method their coefficients."""
+    """A first-order method finds the groups in use, and Newton's method their coefficients."""
     curvature = jnp.diagonal(model.hessian)
     eps = jnp.finfo(curvature.dtype).eps
     rounding = (_ROUNDING_ULPS * eps) ** 2 * jnp.where(curvature > 0, model.gradient**2 / curvature, 0).sum()
 
     def one_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         before, _, count = carry
-        step = _newton(model, _sweep(model, before))
+        swept = lax.platform_dependent(before, cpu=partial(_sweep, model), default=partial(_move_together, model))
+        step = _newton(model, swept)
         is_moving = dot(curvature, (step - before) ** 2) > _SETTLED * dot(step, matmul(model.hessian, step)) + rounding
         return step, is_moving, count + 1
 
@@ -196,6 +199,20 @@ def _sweep(model: _Quadratic, step: Array) -> Array:
     wanted = jax.ops.segment_sum(is_wanted.astype(int), groups.member, groups.number) > 0
     order = jnp.argsort(~wanted, stable=True)
     return lax.fori_loop(0, wanted.sum(), lambda i, state: visit(order[i], *state), (step, slope))[0]
+
+
+def _move_together(model: _Quadratic, step: Array) -> Array:
+    """`_sweep`, for a GPU. A group's soft threshold needs one step length for all its coefficients."""
+    groups = model.groups
+    bound = jax.ops.segment_max(diagonal_bound(model.hessian), groups.member, groups.number)[groups.member]
+    threshold = groups.weights / bound
+
+    def descend(step: Array) -> Array:
+        step = step - model.slope(step) / bound
+        current = model.params + step
+        return jnp.where(groups.norm(current) > threshold, step - threshold * groups.unit(current), -model.params)
+
+    return accelerate(descend, bound, step)
 
 
 def _newton(model: _Quadratic, step: Array) -> Array:

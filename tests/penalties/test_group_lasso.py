@@ -55,6 +55,10 @@ def test_a_path_is_optimal_from_no_groups_to_all(family, correlation):
     assert just_under.params[1:].any()
 
 
+def test_a_gpus_steps_give_an_optimal_path_too(as_on_a_gpu):
+    test_a_path_is_optimal_from_no_groups_to_all("poisson", 0.99)
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 def test_columns_in_any_units_and_an_unpenalised_one(standardize):
     X, y = simulate("poisson")
