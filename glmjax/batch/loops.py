@@ -54,18 +54,25 @@ def fit_compiled(recipe: Recipe, common: Common, own: Own, given: Array, leave: 
 
     A start in `given` that holds a NaN asks for the default.
     """
-    has_offset = common.rows.has_offset or own.rows.has_offset
+    rows = common.rows.updated(own.rows)
+    has_offset = rows.has_offset
+    y_axes = rows.y.ndim - (own.rows.y is not None)  # a second one brings trials
+    is_unweighted = y_axes == 1 and all(each is None for each in (rows.weights, rows.freq_weights, rows.trials))
 
     def carried(own: Own) -> tuple[Observations, Objective, Limits]:
         observations, objective, limits, *_ = set_up(recipe, common, own)
+        block = observations.block
         if common.design is not None:  # it must stay unbatched, so that its products with all the models are one
-            observations = observations._replace(block=observations.block._replace(design=None))  # type: ignore[arg-type]
-        return observations, objective, limits
+            block = block._replace(design=None)  # type: ignore[arg-type]
+        if is_unweighted:  # each weight is 0 or 1, of which a pass need read only a byte
+            block = block._replace(weights=block.weights > 0)
+        return observations._replace(block=block), objective, limits
 
     def whole(block: Block) -> Block:
         # A constant zero costs nothing, whereas one carried for each model is read on every pass.
         offset = block.offset if has_offset else jnp.zeros(block.offset.shape, block.offset.dtype)
-        return block._replace(design=block.design if common.design is None else common.design, offset=offset)
+        design = block.design if common.design is None else common.design
+        return Block(design, block.t, block.weights.astype(block.t.dtype), offset)
 
     def one_start(observations: Observations, objective: Objective, given: Array) -> Array:
         return _start(observations._replace(block=whole(observations.block)), objective, has_offset, given)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from glmjax.designs.kernels import Dense
+from glmjax.designs.kernels import Dense, Shared
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.shape_score import DISPERSION
 from glmjax.fitting.shape_search import Shapes
@@ -113,7 +113,8 @@ def set_up(recipe: Recipe, common: Common, own: Own, models: int = 0) -> Setup:
         # A column of zeros, such as a rare variant's, is the one kind of aliasing that needs no factorisation.
         is_used = design.diagonal(observations.block.weights) > 0
         free = free & is_used.repeat(len(free) // len(is_used))
-    objective = Objective(likelihood, free, penalty, recipe.method.form(len(free)))
+    form = replace(recipe.method.form(len(free)), comes_symmetric=isinstance(design, Shared))
+    objective = Objective(likelihood, free, penalty, form)
     can_separate = not penalty.keeps_finite and own.towards_mean is None
     limits = Limits(common.tol, common.max_iter, observations.frequency.sum(0), watch_drift=can_separate)
     return Setup(observations, objective, limits, common.transform, own)

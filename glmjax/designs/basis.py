@@ -12,7 +12,7 @@ import scipy  # Loads each submodule on first use.
 from glmjax.designs.matrix import Matrix
 from glmjax.designs.row_blocks import dense
 from glmjax.runtime.devices import Devices
-from glmjax.runtime.linalg import invert_triangular
+from glmjax.runtime.factorisations import invert_triangular
 from glmjax.runtime.sizes import SMALL_ROWS
 
 # A column is aliased when this share of its length is all that earlier columns leave, as in R's glm ...

@@ -1,16 +1,13 @@
-"""The solver's factorisations, in NumPy or JAX. In NumPy a matrix may have a third axis of models."""
-
-from collections.abc import Callable
-from functools import partial
+"""The solver's linear algebra, in NumPy or JAX. In NumPy a matrix may have a third axis of models."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy  # Loads each submodule on first use.
 from jax import lax
 
 from glmjax.runtime.arrays import Values, choose, diagonal, expand, matmul, namespace, repeat_while
-from glmjax.runtime.sizes import PLAIN_ELIMINATION, TINY_MATRIX
+from glmjax.runtime.factorisations import inverse_factor
+from glmjax.runtime.sizes import PLAIN_ELIMINATION
 
 _LARGEST_INFLATION = 0.25  # over eps. A pivot at the rounding level of its diagonal entry is noise, whatever its sign
 _DAMPING = 1e3  # times eps, relative to the diagonal
@@ -20,16 +17,7 @@ _MOST_SHIFT = 1e12
 
 def inverse_root(matrix: Values) -> tuple[Values, Values]:
     """Return the upper triangular R with R R' the inverse of `matrix`, and whether `matrix` is positive definite."""
-    if namespace(matrix) is np:
-        root = _inverse_root_by_lapack(matrix) if matrix.ndim == 2 else _eliminate(matrix)
-    elif len(matrix) <= TINY_MATRIX:
-        root = _eliminate(matrix)
-    elif len(matrix) <= PLAIN_ELIMINATION:
-        # On a CPU elimination is no slower than LAPACK, whose threads go on spinning after a call, and whose batched
-        # form can deadlock. On a GPU it would launch four kernels for each column.
-        root = lax.platform_dependent(matrix, cpu=_eliminate, default=_inverse_root_by_library)
-    else:
-        root = _inverse_root_by_library(matrix)
+    root = inverse_factor(matrix)
     pivot_inflation = diagonal(root) ** 2 * diagonal(matrix)
     is_resolved = pivot_inflation < _LARGEST_INFLATION / np.finfo(matrix.dtype).eps
     return root, ((pivot_inflation > 0) & is_resolved).all(0)
@@ -58,56 +46,6 @@ def shifted_root(matrix: Values, root: Values, definite: Values) -> tuple[Values
     first = (xp.asarray(_DAMPING * np.finfo(matrix.dtype).eps, matrix.dtype), root, definite, definite)
     _, root, usable, _ = repeat_while(goes_on, grow, first, like=matrix)
     return root, usable
-
-
-def _inverse_root_by_library(matrix: jax.Array) -> jax.Array:
-    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return lax.linalg.triangular_solve(factor, identity_like(matrix), left_side=True, lower=True).T
-
-
-def _inverse_root_by_lapack(matrix: np.ndarray) -> np.ndarray:
-    cholesky: Callable[..., np.ndarray] = partial(np.linalg.cholesky, upper=True)
-    if len(matrix) > PLAIN_ELIMINATION:
-        # NumPy and SciPy each have a BLAS, and the threads of one go on spinning while the other works.
-        cholesky = partial(scipy.linalg.cholesky, check_finite=False)
-    try:
-        return invert_triangular(cholesky(matrix))
-    except np.linalg.LinAlgError:
-        return np.full_like(matrix, np.nan)
-
-
-def invert_triangular(factor: np.ndarray) -> np.ndarray:
-    """The inverse of an upper triangular matrix."""
-    if len(factor) <= PLAIN_ELIMINATION:
-        return np.linalg.inv(factor)  # nothing is pivoted, so this is back substitution, and SciPy need not load
-    return scipy.linalg.get_lapack_funcs("trtri", [factor])(factor)[0]
-
-
-def _eliminate(matrix: Values) -> Values:
-    """Gaussian elimination that builds the inverse factor in the triangle that it has just cleared.
-
-    It finds the unit lower triangular E with E M E' = D, which is diagonal. Then R = E' D^(-1/2).
-    """
-    xp = namespace(matrix)
-    index = expand(np.arange(len(matrix)), matrix[0]) if len(matrix) else np.arange(0)
-
-    def clear_column(j: Values, work: Values) -> Values:
-        row = work[j] if xp is np else lax.dynamic_index_in_dim(work, j, keepdims=False)
-        pivot = row[j] if xp is np else lax.dynamic_index_in_dim(row, j, keepdims=False)
-        multipliers = xp.where(index > j, row / pivot, 0)
-        below = (index[:, None] > j) & (index == j)
-        return xp.where(below, 0, work) - multipliers[:, None] * xp.where(index == j, 1, row)
-
-    if not len(matrix):
-        return matrix
-    if xp is np:
-        work = matrix
-        for j in range(len(matrix)):
-            work = clear_column(j, work)
-    else:
-        work = lax.fori_loop(0, len(matrix), clear_column, matrix)
-    unit_lower = xp.where(index[:, None] > index, work, index[:, None] == index)
-    return unit_lower.swapaxes(0, 1) * inverse_sqrt(diagonal(work))
 
 
 def inverse_sqrt(values: Values) -> Values:

@@ -2,8 +2,8 @@
 
 # Forms of the information
 MAX_HESSIAN = 4096  # coefficients up to which a Hessian is formed
-PLAIN_ELIMINATION = 64  # coefficients up to which compiled code factorises without LAPACK on a CPU ...
-TINY_MATRIX = 3  # ... and on any device
+PLAIN_ELIMINATION = 64  # coefficients up to which compiled code factorises without LAPACK on a CPU
+WRITTEN_OUT_FACTOR = 12  # coefficients up to which it factorises without cuSOLVER on a GPU
 ALWAYS_HESSIAN = 128  # coefficients up to which a fit of few rows forms one at every step
 MAX_BATCH_COEFFICIENTS = 1024
 COLUMN_PRODUCTS = 128  # columns up to which a vector family's Gram matrices come from products of pairs of columns

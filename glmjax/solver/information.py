@@ -14,16 +14,19 @@ _GRADIENTS_TOL = 1e-10
 _GRADIENTS_STEPS = 500
 
 
+@dataclass(frozen=True, kw_only=True)
 class Form:
     """A form of the information. Its `metric` is what `factor` makes of it: for most, a root R of its inverse.
 
     Attributes:
         is_factorised: Whether `factor` notices an indefinite matrix, and R R' is the covariance at the optimum.
         is_matrix: Whether the entries off the diagonal are formed.
+        comes_symmetric: Whether the design's Gram matrices are known to need no mirroring.
     """
 
     is_factorised: ClassVar[bool] = False
     is_matrix: ClassVar[bool] = True
+    comes_symmetric: bool = False
 
     def sum(self, block: Block, curvature: Values) -> Values:
         """One block's information, from its rows' weighted curvatures."""
@@ -35,7 +38,8 @@ class Form:
 
     def restrict(self, information: Values, free: Values | None) -> Values:
         """The symmetric part, with the identity in the place of coefficients that the model does not have."""
-        information = (information + information.swapaxes(0, 1)) / 2
+        if not self.comes_symmetric:
+            information = (information + information.swapaxes(0, 1)) / 2
         if free is None or (namespace(free) is np and free.all()):
             return information
         both_free = expand(free[:, None] & free, information)

@@ -56,7 +56,7 @@ def _scalar_terms(likelihood: Likelihood, predictor: Array, t: Array) -> Row:
         expected=expected,
         pearson=jnp.where(excess == 0, 0, excess * (excess / variance)),
         # Far in a tail the terms cancel exactly, however large they are.
-        loss_size=jnp.where(loss == 0, 0, abs(value) + abs(eta * t)),
+        loss_size=jnp.where(value == eta * t, 0, abs(value) + abs(eta * t)),
     )
     return row if likelihood.linear else _at_limit_if_overflowed(likelihood, predictor, eta, t, row)
 

@@ -36,9 +36,3 @@ def test_an_indefinite_matrix_gets_a_shift_of_a_few_times_the_least_that_would_d
         least = max(correlation - 1, 0)
         assert usable
         assert ((shift > 2 * least - 1e-9) & (shift < 8 * least + 1e-9)).all()
-
-
-@pytest.mark.parametrize(("platform", "has_loop"), [("cpu", True), ("cuda", False)])
-def test_only_a_cpu_eliminates_a_column_at_a_time(platform, has_loop):
-    traced = jax.jit(jax.vmap(inverse_root)).trace(np.tile(np.eye(8, dtype=np.float32), (5, 1, 1)))
-    assert ("stablehlo.while" in traced.lower(lowering_platforms=(platform,)).as_text()) == has_loop

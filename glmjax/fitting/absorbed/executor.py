@@ -15,7 +15,7 @@ from glmjax.fitting.plan import Plan, Route
 from glmjax.fitting.separation import INFIMUM_TOL
 from glmjax.runtime import sizes
 from glmjax.runtime.arrays import Values
-from glmjax.runtime.linalg import invert_triangular
+from glmjax.runtime.factorisations import invert_triangular
 from glmjax.solver.block import Block
 from glmjax.solver.conjugate_gradients import Solution
 from glmjax.solver.information import Form
