@@ -7,7 +7,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import jax
 import pytest
 
-from glmjax.runtime import compilation
+from glmjax.runtime import compilation, devices
 
 
 @pytest.fixture
@@ -38,10 +38,24 @@ def x64():
 
 
 @pytest.fixture
-def as_on_a_gpu(monkeypatch):
+def gpu_branches(monkeypatch):
     """Has the CPU run the branch of every `lax.platform_dependent` that a GPU would."""
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *arguments, default, **_: default(*arguments))
     monkeypatch.setattr(compilation, "_programs", compilation.Cache(compilation.MOST_PROGRAMS))
+
+
+@pytest.fixture
+def posing_as_gpu(monkeypatch):
+    """A context manager in which the CPU gets an accelerator's plans, and JAX's arrays count as being on one."""
+
+    @contextlib.contextmanager
+    def pose():
+        with monkeypatch.context() as patch:
+            patch.setattr(devices, "is_cpu", lambda device: False)
+            patch.setattr(devices.Devices, "memory", 2**28)
+            yield
+
+    return pose
 
 
 def pytest_runtest_setup(item):

@@ -109,7 +109,7 @@ def _match_dispersions(executor: BatchExecutor, models: np.ndarray, values: Mode
         put(fitted, at, again._replace(run=again.run._replace(n_iter=fitted.run.n_iter[at] + again.run.n_iter)))
         return again.run
 
-    rank = fitted.estimable(executor.basis.estimable.ravel()).sum(1)
+    rank = fitted.estimable(executor.basis.estimable.ravel()).sum(-1)
     df_resid = (fitted.nobs - rank)[converged]
     unsettled = match_dispersions(refit, fitted.run.pearson[converged], df_resid, executor.settings.max_iter)
     status[converged[unsettled]] = Status.MAX_ITER

@@ -220,7 +220,8 @@ class BatchExecutor:
     def _take(self, models: np.ndarray, values: ModelValues, arrays: tuple, here: Any) -> tuple[Own, tuple]:
         """The inputs of the models at the positions `here`, along the first axis."""
         values, arrays = self._cast(take((values, arrays), here))
-        rows = self.stack.rows(models[here], self.settings.dtype)
+        to_device = self.plan.route == Route.COMPILED and not self.plan.devices.on_cpu
+        rows = self.stack.rows(models[here], self.settings.dtype, to_device)
         X = self.stack.designs(models[here], self.settings.dtype)
         rows, X = self._padded((rows, X), axis=1)
         return Own(rows, X, values.shapes, values.penalty_scale, values.towards_mean), (values.params, *arrays)
@@ -255,16 +256,15 @@ class BatchExecutor:
             return np.ascontiguousarray(leaf) if isinstance(leaf, np.ndarray) else leaf
 
         def run(here: slice) -> Any:
-            count = here.stop - here.start
-            # Repeating the last model fills a chunk, so that it needs no compilation.
-            filled = (
-                here if count == self.plan.chunk else here.start + np.minimum(np.arange(self.plan.chunk), count - 1)
-            )
+            # A short chunk is filled, so that it needs no compilation: with the models before it, or else its last.
+            first = max(here.stop - self.plan.chunk, 0)
+            is_full = here.stop - first == self.plan.chunk
+            filled = slice(first, here.stop) if is_full else np.minimum(np.arange(self.plan.chunk), here.stop - 1)
             with on_host():
                 inputs = jax.tree.map(contiguous, self._take(models, values, arrays, filled))
                 inputs = inputs if devices.mesh is None else devices.put(inputs)
                 result = jax.device_get(program(common, *inputs, shared))
-            return take(result, slice(count))
+            return take(result, slice(here.start - first, here.stop - first))
 
         return self._in_chunks(run, len(models))
 

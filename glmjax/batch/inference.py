@@ -134,8 +134,11 @@ class Inference:
 
     def standard_errors(self, fit: ScaledFit | None = None) -> np.ndarray:
         own = self._outcome
-        errors = hypothesis_tests.standard_errors(self._executor, fit or self.default_fit)
-        return np.where(np.isfinite(own.estimates) & ~np.isnan(own.variances), errors, np.nan)
+        fit = fit or self.default_fit
+        errors = hypothesis_tests.standard_errors(self._executor, fit)
+        if fit.outcome is not own:
+            errors[~np.isfinite(own.estimates) | np.isnan(own.variances)] = np.nan
+        return errors
 
     @cached_property
     def _ratio_statistics(self) -> np.ndarray:

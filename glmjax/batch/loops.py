@@ -45,8 +45,8 @@ class Fitted(NamedTuple):
         return (self.run.status == Status.BOUNDARY) | (self.is_on_edge & (self.run.status != Status.INVALID))
 
     def estimable(self, in_all: np.ndarray) -> np.ndarray:
-        """For models along the first axis, which of the flat coefficients `in_all` have a column that is not zero."""
-        return np.broadcast_to(in_all, self.estimates.shape) if self.empty is None else in_all & ~self.empty
+        """Which of the flat coefficients `in_all` have a column that is not zero. Designs of their own add an axis."""
+        return in_all if self.empty is None else in_all & ~self.empty
 
 
 def fit_compiled(recipe: Recipe, common: Common, own: Own, given: Array, leave: Array) -> Fitted:

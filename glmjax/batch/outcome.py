@@ -36,7 +36,8 @@ class Outcome(Figures):
         run = fitted.run
         count = len(run.status)
         estimable = fitted.estimable(executor.basis.estimable.ravel())
-        fitted.estimates[executor.free.ravel() & ~estimable] = np.nan
+        if (is_withheld := executor.free.ravel() & ~estimable).any():
+            np.copyto(fitted.estimates, np.nan, where=is_withheld)
         return Outcome(
             inner=run.params,
             estimates=fitted.estimates,
@@ -45,7 +46,7 @@ class Outcome(Figures):
             n_iter=run.n_iter,
             pearson=run.pearson,
             nobs=fitted.nobs,
-            rank=count_estimated(estimable, fitted.estimates, executor.settings.shrinks),
+            rank=np.full(count, count_estimated(estimable, fitted.estimates, executor.settings.shrinks)),
             separated_df=np.zeros(count),
             all_separated=np.zeros(count, bool),
             mean=fitted.mean,

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from glmjax.designs.kernels import Dense, Indexed, Stored
-from glmjax.designs.row_blocks import DesignBlock, Rows, dense, explicit, pad_rows, power_of_two, rows_of
+from glmjax.designs.row_blocks import DesignBlock, Rows, dense, explicit, pad_rows, power_of_two, rows_of, times
 from glmjax.runtime.compilation import compiled
 from glmjax.runtime.precision import on_host
-from glmjax.runtime.sizes import SMALL_ROWS, fits_on_host
+from glmjax.runtime.sizes import ACCELERATOR_SCALE, SMALL_ROWS, fits_on_host
 
 
 class Matrix:
@@ -23,6 +23,7 @@ class Matrix:
     n: int
     width: int
     in_memory = True
+    on_device = False  # whether its blocks are an accelerator's arrays
     slots = 0  # entries a row outside its dense part; 0 for a dense matrix
 
     def blocks(self, scale: int = 1) -> Iterator[DesignBlock]:
@@ -76,7 +77,7 @@ class Matrix:
 
     def transform(self, right: np.ndarray) -> "Matrix":
         """The dense matrix `self @ right`."""
-        return Mapped(self, lambda _, design: Dense(_times(design, right)), right.shape[1], 0)
+        return Mapped(self, lambda _, design: Dense(times(design, right)), right.shape[1], 0)
 
     def by_rows(self, function: Callable[[Rows, Any], np.ndarray], shape: tuple[int, ...] = ()) -> np.ndarray:
         """Assemble `function(rows, explicit block)` into an (n, *shape) array."""
@@ -87,8 +88,8 @@ class Matrix:
 
     def times(self, right: np.ndarray) -> np.ndarray:
         result = np.empty((self.n, *right.shape[1:]))
-        for rows, design, _ in self.blocks():
-            result[rows] = np.asarray(_times(design, right))
+        for rows, design, _ in self.blocks(ACCELERATOR_SCALE if self.on_device else 1):
+            result[rows] = np.asarray(times(design, right))
         return result
 
     def total(self, function: Callable[[Rows, Any], Any]) -> Any:
@@ -103,7 +104,8 @@ class Matrix:
         if fits_on_host(self.n, self.width):
             return Dense(self.to_numpy()).gram(weights)
         result = np.zeros((self.width, self.width))
-        for rows, design, capacity in self.solver_blocks(self.scale_for_hessian):
+        scale = ACCELERATOR_SCALE if self.on_device else self.scale_for_hessian
+        for rows, design, capacity in self.solver_blocks(scale):
             with on_host():
                 padded = jax.tree.map(partial(pad_rows, capacity=capacity), (design, weights[rows]))
                 result += np.asarray(_gram(*padded))
@@ -131,13 +133,6 @@ def _gram(design: Stored, weights: jax.Array) -> jax.Array:
     return design.gram(weights)
 
 
-def _times(design: Any, right: np.ndarray) -> Any:
-    if not (isinstance(design, Dense) and isinstance(design.values, jax.Array)):
-        return explicit(design) @ right
-    with on_host():
-        return design.predict(jax.device_put(right))
-
-
 class Mapped(Matrix):
     """Another matrix's blocks, each passed through a function of its rows and its design."""
 
@@ -148,6 +143,7 @@ class Mapped(Matrix):
         self.width = width
         self.slots = slots
         self.in_memory = source.in_memory
+        self.on_device = source.on_device
 
     def blocks(self, scale: int = 1) -> Iterator[DesignBlock]:
         for rows, design, capacity in self.source.blocks(scale):

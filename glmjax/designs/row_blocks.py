@@ -8,6 +8,7 @@ import numpy as np
 import scipy  # Loads each submodule on first use.
 
 from glmjax.designs.kernels import Dense, Stored
+from glmjax.runtime.precision import on_host
 
 Rows = slice | np.ndarray
 
@@ -52,6 +53,14 @@ def explicit(design: Stored) -> Any:
     values = np.hstack([design.dense, design.values])
     starts = np.arange(n + 1, dtype=np.int32) * values.shape[1]  # of the columns' type, or SciPy would copy those
     return scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(n, design.width))
+
+
+def times(design: Stored, right: np.ndarray) -> Any:
+    """A block's X @ `right`, which is on the device if X is."""
+    if not (isinstance(design, Dense) and isinstance(design.values, jax.Array)):
+        return explicit(design) @ right
+    with on_host():
+        return design.predict(jax.device_put(right))
 
 
 def dense(design: Stored) -> np.ndarray:

@@ -46,6 +46,10 @@ def in_support(family: RowFamily, t: Values) -> Values:
 
 def within_edges(domain: Domain, t: Any) -> Any:
     """Return whether scalar statistics are possible. Works on NumPy arrays without calling JAX."""
+    # The support is an interval, so a long array's extremes speak for it.
+    is_long = isinstance(t, np.ndarray) and t.size > 2 and not any(map(np.ndim, domain[:-1]))
+    if is_long and within_edges(domain, np.array([t.min(), t.max()])).all():
+        return np.ones(t.shape, bool)
     on_lower_edge = (t == domain.mean_lower) & domain.lower_attained
     on_upper_edge = (t == domain.mean_upper) & domain.upper_attained
     # Where eta has a finite bound the support is unbounded, even if the mean is not.

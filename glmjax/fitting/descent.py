@@ -15,7 +15,8 @@ from glmjax.fitting.executor import Executor
 from glmjax.fitting.restarts import by_component
 from glmjax.fitting.separation import corners
 from glmjax.runtime import sizes
-from glmjax.runtime.arrays import Values
+from glmjax.runtime.arrays import Values, namespace
+from glmjax.runtime.compilation import compiled
 from glmjax.solver.joint_start import joint_start
 from glmjax.solver.objective import Objective
 from glmjax.solver.restarts import is_better, is_convex, response_start
@@ -163,15 +164,19 @@ def _without_empty_columns(data: Data) -> Basis:
     return Basis(estimable, estimable, aliasing)
 
 
+def _max_abs(values: Values) -> Values:
+    return namespace(values).maximum(values.max(0, initial=0), -values.min(0, initial=0))
+
+
 def _largest_entries(matrix: Matrix) -> np.ndarray:
     """A bound on the absolute values in each column. Coded or sparse columns share theirs."""
 
     def largest(values: Values) -> np.ndarray:
-        return np.maximum(values.max(0, initial=0), -values.min(0, initial=0))
+        return np.asarray(compiled(_max_abs)(values)) if matrix.on_device else _max_abs(values)
 
     def of_block(design: Stored) -> np.ndarray:
         if isinstance(design, Dense):
-            return np.r_[np.ones(int(design.ones)), largest(np.asarray(design.values))]
+            return np.r_[np.ones(int(design.ones)), largest(design.values)]
         bound = np.full(design.width, largest(design.values.ravel()))
         bound[list(design.dense_at)] = largest(design.dense)
         return bound

@@ -50,7 +50,8 @@ class Figures:
         """From scaled `variances`, and what estimated shapes add to them. NaN without an ordinary estimate."""
         if shape_root is not None:
             variances = variances + (shape_root**2).sum(-1)
-        return np.sqrt(np.where(np.isfinite(self.estimates) & free.ravel(), variances, np.nan))
+        errors = np.where(np.isfinite(self.estimates) & free.ravel(), variances, np.nan)
+        return np.sqrt(errors, out=errors)
 
 
 def count_estimated(estimable: np.ndarray, params: np.ndarray, is_shrunk: bool) -> Values:

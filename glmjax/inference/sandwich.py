@@ -8,12 +8,15 @@ from numpy.typing import ArrayLike
 
 from glmjax.designs.kernels import Stored
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.row_blocks import Rows, explicit, rows_of
+from glmjax.designs.row_blocks import Rows, rows_of, times
 from glmjax.fitting.data import Data
 from glmjax.fitting.result import Estimate
 from glmjax.inference.clusters import cluster_totals, count_clusters, signed_clusterings
 from glmjax.inference.rows import Influence
+from glmjax.runtime.arrays import Values, namespace
 from glmjax.runtime.devices import side_by_side
+from glmjax.runtime.precision import on_host
+from glmjax.runtime.sizes import ACCELERATOR_SCALE
 
 _CELLS = 2**22  # of the whitened design, held at once
 _LEAST_ONE_LESS_LEVERAGE = 1e-10  # below it, a leverage is 1 but for rounding
@@ -28,19 +31,25 @@ class NoSandwich(ValueError):
 
 def whitened(matrix: Matrix, root: np.ndarray) -> Iterator[tuple[Rows, np.ndarray]]:
     """Runs of X @ root as (rows, k, rank), so that a row's linear predictor has covariance z z'."""
+    return ((rows, np.asarray(z)) for rows, z in _whitened_in_place(matrix, root))
+
+
+def _whitened_in_place(matrix: Matrix, root: np.ndarray) -> Iterator[tuple[Rows, Values]]:
+    """`whitened`, left on the device if X is there."""
     k = len(root) // matrix.width
     rank = root.shape[1]
     right = root.reshape(matrix.width, k * rank)
-    step = max(_CELLS // max(k * rank, 1), 1)
+    scale = ACCELERATOR_SCALE if matrix.on_device else 1
+    step = scale * max(_CELLS // max(k * rank, 1), 1)
 
     def runs() -> Iterator[tuple[np.ndarray, Stored]]:
-        for rows, design, _ in matrix.blocks():
+        for rows, design, _ in matrix.blocks(scale):
             positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
             for part in (slice(start, start + step) for start in range(0, len(positions), step)):
                 yield positions[part], rows_of(design, part)
 
-    def whiten(run: tuple[np.ndarray, Stored]) -> tuple[Rows, np.ndarray]:
-        return run[0], (explicit(run[1]) @ right).reshape(len(run[0]), k, rank)
+    def whiten(run: tuple[np.ndarray, Stored]) -> tuple[Rows, Values]:
+        return run[0], times(run[1], right).reshape(len(run[0]), k, rank)
 
     # SciPy's sparse products use one core.
     return side_by_side(whiten, runs()) if matrix.slots else map(whiten, runs())
@@ -50,8 +59,9 @@ def predictor_covariance(matrix: Matrix, root: np.ndarray, of_effects: np.ndarra
     """The (n, k, k) covariances of the rows' linear predictors, with the variances `of_effects` that are absorbed."""
     k = len(root) // matrix.width
     result = np.empty((matrix.n, k, k))
-    for rows, z in whitened(matrix, root):
-        result[rows] = np.einsum("nar,nbr->nab", z, z)
+    with on_host():
+        for rows, z in _whitened_in_place(matrix, root):
+            result[rows] = namespace(z).einsum("nar,nbr->nab", z, z)
     return result if of_effects is None else result + of_effects[:, None, None]
 
 
@@ -85,12 +95,20 @@ class ScoredRows(NamedTuple):
     effect_variances: np.ndarray | None = None  # (n,), what absorbed effects add to a linear predictor's variance
 
 
-def _outer_sum(parts: np.ndarray) -> np.ndarray:
-    by_model = np.moveaxis(parts, 0, -2)
-    return by_model.mT @ by_model
+def _outer_sum(parts: Values) -> np.ndarray:
+    by_model = namespace(parts).moveaxis(parts, 0, -2)
+    return np.asarray(by_model.mT @ by_model)
 
 
-def meat_of(rows: ScoredRows, runs: Iterable[tuple[Rows, np.ndarray]], cov_type: str) -> np.ndarray:
+def _add_by_cluster(totals: Values, codes: np.ndarray, parts: Values) -> Values:
+    if namespace(parts) is not np:
+        return totals.at[codes].add(parts)
+    present, sums = cluster_totals(codes, parts)
+    totals[present] += sums
+    return totals
+
+
+def meat_of(rows: ScoredRows, runs: Iterable[tuple[Rows, Values]], cov_type: str) -> np.ndarray:
     """The sum of u u' over the rows or the clusters, where u is R' times the score of one.
 
     R R' is the inverse information, and `runs` are those of `whitened`. The conventions are those of R's sandwich
@@ -98,21 +116,21 @@ def meat_of(rows: ScoredRows, runs: Iterable[tuple[Rows, np.ndarray]], cov_type:
     """
     meat: Any = 0
     clusterings = [] if rows.groups is None else list(signed_clusterings(rows.groups))
-    totals: list[np.ndarray] = []
+    totals: list[Values] = []
     for here, z in runs:
+        xp = namespace(z)
         scores = rows.scores[here]
         if cov_type in DEFLATION:
             added = 0 if rows.effect_variances is None else rows.effect_variances[here, None, None]
-            scores = deflated(scores, rows.information[here] @ (z @ z.mT + added), DEFLATION[cov_type])
-        parts = np.einsum("...k,...kr->...r", scores, z)
+            scores = deflated(scores, rows.information[here] @ (np.asarray(z @ z.mT) + added), DEFLATION[cov_type])
+        parts = xp.einsum("...k,...kr->...r", scores, z)
         frequency = rows.frequency[here][..., None]
         if rows.groups is None:
             meat = meat + _outer_sum(parts * np.sqrt(frequency))
             continue
-        totals = totals or [np.zeros((codes.max() + 1, *parts.shape[1:])) for _, codes in clusterings]
-        for (_, codes), total in zip(clusterings, totals, strict=True):
-            present, sums = cluster_totals(codes[here], parts * frequency)
-            total[present] += sums
+        totals = totals or [xp.zeros((codes.max() + 1, *parts.shape[1:])) for _, codes in clusterings]
+        for way, (_, codes) in enumerate(clusterings):
+            totals[way] = _add_by_cluster(totals[way], codes[here], parts * frequency)
     for (sign, codes), total in zip(clusterings, totals, strict=True):
         count = count_clusters(codes, rows.frequency)[..., None, None]
         meat = meat + sign * _outer_sum(total) * count / np.where(count > 1, count - 1, np.nan)
@@ -172,7 +190,8 @@ def robust_root(
     scores = sizes * influence.slope.reshape(data.matrix.n, -1)
     information = sizes[..., None] * influence.curvature.reshape(*scores.shape, -1)
     rows = ScoredRows(scores, information, data.frequency, groups, effect_variances)
-    meat = data.devices.sum(meat_of(rows, whitened(data.matrix, root), cov_type))
+    with on_host():
+        meat = data.devices.sum(meat_of(rows, _whitened_in_place(data.matrix, root), cov_type))
     if cov_type in DEFLATION and np.isnan(meat).any():
         raise NoSandwich(
             f"{cov_type} is not defined, because some row has leverage 1: a coefficient rests on that row "

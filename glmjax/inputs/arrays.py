@@ -13,7 +13,8 @@ import pandas as pd
 
 from glmjax.designs.arrays import ArrayMatrix
 from glmjax.designs.matrix import Matrix
-from glmjax.runtime.devices import CORES, side_by_side
+from glmjax.runtime.compilation import compiled
+from glmjax.runtime.devices import CORES, on_accelerator, side_by_side
 from glmjax.runtime.precision import on_host
 from glmjax.tables.frames import aligned, is_frame, numeric_frame
 
@@ -65,10 +66,6 @@ def is_sparse(values: object) -> bool:
     """Whether this is one of SciPy's sparse matrices. Nobody has one unless `scipy.sparse` is already imported."""
     module = sys.modules.get("scipy.sparse")
     return module is not None and module.issparse(values)
-
-
-def on_accelerator(values: Any) -> bool:
-    return isinstance(values, jax.Array) and any(device.platform != "cpu" for device in values.devices())
 
 
 def numbers(values: Any, name: str) -> Any:
@@ -173,7 +170,14 @@ def as_matrix(values: Any, intercept: bool) -> Matrix:
     return ArrayMatrix(np.array(values, np.float64) if small else values, intercept)
 
 
-def _row_sums(values: np.ndarray) -> np.ndarray:
+@compiled
+def _row_sums_on_device(values: jax.Array) -> jax.Array:
+    return values.sum(1)
+
+
+def _row_sums(values: Any) -> np.ndarray:
+    if on_accelerator(values):
+        return np.asarray(_row_sums_on_device(values))
     if values.size <= _COPIED_CELLS:
         return values.sum(1)
     return np.concatenate(list(side_by_side(partial(np.einsum, "ij->i"), np.array_split(values, CORES))))
@@ -186,7 +190,7 @@ def missing_rows(values: Any, names: Sequence[str], used: np.ndarray | None = No
             clean = values.format in ("csr", "csc", "coo") and np.isfinite(values.data.sum())
             sums = np.zeros(values.shape[0]) if clean else values @ np.ones(values.shape[1])
         else:
-            sums = np.asarray(values.sum(1)) if on_accelerator(values) else _row_sums(values)
+            sums = _row_sums(values)
     missing = np.zeros(values.shape[0], bool)
     suspects = np.flatnonzero(~np.isfinite(sums))
     if not len(suspects):

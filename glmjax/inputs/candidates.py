@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from glmjax.inputs.annotated import refuse_unknown_container
-from glmjax.inputs.arrays import is_sparse, on_accelerator
+from glmjax.inputs.arrays import is_sparse
 from glmjax.inputs.sources import Source
 from glmjax.inputs.stack_reading import read_values
-from glmjax.runtime.arrays import Values
+from glmjax.runtime.arrays import Values, readable_by_jax
+from glmjax.runtime.devices import on_accelerator
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,7 @@ class Candidates:
         part = part if self.rows is None else part[self.rows]
         if on_accelerator(part):
             return part.T
-        # JAX has no extended precision, and would read another machine's byte order as this one's.
-        is_native = part.dtype.isnative and part.dtype != np.longdouble
-        return np.ascontiguousarray(part.T, part.dtype if is_native else np.float64)
+        return np.ascontiguousarray(readable_by_jax(part).T)
 
 
 def read_candidates(G: Any, source: Source) -> Candidates:

@@ -1,6 +1,7 @@
 """The inputs of a batch, read a chunk of models at a time from wherever they lie."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from glmjax.inputs.arrays import is_sparse, on_accelerator
+from glmjax.inputs.arrays import is_sparse
 from glmjax.inputs.sources import DesignLayout
-from glmjax.runtime.arrays import Values
+from glmjax.runtime.arrays import Values, readable_by_jax
+from glmjax.runtime.compilation import compiled
+from glmjax.runtime.devices import on_accelerator
 from glmjax.solver.observations import KNOWN, RowArrays
 
 
@@ -60,9 +63,9 @@ class Stack:
             used &= (values > floor).reshape(self.n, -1).all(1)
         return used
 
-    def rows(self, models: np.ndarray, dtype: Any) -> RowArrays:
-        """These models' own responses and per-row options, with the models along the first axis."""
-        taken = jax.tree.map(lambda values: columns(values, models, dtype), self.own)
+    def rows(self, models: np.ndarray, dtype: Any, to_device: bool = False) -> RowArrays:
+        """These models' own responses and per-row options, with the models along the first axis. See `columns`."""
+        taken = jax.tree.map(lambda values: columns(values, models, dtype, to_device), self.own)
         if self.classes is not None and taken.y is not None:
             return taken._replace(y=indicators(taken.y, len(self.classes)))
         return taken
@@ -81,15 +84,23 @@ def indicators(codes: np.ndarray, count: int) -> np.ndarray:
     return (codes[..., None] == np.arange(count)) + 0 * codes[..., None]
 
 
-def columns(values: Any, models: np.ndarray, dtype: Any) -> Values:
+def columns(values: Any, models: np.ndarray, dtype: Any, to_device: bool = False) -> Values:
     """Some columns of an (n, m, ...) array, dense and along the first axis. Those on a device stay there.
 
-    The result may be a view: it is for whoever needs a layout to make the one copy.
+    The result may be a view: it is for whoever needs a layout to make the one copy. With `to_device`, a host's array is
+    sent as it lies, since an accelerator converts and transposes it far faster.
     """
     if is_sparse(values):
         return values[:, models].toarray(order="F").astype(dtype, copy=False).T
     if isinstance(values, jax.Array):
-        return jnp.moveaxis(jnp.take(values, models, axis=1), 1, 0).astype(dtype)
+        return _models_first(dtype, values, models)
     is_run = (np.diff(models) == 1).all()
     chosen = values[:, models[0] : models[-1] + 1] if is_run else values[:, models]
+    if to_device:
+        return _models_first(dtype, readable_by_jax(chosen), None)
     return np.asarray(chosen, dtype).swapaxes(0, 1)
+
+
+@partial(compiled, static=1)
+def _models_first(dtype: Any, values: jax.Array, models: jax.Array | None) -> jax.Array:
+    return (values if models is None else values[:, models]).swapaxes(0, 1).astype(dtype)

@@ -88,6 +88,11 @@ def expand(values: Values, like: Values) -> Values:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
+def readable_by_jax(values: np.ndarray) -> np.ndarray:
+    """JAX has no extended precision, and would read another machine's byte order as this one's."""
+    return np.asarray(values, None if values.dtype.isnative and values.dtype != np.longdouble else np.float64)
+
+
 def take_models(tree: Tree, models: np.ndarray | int) -> Tree:
     """Some models of host arrays whose last axis has them all."""
     return jax.tree.map(lambda leaf: leaf[..., models], tree)

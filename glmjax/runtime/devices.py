@@ -18,6 +18,14 @@ CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") els
 _THREAD_NAME = "glmjax"
 
 
+def is_cpu(device: Any) -> bool:
+    return device.platform == "cpu"
+
+
+def on_accelerator(values: Any) -> bool:
+    return isinstance(values, jax.Array) and not all(map(is_cpu, values.devices()))
+
+
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], threads: int = CORES) -> Iterator[Any]:
     """`map` on threads, in order and with few results waiting. XLA alone leaves cores idle on small programs."""
     if threading.current_thread().name.startswith(_THREAD_NAME):  # if it waited for others, they might all be waiting
@@ -77,7 +85,7 @@ class Devices:
 
     @property
     def on_cpu(self) -> bool:
-        return self.local[0].platform == "cpu"
+        return is_cpu(self.local[0])
 
     @cached_property
     def memory(self) -> int:

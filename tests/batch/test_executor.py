@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -115,3 +116,14 @@ def test_models_are_sharded_over_a_mesh():
 
 def test_large_batches_do_not_deadlock():
     run(LARGE)
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda Y: Y.astype(">i2"), jnp.asarray], ids=["numpy", "swapped", "jax"])
+def test_an_accelerators_chunks_give_each_model_its_own_answer(form, posing_as_gpu, monkeypatch):
+    group = np.arange(37) % 2
+    Y = np.random.default_rng(0).poisson(9, (37, 5000))
+    monkeypatch.setattr(sizes, "HOST_BATCH_CELLS", 0)
+    with posing_as_gpu():
+        fits = gj.fit_many(group, form(Y), "poisson")
+    assert len(fits) > fits._executor.plan.chunk and len(fits) % fits._executor.plan.chunk
+    np.testing.assert_allclose(np.exp(fits.params[:, 0]), Y[group == 0].mean(0), rtol=1e-8)

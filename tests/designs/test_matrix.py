@@ -12,7 +12,8 @@ import pytest
 from scipy import sparse
 
 import glmjax as gj
-from glmjax.inputs import arrays
+from glmjax.designs import matrix, row_blocks
+from glmjax.runtime import sizes
 from tests.fitting.oracles import assert_optimal
 
 
@@ -69,11 +70,19 @@ def test_float32_comes_within_its_tolerance(tall):
     np.testing.assert_allclose(single.bse, double.bse, rtol=1e-4)
 
 
-def test_the_route_for_arrays_on_an_accelerator(tall, monkeypatch):
-    X, y = jnp.asarray(tall[0]), tall[1]
-    expected = gj.fit(X, y, "poisson")
-    monkeypatch.setattr(arrays, "on_accelerator", lambda values: isinstance(values, jnp.ndarray))
-    assert_same(gj.fit(X, y, "poisson"), expected)
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC3", "cluster"])
+def test_a_design_on_an_accelerator_stays_there(tall, cov_type, posing_as_gpu, monkeypatch):
+    X, y = jnp.asarray(tall[0][:20_000]), tall[1][:20_000]
+    ways = np.c_[np.arange(len(y)) // 7, np.arange(len(y)) % 50]
+    options = {"cov_type": cov_type, "groups": ways if cov_type == "cluster" else None}
+    expected = gj.fit(X, y, "poisson", **options)
+    with posing_as_gpu(), monkeypatch.context() as patch:
+        for module in (matrix, row_blocks):
+            patch.setattr(module, "explicit", lambda design: pytest.fail("A block was copied to the host."))
+        patch.setattr(sizes, "HOST_CELLS", 0)
+        fit = gj.fit(X, y, "poisson", **options)
+        assert fit.bse.notna().all()
+    assert_same(fit, expected)
 
 
 def test_a_memory_map_is_streamed(tall, tmp_path, capsys):

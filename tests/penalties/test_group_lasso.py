@@ -55,7 +55,7 @@ def test_a_path_is_optimal_from_no_groups_to_all(family, correlation):
     assert just_under.params[1:].any()
 
 
-def test_a_gpus_steps_give_an_optimal_path_too(as_on_a_gpu):
+def test_a_gpus_steps_give_an_optimal_path_too(gpu_branches):
     test_a_path_is_optimal_from_no_groups_to_all("poisson", 0.99)
 
 

@@ -13,7 +13,7 @@ STEPS = {platform: jax.jit(partial(lasso_step)) for platform in ("cpu", "gpu")} 
 @pytest.fixture(params=STEPS)
 def solved(request, x64):
     if request.param == "gpu":
-        request.getfixturevalue("as_on_a_gpu")
+        request.getfixturevalue("gpu_branches")
     return lambda *problem: problem[2] + np.asarray(STEPS[request.param](*problem))
 
 
