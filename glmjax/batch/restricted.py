@@ -110,8 +110,8 @@ class _Shifted(Stack):
     def of(cls, stack: Stack, particular: np.ndarray) -> "_Shifted":
         return cls(**vars(stack), particular=particular)
 
-    def rows(self, models: np.ndarray, dtype: Any) -> RowArrays:
-        rows = super().rows(models, dtype)
+    def rows(self, models: np.ndarray, dtype: Any, to_device: bool = False) -> RowArrays:
+        rows = super().rows(models, dtype, to_device)
         held = self.particular[models]
         X = self.X if self.shares_design else self.designs(models, dtype)
         shift = _product(X, held.reshape(*held.shape[:2], -1)).reshape(len(models), self.n, *held.shape[2:])
@@ -136,8 +136,8 @@ class _Transformed(Stack):
         rows = (stack.shared, stack.own, stack.m, stack.models, stack.labelled, stack.classes)
         return cls(X, layout, *rows, original=stack, transform=transform)
 
-    def rows(self, models: np.ndarray, dtype: Any) -> RowArrays:
-        return self.original.rows(models, dtype)
+    def rows(self, models: np.ndarray, dtype: Any, to_device: bool = False) -> RowArrays:
+        return self.original.rows(models, dtype, to_device)
 
     def designs(self, models: np.ndarray, dtype: Any) -> Any:
         return None if self.shares_design else _product(self.original.designs(models, dtype), self.transform)

@@ -9,14 +9,15 @@ import numpy as np
 from glmjax.designs.columns import Columns
 from glmjax.designs.kernels import Dense, Indexed, Stored
 from glmjax.designs.matrix import Matrix
-from glmjax.designs.row_blocks import DesignBlock, Rows, aligned_empty, join, length_of, rows_of
-from glmjax.runtime.sizes import ROWWISE_BLOCK
+from glmjax.designs.row_blocks import DesignBlock, Rows, aligned_empty, join, length_of, power_of_two, rows_of
+from glmjax.runtime.sizes import ENCODED_CELLS, ENCODED_ROWS
 
 
 def _coded_design(columns: Columns, rows: Rows) -> Stored:
     numbers: Any = columns.dense[rows]
     if not columns.coded:
-        return Dense(numbers[:, np.argsort(columns.dense_at)])
+        is_in_order = (np.diff(columns.dense_at) > 0).all()
+        return Dense(numbers if is_in_order else numbers[:, np.argsort(columns.dense_at)])
     codes: Any = aligned_empty((len(numbers), len(columns.coded)), np.int32)
     values: Any = aligned_empty(codes.shape)
     for slot, coded in enumerate(columns.coded):
@@ -45,9 +46,13 @@ class CodedMatrix(Matrix):
 
 @dataclass
 class StreamedMatrix(Matrix):
-    """A formula's design that is read again from disk on every pass."""
+    """A formula's design that is read again from disk on every pass.
 
-    read_columns: Callable[[int], Iterator[Columns]]
+    Attributes:
+        read_columns: Yields the rows at some positions, or with None all of them, so many at a time.
+    """
+
+    read_columns: Callable[[int, np.ndarray | None], Iterator[Columns]]
     n: int
     width: int
     slots: int
@@ -56,26 +61,14 @@ class StreamedMatrix(Matrix):
 
     def blocks(self, scale: int = 1) -> Iterator[DesignBlock]:
         capacity = self.capacity(self.slots, scale)
+        # Evaluating a formula has a fixed cost for each term, which several blocks can share.
+        at_once = max(capacity, power_of_two(ENCODED_CELLS / max(self.width, 1), *ENCODED_ROWS))
         done = 0
-        held: list[Stored] = []
-        for design in self._wanted(capacity):
-            held.append(design)
-            while held and sum(map(length_of, held)) >= min(capacity, self.n - done):
-                joined = join(held)
-                count = min(capacity, self.n - done)
-                yield DesignBlock(slice(done, done + count), rows_of(joined, slice(count)), capacity)
-                held = [rows_of(joined, slice(count, None))] if length_of(joined) > count else []
-                done += count
-
-    def _wanted(self, capacity: int) -> Iterator[Stored]:
-        start = 0
-        for columns in self.read_columns(max(capacity, ROWWISE_BLOCK)):
-            stop = start + len(columns.dense)
-            if self.rows is None:
-                yield _coded_design(columns, slice(None))
-            elif len(here := self.rows[slice(*np.searchsorted(self.rows, [start, stop]))]):
-                yield _coded_design(columns, here - start)
-            start = stop
+        for columns in self.read_columns(at_once, self.rows):
+            for start in range(0, len(columns.dense), capacity):
+                design = _coded_design(columns, slice(start, start + capacity))
+                yield DesignBlock(slice(done, done + length_of(design)), design, capacity)
+                done += length_of(design)
 
     def gather(self, rows: np.ndarray) -> Matrix:
         return HeldMatrix(join([design for _, design, _ in self.subset(rows).blocks()]))

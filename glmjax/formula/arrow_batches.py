@@ -1,6 +1,8 @@
 """Reads some columns of a pyarrow dataset from start to end, holding little of it at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 BATCH_BYTES = 2**24  # of the columns read at once, counting eight bytes a value
@@ -12,7 +14,15 @@ def batch_rows(columns: list[str]) -> int:
 
 
 def read_batches(dataset: Any, columns: list[str]) -> Iterator[Any]:
-    """Yields record batches with the dataset's types, always in the same order."""
+    """Yields record batches with the dataset's types, always in the same order. Another thread decodes the next."""
+    with closing(_decode(dataset, columns)) as batches, ThreadPoolExecutor(1) as decoder:
+        following = decoder.submit(next, batches, None)
+        while (batch := following.result()) is not None:
+            following = decoder.submit(next, batches, None)
+            yield batch
+
+
+def _decode(dataset: Any, columns: list[str]) -> Generator[Any, None, None]:
     import pyarrow as pa
     import pyarrow.dataset as ds
     import pyarrow.parquet as pq
@@ -31,6 +41,9 @@ def read_batches(dataset: Any, columns: list[str]) -> Iterator[Any]:
             stored = [name for name in columns if name in file.schema_arrow.names]
             for group in fragment.row_groups:
                 for batch in file.iter_batches(size, [group.id], stored, use_threads=False):
+                    if batch.schema.equals(schema):
+                        yield batch
+                        continue
                     arrays = [
                         batch[name] if name in stored else pa.repeat(constants.get(name), len(batch))
                         for name in columns

@@ -43,27 +43,32 @@ class StreamedFrame:
 
     @functools.cached_property
     def kept(self) -> np.ndarray:
-        """The positions of the rows used. At eight bytes a row, they are made only if asked for."""
+        """The positions of the rows used."""
         return np.flatnonzero(self.keep) if isinstance(self.index, pd.RangeIndex) else self.index.to_numpy()
 
-    def blocks(self, rows: int) -> Iterator[Columns]:
-        """Reads the design again, `rows` kept rows at a time (the last block may be shorter)."""
+    def blocks(self, rows: int, chosen: np.ndarray | None = None) -> Iterator[Columns]:
+        """Reads the design again, `rows` rows at a time (the last block may be shorter).
+
+        Args:
+            chosen: Ascending positions among the kept rows, which may repeat. By default all of them.
+        """
         import pyarrow as pa
 
         if rows < 1:
             raise ValueError(f"A block must have at least one row, not {rows}.")
-        n = len(self.index)
+        wanted = self.kept if chosen is None else self.kept[chosen]
+        n = len(wanted)
         if not self.encoder.variables:
             yield from (self.encoder.design({}, min(rows, n - start), True) for start in range(0, n, rows))
             return
         waiting: list[Any] = []
         read = 0
         for batch in read_batches(self.dataset, list(self.encoder.variables)):
-            keep = self.keep[read : read + len(batch)]
+            here = wanted[slice(*np.searchsorted(wanted, [read, read + len(batch)]))] - read
             read += len(batch)
             if read > len(self.keep):
                 raise ValueError(_CHANGED)
-            waiting.append(batch if keep.all() else batch.filter(keep))
+            waiting.append(batch if chosen is None and len(here) == len(batch) else batch.take(here))
             if sum(map(len, waiting)) >= rows:
                 table = pa.Table.from_batches(waiting)
                 whole = len(table) - len(table) % rows

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from glmjax.designs.columns import Coded, Columns
+from glmjax.designs.row_blocks import aligned_empty
 
 SMALL_DESIGN = 2_000_000  # entries up to which the whole design is dense
 FEW_INDICATORS = 3  # columns up to which a product of factors is dense in any design
 _ENTRIES_AT_ONCE = 2**17  # dense rows are written in runs that stay in the cache
 _FEWEST_ROWS_AT_ONCE = 2048
+_STAGGER = 8  # spare rows, since columns that are a power of two apart would compete for one place in the cache
 _DENSE_BYTES = 8
 _CODED_BYTES = 12  # a 32-bit position and a 64-bit value
 
@@ -39,7 +41,7 @@ class Part:
     without: int | None = None
     contrasts: np.ndarray | None = None
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         return self.size - (self.without is not None) if self.contrasts is None else self.contrasts.shape[1]
 
@@ -86,6 +88,8 @@ class Product:
 
     def dense(self, values: FactorColumns, rows: slice) -> Any:
         """Returns something that broadcasts to the (rows, width) matrix."""
+        if len(self.parts) == 1 and self.scale == 1:
+            return self.parts[0].dense(values, rows)
         # Multiplied in formulaic's order, so that even the rounding is the same.
         wide = [part.dense(values, rows) for part in self.parts if part.width > 1]
         single = [part.dense(values, rows) for part in self.parts if part.width == 1]
@@ -149,10 +153,14 @@ def assemble(products: Sequence[Product], values: FactorColumns, n: int, all_den
         else:
             coded.extend(product.coded(values, start))
         start += product.width
-    dense = np.empty((n, len(dense_at)))
+    dense = aligned_empty((n, len(dense_at)))
     step = max(_ENTRIES_AT_ONCE // max(len(dense_at), 1), _FEWEST_ROWS_AT_ONCE)
+    # Writing whole columns and then transposing takes half the time of writing each across the rows.
+    by_column = np.empty((min(step, n) + _STAGGER, len(dense_at)), order="F")
     for first in range(0, n, step):
         rows = slice(first, first + step)
+        run = by_column[: min(step, n - first)]
         for product, at in dense_products:
-            dense[rows, at] = product.dense(values, rows)
+            run[:, at] = product.dense(values, rows)
+        dense[rows] = run
     return Columns(dense, np.array(dense_at, dtype=np.intp), tuple(coded), start)

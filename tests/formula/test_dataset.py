@@ -86,6 +86,13 @@ def test_streaming_equals_memory(dataset, formula, options):
         assert_same(streamed, whole, rows)
 
 
+def test_chosen_rows_may_repeat_and_skip_whole_batches(dataset):
+    streamed = read_dataset("y ~ x", dataset, {})
+    chosen = np.array([0, 5, 5, 6, 280, 280, 290])
+    expected = read_frame("y ~ x", dataset.to_table(), {}).columns.dense[chosen]
+    assert_array_equal(np.concatenate([part.dense for part in streamed.blocks(3, chosen)]), expected)
+
+
 def test_other_kinds_of_dataset(dataset):
     coded = ds.dataset(dataset.files, partitioning=ds.HivePartitioning.discover(infer_dictionary=True))
     for other in (dataset.filter(ds.field("x") > 0), ds.dataset(dataset.to_table()), coded):
