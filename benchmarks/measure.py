@@ -86,9 +86,10 @@ def _measure(workload: Workload, engine: Engine, folder: Path, repeats: int, ref
     row.tolerance = _loosest_tolerance(workload, engine, folder, reference)
     with start(workload.name, engine, folder) as worker:
         times, answer = worker.call(row.tolerance, 1 + max(repeats, workload.fewest_repeats))
-    row.times, row.warm = times, min(times[1:])
+    row.times = [each.wall for each in times]
+    row.warm, row.cpu = min(times[1:])
     if not workload.new_process:
-        row.first, row.memory = times[0], worker.extra_memory
+        row.first, row.memory = times[0].wall, worker.extra_memory
     row.answer_size = sum(values.nbytes for values in answer.values()) / 1e6
     if reference and workload.accuracy:
         row.errors = errors(answer, reference, workload.share)

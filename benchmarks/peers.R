@@ -61,6 +61,9 @@ fixed_effects <- function(data) {
   }
 }
 
+# Wall time, and the CPU time of this process and its children.
+clocks <- function() c(as.numeric(Sys.time()), sum(proc.time()[-3]))
+
 arguments <- commandArgs(trailingOnly = TRUE)
 folder <- arguments[2]
 shapes <- jsonlite::fromJSON(file.path(folder, "shapes.json"), simplifyMatrix = FALSE)
@@ -77,13 +80,13 @@ cat('"ready"\n')
 flush(stdout())
 while (length(line <- readLines(requests, 1))) {
   request <- jsonlite::fromJSON(line)
-  times <- numeric(request$calls)
-  for (i in seq_along(times)) {
+  times <- matrix(0, request$calls, 2)
+  for (i in seq_len(request$calls)) {
     answer <- NULL
     gc()
-    start <- Sys.time()
+    start <- clocks()
     answer <- call(request$tolerance)
-    times[i] <- as.numeric(Sys.time() - start, units = "secs")
+    times[i, ] <- clocks() - start
   }
   for (name in names(answer)) writeBin(as.double(answer[[name]]), file.path(folder, paste0("answer.", name)))
   cat(jsonlite::toJSON(times, digits = NA), "\n")

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.spec import Answer, Engine
+from benchmarks.spec import Answer, Engine, Timing
 
 ROOT = Path(__file__).parent.parent
 SAMPLE_SECONDS = 0.005
@@ -32,10 +32,11 @@ class Worker:
         self._reply()
         self.baseline = self.peak = self._anonymous_megabytes()
 
-    def call(self, tolerance: float | None, calls: int = 1) -> tuple[list[float], Answer]:
+    def call(self, tolerance: float | None, calls: int = 1) -> tuple[list[Timing], Answer]:
         """Return the seconds that each call took and the last answer, flattened."""
         print(json.dumps({"tolerance": tolerance, "calls": calls}), file=self.process.stdin, flush=True)
-        times, answer = self._reply(), {}
+        times = [Timing(*pair) for pair in self._reply()]
+        answer = {}
         for file in sorted(self.folder.glob("answer.*")):
             answer[file.suffix[1:]] = np.fromfile(file)
             file.unlink()

@@ -8,6 +8,7 @@ METHOD = """\
 - Each engine runs alone in a process of its own, on the same seeded float64 data, already in the form
   that suits it best.
 - Warm: the whole public call, best of {repeats} after one warm-up (of 50 for `small`).
+- CPU: the processor time of that call, summed over its threads.
 - First: that warm-up, with compilation and without imports.
 - Ratio: the fastest peer's warm time over this engine's.
 - Memory: the peak of the process's anonymous resident memory over all its calls, compilation included, less
@@ -16,8 +17,7 @@ METHOD = """\
 - Errors: the largest difference from a separate glmjax fit at a tighter tolerance, absolute for `params` and
   `alpha` and relative for `bse`, which is allowed {allowance} times the workload's accuracy.
   An engine with no `bse` error was timed without standard errors.
-- Tolerance: the engine's own setting. Where that is not a gradient's size, it is the loosest on a ladder
-  that reaches the workload's accuracy.
+- Tolerance: a peer's own setting, at the loosest power of ten that reaches the workload's accuracy.
 """
 
 
@@ -56,6 +56,7 @@ def _details(workload: dict[str, Any]) -> list[str]:
         [
             row["engine"],
             _number(row["warm"], " s"),
+            _number(row["cpu"], " s"),
             _number(row["ratio"], "x"),
             _number(row["first"], " s"),
             "" if row["memory"] is None else f"{row['memory']:.0f} MB",
@@ -65,7 +66,7 @@ def _details(workload: dict[str, Any]) -> list[str]:
         ]
         for row in workload["rows"]
     ]
-    header = ["Engine", "Warm", "Ratio", "First", "Memory", "Tolerance", "Errors", "Status"]
+    header = ["Engine", "Warm", "CPU", "Ratio", "First", "Memory", "Tolerance", "Errors", "Status"]
     return [f"{workload['description']}. {check}", _table(header, rows)]
 
 

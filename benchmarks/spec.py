@@ -3,11 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Data = dict[str, Any]
 Answer = dict[str, Any]  # "params", and "bse" or "alpha" where the engine gives them
 Call = Callable[[float | None], Answer]  # the timed call, given a tolerance (None: the engine's default)
+
+LADDER = tuple(float(f"1e-{power}") for power in range(1, 17))  # the tolerances that a peer may be given
+
+
+class Timing(NamedTuple):
+    """The seconds that one call took."""
+
+    wall: float
+    cpu: float
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,7 @@ class Row:
     status: str = "ok"
     tolerance: float | None = None
     warm: float | None = None
+    cpu: float | None = None  # of the call that took `warm`, over all its threads and processes
     first: float | None = None
     ratio: float | None = None
     memory: float | None = None
@@ -79,6 +89,7 @@ class Workload:
         data: Makes the data from the scale, and may write files into the folder that it is given.
         engines: The first gives the reference answer, in a run of its own at `reference_tolerance`.
         figures: The headline numbers.
+        label: A few words for a newcomer, if the chart is to show it.
         accuracy: The largest error that counts as agreement; None where the engines fit different data.
         share: The share of the values that must be within the accuracy.
         reference_tolerance: Tighter than any that is timed.
@@ -92,6 +103,7 @@ class Workload:
     data: Callable[[float, Path], Data]
     engines: tuple[Engine, ...]
     figures: tuple[Figure, ...]
+    label: str | None = None
     accuracy: float | None = 1e-6
     share: float = 1.0
     reference_tolerance: float = 1e-10

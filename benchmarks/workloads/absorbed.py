@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import data
-from benchmarks.spec import Answer, Call, Data, Engine, Figure, Workload, options, slowdown, speedup
-from benchmarks.workloads.large import ladder
+from benchmarks.spec import LADDER, Answer, Call, Data, Engine, Figure, Workload, options, slowdown, speedup
 from benchmarks.workloads.scaling import FULL, TENTH
 
 
@@ -39,8 +38,9 @@ WORKLOADS = (
         "absorbed",
         "Poisson, 1,000,000 rows, 100,000 workers, 5,000 firms, 15 years, 30% of rows at another firm",
         data.employment,
-        (OURS, Engine("fixest", "fixed_effects", "fixest", "peer", ladder(4, 10))),
+        (OURS, Engine("fixest", "fixed_effects", "fixest", "peer", LADDER)),
         (speedup(1.5),),
+        label="105,000 fixed effects",
     ),
     Workload(
         "absorbed_few_moves",

@@ -3,10 +3,10 @@
 from functools import partial
 
 from benchmarks import data
-from benchmarks.spec import Answer, Call, Data, Engine, Workload, options, speedup
-from benchmarks.workloads.large import estimates, ladder
+from benchmarks.spec import LADDER, Answer, Call, Data, Engine, Workload, options, speedup
+from benchmarks.workloads.large import estimates
 
-EDGER = Engine("edgeR", "levenberg", "edgeR", "peer", ladder(8, 14))
+EDGER = Engine("edgeR", "levenberg", "edgeR", "peer", LADDER)
 
 
 def glmjax_many(d: Data) -> Call:
@@ -35,6 +35,7 @@ WORKLOADS = (
         data.batch,
         (Engine("glmjax", glmjax_many), EDGER),
         (speedup(8),),
+        label="20,000 small Poisson models",
     ),
     Workload(
         "batch_nb",
@@ -42,6 +43,7 @@ WORKLOADS = (
         partial(data.batch, alpha=data.ALPHA),
         (Engine("glmjax", glmjax_many), EDGER),
         (speedup(3),),
+        label="20,000 negative binomials, dispersions known",
     ),
     Workload(
         "batch_alpha",
@@ -49,6 +51,7 @@ WORKLOADS = (
         partial(data.batch, alpha=data.ALPHA),
         (Engine("glmjax", glmjax_alpha), Engine("glmGamPoi", "gamma_poisson", "glmGamPoi", "peer")),
         (speedup(4),),
+        label="20,000 negative binomials, dispersions estimated",
         # glmGamPoi has no tolerance to set, and leaves a few alphas several percent from the optimum.
         accuracy=1e-3,
         share=0.9,

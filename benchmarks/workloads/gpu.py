@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from benchmarks import data
-from benchmarks.spec import Answer, Call, Data, Engine, Figure, Workload, speedup
+from benchmarks.spec import LADDER, Answer, Call, Data, Engine, Figure, Workload, speedup
 from benchmarks.workloads.batches import glmjax_many
-from benchmarks.workloads.large import glmjax_fit, ladder
+from benchmarks.workloads.large import glmjax_fit
 
 FROM_NUMPY = "glmjax from NumPy"
 
@@ -58,7 +58,7 @@ WORKLOADS = (
         (
             Engine("glmjax", partial(on_device, setup=glmjax_many)),
             Engine(FROM_NUMPY, glmjax_many),
-            Engine("PyTorch Newton", torch_newton, "torch", "peer", ladder(1, 8)),
+            Engine("PyTorch Newton", torch_newton, "torch", "peer", LADDER),
         ),
         (speedup(3), seconds(0.25, "glmjax"), seconds(1, FROM_NUMPY)),
         gpu=True,

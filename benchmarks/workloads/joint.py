@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from benchmarks import data
-from benchmarks.spec import Answer, Call, Data, Engine, Figure, Workload, options, speedup
-from benchmarks.workloads.large import estimates, glmjax_fit, ladder
+from benchmarks.spec import LADDER, Answer, Call, Data, Engine, Figure, Workload, options, speedup
+from benchmarks.workloads.large import estimates, glmjax_fit
 
 INFLATED, PLAIN = "glmjax zero-inflated", "glmjax negative binomial"
 
@@ -31,10 +31,11 @@ WORKLOADS = (
         data.inflated,
         (
             Engine("glmjax", glmjax_inflated),
-            Engine("pscl", "zeroinfl", "pscl", "peer", ladder(8, 14)),
+            Engine("pscl", "zeroinfl", "pscl", "peer", LADDER),
             Engine("glmmTMB", "template_model", "glmmTMB", "peer"),
         ),
         (speedup(10),),
+        label="Zero-inflated counts on 100,000 rows",
         accuracy=1e-4,
     ),
     Workload(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data
-from benchmarks.spec import Answer, Call, Data, Engine, Workload, memory, options, speedup
+from benchmarks.spec import LADDER, Answer, Call, Data, Engine, Workload, memory, options, speedup
 
 
 def estimates(fit: Any) -> Answer:
@@ -124,14 +124,9 @@ def peers(name: str, setup: Callable[..., Call], **settings: Any) -> tuple[Engin
     """glum or scikit-learn as installed and with one BLAS thread, since their thread pools can compete."""
     package, setup = name.split()[0], partial(setup, **settings)
     return (
-        Engine(name, setup, package, "peer", (1e-8,)),
-        Engine(f"{name}, one BLAS thread", partial(one_blas_thread, setup=setup), package, "peer", (1e-8,)),
+        Engine(name, setup, package, "peer", LADDER),
+        Engine(f"{name}, one BLAS thread", partial(one_blas_thread, setup=setup), package, "peer", LADDER),
     )
-
-
-def ladder(loosest: int, tightest: int) -> tuple[float, ...]:
-    """The powers of ten from 10 ** -loosest to 10 ** -tightest."""
-    return tuple(float(f"1e-{power}") for power in range(loosest, tightest + 1))
 
 
 WORKLOADS = (
@@ -148,10 +143,11 @@ WORKLOADS = (
                 fit=partial(sklearn_poisson, solver="newton-cholesky"),
             ),
             *peers("scikit-learn lbfgs", by_columns, fit=sklearn_poisson),
-            Engine("rustystats", rustystats_fit, "rustystats", "peer", ladder(4, 12)),
+            Engine("rustystats", rustystats_fit, "rustystats", "peer", LADDER),
             Engine("floor: X.T @ X and three X @ b", numpy_floor, "numpy", "aside"),
         ),
         (speedup(2.5), memory(600)),
+        label="One model on a million rows",
     ),
     Workload(
         "factors",
@@ -159,6 +155,7 @@ WORKLOADS = (
         data.factors,
         (Engine("glmjax", glmjax_factors), *peers("glum", glum_factors)),
         (speedup(2), memory(600)),
+        label="A million rows with 500 factor levels",
     ),
     Workload(
         "softmax",
@@ -170,6 +167,7 @@ WORKLOADS = (
             *peers("scikit-learn newton-cg", sklearn_softmax, solver="newton-cg"),
         ),
         (speedup(2.5),),
+        label="Ten classes on 100,000 rows",
         accuracy=1e-5,  # scikit-learn's lbfgs also stops when the loss no longer falls, whatever its tol
     ),
     Workload(
@@ -182,6 +180,7 @@ WORKLOADS = (
             *peers("scikit-learn lbfgs", sklearn_poisson),
         ),
         (speedup(1),),
+        label="A million sparse rows of 2,000 columns",
     ),
     Workload(
         "path",
@@ -189,10 +188,11 @@ WORKLOADS = (
         data.lasso,
         (
             Engine("glmjax", glmjax_path),
-            Engine("glmnet", "lasso_path", "glmnet", "peer", ladder(7, 16)),
+            Engine("glmnet", "lasso_path", "glmnet", "peer", LADDER),
             Engine("glmnet at its default thresh", "lasso_path", "glmnet", "aside", (1e-7,)),
         ),
         (speedup(1),),
+        label="A lasso path on 500 columns",
         accuracy=1e-5,
         reference_tolerance=1e-9,
     ),

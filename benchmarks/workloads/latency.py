@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from benchmarks import data
-from benchmarks.spec import Answer, Call, Data, Engine, Figure, Workload, options, slowdown, speedup
-from benchmarks.workloads.large import estimates, glmjax_fit, ladder
+from benchmarks.spec import LADDER, Answer, Call, Data, Engine, Figure, Workload, options, slowdown, speedup
+from benchmarks.workloads.large import estimates, glmjax_fit
 
 SCRIPT = """
 import json, sys
@@ -108,9 +108,10 @@ WORKLOADS = (
         data.small,
         (
             Engine("glmjax", glmjax_small),
-            Engine("statsmodels", statsmodels_small, "statsmodels", "peer", ladder(2, 8)),
+            Engine("statsmodels", statsmodels_small, "statsmodels", "peer", LADDER),
         ),
         (speedup(1),),
+        label="One small model from a formula",
         fewest_repeats=50,
     ),
     Workload(

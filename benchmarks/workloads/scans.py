@@ -43,6 +43,7 @@ WORKLOADS = (
         data.variants,
         (Engine("glmjax", glmjax_scan), PLINK2),
         (speedup(1.5),),
+        label="10,000 genetic variants, each refitted",
         accuracy=1e-4,  # plink2 works in single precision
         share=0.99,
     ),

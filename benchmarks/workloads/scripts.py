@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.process import ROOT
-from benchmarks.spec import Answer, Call, Data, Engine, Workload, options, speedup
+from benchmarks.spec import LADDER, Answer, Call, Data, Engine, Workload, options, speedup
 
 FORMULA = """
 import pandas as pd, glmjax as gj
@@ -52,7 +52,7 @@ answer = fit.params
 TALL_PEER = """
 import numpy as np
 from sklearn.linear_model import PoissonRegressor
-model = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-8).fit(np.load("X.npy"), np.load("y.npy"))
+model = PoissonRegressor(alpha=0, solver="newton-cholesky", **options).fit(np.load("X.npy"), np.load("y.npy"))
 answer = [model.intercept_, *model.coef_]
 print(answer)
 """
@@ -136,6 +136,7 @@ WORKLOADS = (
         data.stays,
         (Engine("glmjax", ours(FORMULA)), Engine("statsmodels", ours(FORMULA_PEER), "statsmodels", "peer")),
         (speedup(0.7),),
+        label="One small model from a formula",
         accuracy=1e-4,  # statsmodels' default BFGS
         new_process=True,
     ),
@@ -145,6 +146,7 @@ WORKLOADS = (
         data.stays,
         (Engine("glmjax", ours(FAMILY)), Engine("statsmodels", ours(FAMILY_PEER), "statsmodels", "peer")),
         (speedup(0.6),),
+        label="A family typed by the user, small data",
         accuracy=1e-4,
         new_process=True,
     ),
@@ -152,8 +154,9 @@ WORKLOADS = (
         "script_tall",
         "A script: Poisson, 1,000,000 x 50, from NumPy files",
         data.tall_files,
-        (Engine("glmjax", ours(TALL)), Engine("scikit-learn", ours(TALL_PEER), "scikit-learn", "peer")),
+        (Engine("glmjax", ours(TALL)), Engine("scikit-learn", ours(TALL_PEER), "scikit-learn", "peer", LADDER)),
         (speedup(1),),
+        label="One model on a million rows",
         new_process=True,
     ),
     Workload(
@@ -165,6 +168,7 @@ WORKLOADS = (
             Engine("edgeR", partial(table, setup=partial(r_script, script=GENES_PEER)), "edgeR", "peer"),
         ),
         (speedup(1),),
+        label="Tests of 20,000 genes in 12 samples",
         # The two smooth their trends differently, and edgeR shrinks its estimates of low counts.
         accuracy=0.05,
         share=0.9,
@@ -179,6 +183,7 @@ WORKLOADS = (
             Engine("glmGamPoi", partial(table, setup=partial(r_script, script=CELLS_PEER)), "glmGamPoi", "peer"),
         ),
         (speedup(2),),
+        label="Tests of 2,000 genes in 2,000 cells",
         accuracy=0.05,
         share=0.9,
         new_process=True,

@@ -2,13 +2,15 @@ import dataclasses
 import json
 import sys
 
+import jax
 import numpy as np
 import pytest
 
-from benchmarks import chart, data, kernels, measure, process, report
+from benchmarks import chart, data, host, kernels, measure, process, report
 from benchmarks.__main__ import main
 from benchmarks.spec import Engine, Row, Workload, speedup
 from benchmarks.workloads import WORKLOADS, select
+from glmjax.runtime.compilation import compiled
 
 # An engine's process, whose one coefficient is off by its tolerance; the name "crashes" ends it instead.
 WORKER = """
@@ -20,7 +22,7 @@ for request in map(json.loads, sys.stdin):
         sys.exit(3)
     with open(folder + "/answer.params", "wb") as file:
         array.array("d", [1 + (request["tolerance"] or 0)]).tofile(file)
-    print(json.dumps([9.0, 2.0, 1.0, 3.0][: request["calls"]]), flush=True)
+    print(json.dumps([[9, 9], [2, 1], [1, 1.5], [3, 3]][: request["calls"]]), flush=True)
 """
 
 
@@ -46,7 +48,7 @@ def peer(name, *tolerances, package="numpy", role="peer"):
 def test_the_loosest_tolerance_that_reaches_the_accuracy_is_timed(toy):
     result = measure.run(toy(peer("rival", 1e-3, 1e-5, 1e-7, 1e-9)), 1, repeats=3)
     rival = result["rows"][1]
-    assert (rival["tolerance"], rival["first"], rival["warm"]) == (1e-7, 9.0, 1.0)
+    assert (rival["tolerance"], rival["first"], rival["warm"], rival["cpu"]) == (1e-7, 9, 1, 1.5)
     assert rival["errors"]["params"] == pytest.approx(1e-7, rel=0.01)
     assert not result["failed"]
 
@@ -108,8 +110,30 @@ def test_ratios_are_to_the_fastest_peer_that_agrees():
 
     run = {"command": "", "date": "", "scale": 1, "repeats": 3, "hardware": "", "versions": {}}
     assert "| at least 3x | NO " in report.markdown(run | {"workloads": [result]})
-    (axes,) = chart.draw({"workloads": [result, {"name": "gpu_tall", "skipped": "no GPU"}]}).axes
-    assert [bar.get_width() for bar in axes.patches] == [2.0]
+
+
+def test_the_chart_shows_scripts_above_warm_calls_and_words_a_loss():
+    def measured(name, seconds):
+        return measure.summarise(WORKLOADS[name], [Row("glmjax", "ours", warm=seconds), Row("R", "peer", warm=1.0)])
+
+    results = [measured("tall", 0.5), measured("script_tall", 4.0), {"name": "gpu_tall", "skipped": "no GPU"}]
+    panels = chart.draw(results).axes
+    assert [[bar.get_x() + bar.get_width() for bar in axes.patches] for axes in panels] == [[0.25], [2.0]]
+    assert [[text.get_text() for text in axes.texts] for axes in panels] == [["4.0x slower"], ["2.0x faster"]]
+
+
+def test_the_hosts_timing_runs_each_program_only_in_the_first_call():
+    runs = []
+
+    def double(x):
+        jax.debug.callback(runs.append, x)
+        return 2 * x
+
+    with host.posing_as_gpu() as replay:
+        for _ in range(2):
+            replay.rewind()
+            assert [compiled(double)(x) for x in (1.0, 2.0)] == [2, 4]
+    assert runs == [1, 2]
 
 
 def test_selection():
