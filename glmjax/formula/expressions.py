@@ -119,9 +119,10 @@ class Expression:
             return result
         if number in self.state:
             return self.state[number]
-        if any(function is growing for growing in (np.multiply, np.power, np.square, np.mod)):
-            syntax.require_numbers(*args)
-        result = function(*args, **kwargs)
+        if isinstance(function, np.ufunc):
+            result = syntax.call_ufunc(function, *args, **kwargs)
+        else:
+            result = function(*args, **kwargs)
         # A summary such as x.mean() belongs to the training rows, and must not be taken again from new ones.
         if learn and isinstance(result, int | float | np.number | pd.Timestamp | pd.Timedelta):
             inputs = (getattr(function, "__self__", None), *args, *kwargs.values())

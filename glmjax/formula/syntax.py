@@ -9,17 +9,18 @@ import copy
 import functools
 import operator
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _GUARDED = {ast.Mult: "mul", ast.Pow: "pow", ast.Mod: "mod", ast.Add: "add", ast.Sub: "sub"}
-_LARGEST_INTEGER = 2**63  # beyond it a result is a float, since Python's integers have no bound
+_LARGEST_INTEGER = 2**63  # from here a result is a float, since NumPy's integers wrap and Python's have no bound
+_GROWING = (np.multiply, np.power, np.square, np.mod)
 
 
 @dataclass(frozen=True)
@@ -177,23 +178,41 @@ def _charged(node: Any) -> Any:
 
 
 def arithmetic(name: str, left: Any, right: Any) -> Any:
-    """Applies an operator so that booleans count as numbers and no result grows without bound."""
-    if name != "mul" and pd.api.types.is_bool_dtype(getattr(left, "dtype", None)):
-        left = left.astype(np.int64)  # NumPy would take a + b to mean "a or b"
+    """Applies an operator so that booleans count as numbers, and no result wraps around or grows without bound."""
+    apply = getattr(operator, name)
+    left = _widened(left, booleans=name != "mul")  # NumPy would take a + b to mean "a or b"
+    right = _widened(right, booleans=False)
     if name in ("add", "sub"):
-        return getattr(operator, name)(left, right)
+        return apply(left, right)
     if isinstance(left, list | tuple) or isinstance(right, list | tuple):
         raise TypeError("arithmetic needs numbers, not a list")
-    require_numbers(left, right)
-    apply = getattr(operator, name)
-    if isinstance(left, int) and isinstance(right, int):
-        in_floats = apply(float(left), right)
-        if abs(in_floats) > _LARGEST_INTEGER:
-            return in_floats
-    return apply(left, right)
+    return _without_overflow(apply, left, right)
 
 
-def require_numbers(*operands: Any) -> None:
-    """Refuses text, which a product would repeat, and arrays of Python objects."""
-    if any(np.asarray(operand).dtype.kind not in "biufm" for operand in operands):
+def call_ufunc(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+    """Calls a NumPy function as `arithmetic` applies an operator. NumPy would compute exp(True) in float16."""
+    is_logical = ufunc is not np.add and f"{'?' * ufunc.nin}->?" in ufunc.types
+    operands = [_widened(arg, booleans=not is_logical) for arg in args]
+    apply = functools.partial(ufunc, **kwargs)
+    return _without_overflow(apply, *operands) if ufunc in _GROWING else apply(*operands)
+
+
+def _widened(value: Any, booleans: bool) -> Any:
+    """Narrow integers, such as `day.dt.year`, in 64 bits; and `booleans` too, if asked."""
+    dtype: Any = getattr(value, "dtype", None)
+    kind = getattr(dtype, "kind", None)
+    is_narrow = kind in ("i", "u") and dtype.itemsize < 8
+    return value.astype(np.int64) if is_narrow or (booleans and kind == "b") else value
+
+
+def _without_overflow(apply: Callable, *operands: Any) -> Any:
+    """Refuses text, which a product would repeat. Integers give floats if the result is too large for them."""
+    kinds = {np.asarray(operand).dtype.kind for operand in operands}
+    if not kinds <= set("biufm"):
         raise TypeError("arithmetic needs numbers")
+    if kinds <= set("biu"):
+        first, *others = operands
+        in_floats = apply(float(first) if isinstance(first, int) else np.multiply(first, 1.0), *others)
+        if np.any(abs(in_floats) >= _LARGEST_INTEGER):
+            return in_floats
+    return apply(*operands)

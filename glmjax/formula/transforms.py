@@ -39,7 +39,9 @@ def hashed(data: Any, levels: int, contrasts: Any = None, *, spans_intercept: bo
 @stateful_transform
 def poly(x: Any, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
     """formulaic's `poly`, which would scale up rounding noise into columns if `x` had too few values."""
-    if not raw and not _state:
+    if raw:
+        x = np.asarray(x, np.float64)  # powers of integers would wrap around
+    elif not _state:
         count = len(pd.unique(np.asarray(x)))
         if degree >= count:
             raise ValueError(f"the degree must be less than the number of distinct values, which is {count}")

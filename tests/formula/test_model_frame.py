@@ -128,3 +128,29 @@ def test_json_round_trip_is_exact(formula, data):
     assert to_json(loaded) == state
     assert (loaded.names, loaded.terms, loaded.variables) == (encoder.names, encoder.terms, encoder.variables)
     np.testing.assert_array_equal(loaded.encode(data[:9])[0].dense, encoder.encode(data[:9])[0].dense)
+
+
+YEARS = np.array([1990.0, 2005.0, 2024.0])
+FLAGS = np.array([1.0, 0.0, 1.0])
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("I(day.dt.year**3)", YEARS**3),
+        ("I(day.dt.year**7)", YEARS**7),
+        ("I(day.dt.year * day.dt.year * day.dt.year)", YEARS**3),
+        ("I(2 ** (day.dt.year - 1950))", 2 ** (YEARS - 1950)),
+        ("np.power(day.dt.year, 3)", YEARS**3),
+        ("np.square(day.dt.year**4)", YEARS**8),
+        ("poly(day.dt.year, 3, raw=True)", YEARS**3),
+        ("np.exp(flag)", np.exp(FLAGS)),
+        ("np.log1p(day.dt.year > 2000)", [0, np.log(2), np.log(2)]),
+        ("np.add(flag, flag)", 2 * FLAGS),
+        ("np.negative(flag)", -FLAGS),
+        ("np.invert(flag)", 1 - FLAGS),
+    ],
+)
+def test_integers_and_booleans_are_computed_with_as_real_numbers(term, expected):
+    rows = {"day": pd.to_datetime(["1990-06-01", "2005-06-01", "2024-06-01"]), "flag": FLAGS == 1}
+    np.testing.assert_allclose(read_frame(term, rows, {}).columns.dense[:, -1], expected, rtol=1e-15)
