@@ -50,6 +50,7 @@ _SIZES = {
     "bs": ((1, 3), ("df", "degree"), MAX_DEGREE),
     "cc": ((1,), ("df",), MAX_DEGREE),
     "cr": ((1,), ("df",), MAX_DEGREE),
+    "cs": ((1,), ("df",), MAX_DEGREE),
     "ns": ((1,), ("df",), MAX_DEGREE),
     "poly": ((1,), ("degree",), MAX_DEGREE),
     "round": ((1,), ("ndigits",), MAX_DEGREE),

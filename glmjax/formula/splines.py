@@ -103,6 +103,8 @@ def _inner_knots(x: np.ndarray, df: int | None, knots: Any, include_intercept: b
     fewest = 1 + include_intercept
     if not isinstance(df, Integral) or not fewest <= df <= MAX_KNOTS:
         raise ValueError(f"df must be a whole number from {fewest} to {MAX_KNOTS:,}")
+    if not len(x):
+        raise ValueError("no value lies between lower_bound and upper_bound, so the knots cannot be placed")
     return np.quantile(x, np.linspace(0, 1, df - fewest + 2)[1:-1])
 
 

@@ -49,6 +49,7 @@ def test_column_names(formula, names):
         ("ns(x, 2.5)", "whole number"),
         ("ns(x, 10**6)", "to 1,000"),
         ("ns(x, 3, knots=[2])", "not both"),
+        ("ns(x, 3, lower_bound=30, upper_bound=40)", "no value lies between"),
         ("ns(x, knots=[30])", "strictly between 0.3 and 21"),
         ("ns(np.maximum(x, 5), 3)", "tied at an end"),
         ("ns(np.log(x - 3), 3)", "finite values"),

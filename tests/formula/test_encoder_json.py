@@ -101,6 +101,7 @@ def with_term(text, **changes):
         "'a' * 1000",
         "x[:, None]",
         "poly(x, 10 ** 9)",
+        "cs(x, 10 ** 9)",
         "bs(x, degree=len(x))",
         "list(range(10 ** 12))",
         "x.astype('U99999')",
