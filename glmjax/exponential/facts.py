@@ -9,8 +9,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from glmjax.exponential.link import LINKS, EtaMap, Link, resolve_link
-from glmjax.exponential.signatures import Function, arguments
+from glmjax.exponential.signatures import Function, arguments, name_of
 
 PIVOTS = ("identity", "log", "logit")
 
@@ -98,13 +100,19 @@ def collect_facts(log_partition: Function, given: Mapping[str, Any]) -> Facts:
     for fact in ("statistic", "log_base_measure", "saturated_log_density", "sampler", "cdf", "log_tails"):
         if given.get(fact) is not None and not callable(given[fact]):
             raise ValueError(f"`{fact}` must be a function, not {given[fact]!r}.")
+    for fact in ("dispersion", "trials", "categorical", "stable"):
+        if not isinstance(given.get(fact), bool | np.bool_ | None):
+            raise ValueError(f"`{fact}` is True or False, not {given[fact]!r}.")
+    for fact in ("ranges", "density_ranges", "shape_start", "shortcuts"):
+        if not isinstance(given.get(fact), Mapping | None):
+            raise ValueError(f"`{fact}` must be a dict by name, not {given[fact]!r}.")
     frozen = {fact: _freeze(value) for fact, value in given.items() if value is not None}
-    name = getattr(log_partition, "__name__", "<lambda>")
-    frozen.setdefault("name", "custom" if name == "<lambda>" else name)
+    frozen.setdefault("name", name_of(log_partition))
     if frozen.get("categorical"):
         frozen.setdefault("dim", "data")
     facts = Facts(log_partition, **frozen)
     _check_structure(facts)
+    _check_intervals(facts)
     _check_links(facts)
     return facts
 
@@ -121,9 +129,6 @@ def _check_structure(facts: Facts) -> None:
     dim = facts.dim
     if not (dim in (None, "data") or (type(dim) is int and dim > 0)):
         raise ValueError(f'`dim` is the length of eta: a positive integer or "data", not {dim!r}.')
-    domain = facts.domain
-    if not (domain is None or callable(domain) or (isinstance(domain, tuple) and len(domain) == 2)):
-        raise ValueError(f"`domain` is (lower, upper), or a function that returns them; got {domain!r}.")
     named = [*dict(facts.ranges), *dict(facts.density_ranges), *dict(facts.shape_start)]
     if facts.overdispersion:
         named.append(facts.overdispersion)
@@ -138,6 +143,31 @@ def _check_structure(facts: Facts) -> None:
                 f"Further arguments of A are numeric shape parameters, but {name!r} defaults to "
                 f"{default!r}. Wrap the function, as in `lambda eta: f(eta)`."
             )
+
+
+def _check_intervals(facts: Facts) -> None:
+    rule = "with lower < upper, and inf where there is no bound"
+    for name, ends in facts.ranges + facts.density_ranges:
+        if not _is_interval(ends):
+            raise ValueError(f"The range of {name} is (lower, upper), {rule}; got {ends!r}.")
+    domain = facts.domain
+    if domain is None or callable(domain):
+        return
+    if not _is_interval(domain):
+        raise ValueError(f"`domain` is (lower, upper), {rule}, or a function that returns them; got {domain!r}.")
+    lower, upper = domain
+    anchor = facts.anchor
+    if not (anchor is None or callable(anchor) or (_is_interval((lower, anchor)) and _is_interval((anchor, upper)))):
+        raise ValueError(f"`anchor` must lie inside the domain {domain!r}, and {anchor!r} does not.")
+
+
+def _is_interval(ends: Any) -> bool:
+    """Whether this is a pair of numbers, or of vectors, of which the first is below the second."""
+    try:
+        lower, upper = ends
+        return bool(np.all(np.asarray(lower, float) < np.asarray(upper, float)))
+    except (TypeError, ValueError):
+        return False
 
 
 def _check_links(facts: Facts) -> None:

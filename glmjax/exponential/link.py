@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from glmjax.exponential.calculus import Map
-from glmjax.exponential.signatures import Function, arguments, required
+from glmjax.exponential.calculus import Map, floating
+from glmjax.exponential.signatures import Function, arguments, name_of, required
 from glmjax.exponential.stable import log1mexp, softplus
 
 # A link without a closed form is inverted between two of the powers of two up to this, by this many bisections.
@@ -52,6 +53,9 @@ class Link:
                 f"Link takes a function from the linear predictor to the mean, not {self.inverse_link!r}. "
                 'Pass a built-in link by name, as in link="log".'
             )
+        for name in ("link", "log_mean", "log_complement"):
+            if not ((function := getattr(self, name)) is None or callable(function)):
+                raise ValueError(f"`{name}` of a Link must be a function, not {function!r}.")
 
     @staticmethod
     def to_eta(
@@ -89,8 +93,7 @@ class Link:
                 raise ValueError(f"Link.to_eta takes functions, not {function!r}.")
         if required(f)[:1] in ([], ["link"], ["thresholds"], ["dispersion"]):
             raise ValueError("The first argument of the function for Link.to_eta must be a linear predictor, by name.")
-        own_name = getattr(f, "__name__", "<lambda>")
-        return EtaMap(f, mean=mean, start=start, name=name or ("custom" if own_name == "<lambda>" else own_name))
+        return EtaMap(f, mean=mean, start=start, name=name or name_of(f))
 
     def logs(self, lp: Array) -> tuple[Array, Array]:
         """Return the logs of the mean and of one minus the mean, at one linear predictor."""
@@ -98,15 +101,15 @@ class Link:
         log_complement = self.log_complement(lp) if self.log_complement else jnp.log1p(-self.inverse_link(lp))
         return log_mean, log_complement
 
-    def predictor(self, mean: Array) -> Array:
+    def predictor(self, mean: ArrayLike) -> Array:
         """Return the linear predictor that gives one mean, or NaN if none does.
 
         Example:
-            >>> import jax.numpy as jnp
             >>> cubic = Link(lambda lp: lp**3)
-            >>> round(float(cubic.predictor(jnp.array(8.0))), 4)
+            >>> round(float(cubic.predictor(8.0)), 4)
             2.0
         """
+        mean = floating(mean)
         return self.link(mean) if self.link else _invert(self.inverse_link, mean)
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from glmjax.exponential.preparation import prepare, unconfined_log_partition
 from glmjax.exponential.tails import continued
 from glmjax.runtime.caches import owner_of
 from glmjax.runtime.precision import is_traced
+
+_LINK_HINT = "A link is an option of the fit, as in glm(..., link=...)."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,16 +61,20 @@ class RowFamily(Definition):
         """A valid value of each shape parameter, from which to estimate it."""
         return self.facts.example_shape()
 
-    def __call__(self, **shape: Any) -> Self:
+    def __call__(self, *unnamed: Never, **shape: Any) -> Self:
         """Return the family with these shape parameters, or a categorical family's `baseline`, bound.
 
         Args:
+            *unnamed: Refused, with the names to use.
             **shape: For each shape parameter a number, an array, or the name of a column of the data. One fit reads
                 an array as a value for each row. A batch reads (m,) as one for each model, and (n, 1) or (n, m) by row.
 
         Raises:
             ValueError: If a name is not that of a shape parameter, or a value is outside its range.
         """
+        has = ", ".join(self.facts.shapes) or "none"
+        if unnamed:
+            raise ValueError(f"Family {self.name} takes shape parameters by name; it has {has}. {_LINK_HINT}")
         baseline = shape.pop("baseline", self.baseline) if isinstance(self.encoding, Classes) else None
         if isinstance(baseline, np.generic):
             baseline = baseline.item()
@@ -76,8 +82,8 @@ class RowFamily(Definition):
         by_row = {name: value for name, value in self.by_row.items() if name not in shape}
         for name, value in shape.items():
             if name not in self.facts.shapes:
-                has = ", ".join(self.facts.shapes) or "none"
-                raise ValueError(f"Family {self.name} has no shape parameter {name!r}; it has {has}.")
+                hint = f" {_LINK_HINT}" if name == "link" else ""
+                raise ValueError(f"Family {self.name} has no shape parameter {name!r}; it has {has}.{hint}")
             needs_rows = isinstance(value, str) or np.ndim(value) == 2
             if needs_rows or hasattr(value, "reindex"):
                 by_row[name] = value

@@ -24,3 +24,9 @@ def call(function: Function, *leading: Any, **offered: Any) -> Any:
     """Call a function with those of the offered keywords that it names."""
     wanted = arguments(function, len(leading))
     return function(*leading, **{name: value for name, value in offered.items() if name in wanted})
+
+
+def name_of(function: Function) -> str:
+    """Return what summaries call a function: its own name, or "custom" if it has none."""
+    name = getattr(function, "__name__", "<lambda>")
+    return "custom" if name == "<lambda>" else name

@@ -11,6 +11,7 @@ BUILT_IN = {
     for name, value in sorted(vars(module).items())
     if isinstance(value, Family)
 }
+_OPERATIONS = ("hurdle", "truncated", "zero_inflated")
 
 
 def resolve(family: Any) -> Family:
@@ -19,6 +20,8 @@ def resolve(family: Any) -> Family:
         return family
     if isinstance(family, str) and family in BUILT_IN:
         return BUILT_IN[family]
+    if (name := str(getattr(family, "__name__", family)).partition("(")[0]) in _OPERATIONS:
+        raise ValueError(f'{name} makes a family from another. Call it, as in glmjax.families.{name}("poisson").')
     if callable(family):
         raise ValueError("A log-partition is not yet a family. Pass glmjax.family(A), or decorate it with that.")
     raise ValueError(f"Unknown family {family!r}. Use one of {', '.join(sorted(BUILT_IN))}, or glmjax.family(A).")

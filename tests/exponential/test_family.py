@@ -16,6 +16,7 @@ from glmjax.exponential.conjugate import in_support, loss_difference
 from glmjax.exponential.density import row_log_likelihood
 from glmjax.exponential.facts import Facts
 from glmjax.exponential.family import family
+from glmjax.exponential.link import Link
 from glmjax.families.combinatorics import log_multichoose
 
 INF = np.inf
@@ -118,6 +119,17 @@ def test_shape_values_are_leaves():
         (lambda: family(jnp.exp, pivot="log"), "`pivot`"),
         (lambda: family(jnp.exp, ranges={"a": (0, 1)}), "'a' is not a shape parameter"),
         (lambda: family("exp"), "log-partition"),
+        (lambda: family(jnp.exp, dispersion=2.0), "`dispersion` is True or False"),
+        (lambda: family(jnp.exp, domain=(1, -1)), "lower < upper"),
+        (lambda: family(jnp.exp, domain=(None, 0)), "inf where there is no bound"),
+        (lambda: family(jnp.exp, domain=(-INF, 0), anchor=1), "`anchor` must lie inside"),
+        (lambda: family(lambda eta, a: a * eta**2, ranges=(0, 1)), "`ranges` must be a dict"),
+        (lambda: family(lambda eta, a: a * eta**2, ranges={"a": (0, None)}), "The range of a"),
+        (lambda: gf.negative_binomial(0.5), "by name; it has alpha"),
+        (lambda: gf.poisson(link="log"), "an option of the fit"),
+        (lambda: gf.resolve(gf.hurdle), r'hurdle\("poisson"\)'),
+        (lambda: gf.resolve("zero_inflated"), "makes a family from another"),
+        (lambda: Link(jnp.exp, link="log"), "`link` of a Link must be a function"),
     ],
 )
 def test_mistakes_are_named(make, message):
