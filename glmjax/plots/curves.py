@@ -186,10 +186,15 @@ def _observed(model: FittedModel) -> _Observed:
     if model.joint:
         return _Observed(values, *_typical_shifts(model.joint, data.offset, shifts))
     if not model.estimate.likelihood.multiplicative:
-        return _Observed(values, {"offset": data.offset.mean(0)}, " at the mean offset")
+        return _Observed(values, _mean_offset(data.offset, shifts), " at the mean offset")
     neutral = {name: 1.0 if name == "exposure" else 0.0 for name in shifts}
     unit = " per unit of exposure" if "exposure" in shifts else " at offset 0"
     return _Observed(values / np.exp(data.offset)[:, None], neutral, unit)
+
+
+def _mean_offset(offset: np.ndarray, shifts: Mapping) -> dict[str, Any]:
+    """The options that predict at the mean of `offset`, which already holds the log of any exposure."""
+    return {"offset": offset.mean(0)} | ({"exposure": 1.0} if "exposure" in shifts else {})
 
 
 def _typical_shifts(likelihood: JointLikelihood, offset: np.ndarray, shifts: Mapping) -> tuple[dict[str, Any], str]:
@@ -200,7 +205,7 @@ def _typical_shifts(likelihood: JointLikelihood, offset: np.ndarray, shifts: Map
     given: dict[str, Any] = {"known": dict(zip(names, middle.tolist(), strict=True))}
     words = [f"{name} = {value:.4g}" for name, value in given["known"].items()]
     if shifts.keys() & {"offset", "exposure"}:
-        given |= {"offset": offset[:, 0].mean()} | ({"exposure": 1.0} if "exposure" in shifts else {})
+        given |= _mean_offset(offset[:, 0], shifts)
         words.append("the mean offset")
     return given, " at " + ", ".join(words)
 

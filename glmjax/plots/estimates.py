@@ -57,6 +57,8 @@ def coefficients(
     """
     model = model_of(fit)
     wanted = _flat_positions(model, columns)
+    if not len(wanted):
+        raise ValueError("There is no coefficient to plot. Thresholds and absorbed effects are not shown.")
     estimates = model.params.ravel()
     # Asking for other intervals than the default is refused by `conf_int` if the fit has none.
     has_intervals = model.has_standard_errors or alpha != USUAL_ALPHA or method not in (None, "wald")
@@ -86,10 +88,11 @@ def _flat_positions(model: FittedModel, columns: str | Sequence[str] | None) -> 
     layout = model.layout
     width = len(layout.names)
     chosen = np.arange(int(layout.has_intercept and width > 1), width)
+    is_absorbed = model.is_absorbed.reshape(width, -1)[:, 0]
     if columns is None:
-        chosen = chosen[~model.is_absorbed.reshape(width, -1)[chosen, 0]]
+        chosen = chosen[~is_absorbed[chosen]]
     else:
-        columns_of = {name: [j] for j, name in enumerate(layout.names)} | layout.terms
+        columns_of = {name: [j] for j, name in enumerate(layout.names) if not is_absorbed[j]} | layout.terms
         names: list[Any] = [columns] if isinstance(columns, str) else list(columns)
         for name in names or [None]:
             one_of(name, list(columns_of), "A column or term")
@@ -152,6 +155,8 @@ def path(result: Path | CrossValidation) -> Figure:
     Returns:
         A figure of one panel, or of two for a cross-validation.
     """
+    if not isinstance(result, Path | CrossValidation):
+        raise ValueError(f"This plot needs one response's gj.path or gj.cross_validate, not a {type(result).__name__}.")
     if isinstance(result, CrossValidation):
         whole = result.path
         figure, axes = make_panels(2, 7.6, 3.1, across=1)

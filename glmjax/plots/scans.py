@@ -49,7 +49,7 @@ def manhattan(
     if not 0 < threshold < 1 or named < 0:
         raise ValueError(f"threshold must be between 0 and 1 and named at least 0, not {threshold} and {named}.")
     labels = np.full(len(table), "") if chromosome is None else _by_test(table, chromosome, "chromosome").astype(str)
-    places = None if position is None else _by_test(table, position, "position").astype(float)
+    places = None if position is None else _positions(table, position)
     names = sorted(set(labels), key=_natural_order)
     groups = [np.flatnonzero(labels == name) for name in names]
     along = [np.arange(len(rows)) if places is None else places[rows] - places[rows].min() for rows in groups]
@@ -115,6 +115,13 @@ def _by_test(table: pd.DataFrame, given: ArrayLike | str, name: str) -> np.ndarr
     if values.shape != (len(table),) or pd.isna(values).any():
         raise ValueError(f"{name} must have a value for each of the table's {len(table):,} rows, and none missing.")
     return values
+
+
+def _positions(table: pd.DataFrame, given: ArrayLike | str) -> np.ndarray:
+    places = np.asarray(pd.to_numeric(_by_test(table, given, "position"), errors="coerce"), float)
+    if not np.isfinite(places).all():
+        raise ValueError("position must be finite numbers.")
+    return places
 
 
 def _natural_order(name: str) -> list:

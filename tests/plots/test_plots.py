@@ -184,6 +184,20 @@ def test_curve_by_a_factor_shows_rates_of_the_rows_used(frame):
     assert "g = b" in plots.curve(fit).get_suptitle()
 
 
+def test_curve_under_cloglog_is_at_the_mean_log_exposure(frame):
+    fit = gj.glm("I(count > 6) ~ x", frame, "bernoulli", link="cloglog", exposure="time")
+    grid, mean = plots.curve(fit).axes[0].lines[0].get_data()
+    hazard = stats.gmean(frame.time) * np.exp(fit.params.Intercept + fit.params.x * grid)
+    np.testing.assert_allclose(mean, -np.expm1(-hazard))
+
+
+def test_a_plot_with_nothing_to_show_is_refused(frame, linear):
+    with pytest.raises(ValueError, match="no coefficient to plot"):
+        plots.coefficients(gj.glm("y ~ 1 | g", frame, "gaussian"))
+    with pytest.raises(ValueError, match="not a Fit"):
+        plots.path(linear)
+
+
 def test_curve_along_a_factor_shows_group_means(frame):
     data = frame.assign(g=frame.g.replace("a", HOSTILE))
     figure = plots.curve(gj.glm("y ~ g", data, "gaussian"))

@@ -43,6 +43,7 @@ def test_what_cannot_be_drawn_is_refused():
         (lambda: gj.plots.qq(TABLE[["bp"]]), "needs a table"),
         (lambda: gj.plots.manhattan(TABLE, "chrom"), "no column 'chrom'"),
         (lambda: gj.plots.manhattan(TABLE, [1, 2]), "each of the table's 5 rows"),
+        (lambda: gj.plots.manhattan(TABLE, "bp", "chr"), "position must be finite numbers"),
         (lambda: gj.plots.manhattan(TABLE, threshold=7.3), "between 0 and 1"),
     ]:
         with pytest.raises(ValueError, match=message):
