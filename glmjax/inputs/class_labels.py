@@ -9,8 +9,8 @@ from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
 from glmjax.inputs.arrays import is_sparse
 from glmjax.inputs.response import check_ordered, encode_response
-from glmjax.inputs.sources import with_gaps
-from glmjax.tables.frames import Table, is_frame
+from glmjax.inputs.sources import frame_with_gaps
+from glmjax.tables.frames import Table, is_frame, is_table
 
 
 class CodedLabels(NamedTuple):
@@ -25,7 +25,7 @@ def holds_text(Y: Any) -> bool:
     """Whether `Y` is a table or an array with something other than plain numbers or booleans in it."""
     if isinstance(Y, pd.DataFrame):
         return any(dtype.kind not in "biuf" for dtype in set(Y.dtypes))
-    if is_frame(Y) and hasattr(Y, "columns"):
+    if is_table(Y):
         table = Table(Y)
         return any(table.read(name).levels is not None for name in table.names)
     return not hasattr(Y, "devices") and not is_sparse(Y) and np.asarray(Y).dtype.kind in "OU"
@@ -36,8 +36,7 @@ def as_frame(Y: Any) -> pd.DataFrame:
     if isinstance(Y, pd.DataFrame | pd.Series | pd.Categorical):
         return pd.DataFrame(Y)
     if is_frame(Y):
-        table = Table(Y if hasattr(Y, "columns") else Y.to_frame())
-        return pd.DataFrame({name: with_gaps(table.read(name)) for name in table.names})
+        return frame_with_gaps(Table(Y if is_table(Y) else Y.to_frame()))
     if is_sparse(Y):
         return pd.DataFrame(Y.toarray())
     return pd.DataFrame(Y if isinstance(Y, list) else np.asanyarray(Y))
@@ -46,8 +45,8 @@ def as_frame(Y: Any) -> pd.DataFrame:
 def encode_labels(Y: pd.DataFrame, family: Family, needs_order: bool) -> CodedLabels:
     """Code the labels of all the columns together, so that a model that lacks a class still has its place."""
     dtypes = set(Y.dtypes)
-    ordered = len(dtypes) == 1 and isinstance(Y.dtypes.iloc[0], pd.CategoricalDtype)
-    cells = pd.Series(Y.to_numpy().ravel(), dtype=dtypes.pop() if ordered else None)
+    share_categories = len(dtypes) == 1 and isinstance(Y.dtypes.iloc[0], pd.CategoricalDtype)
+    cells = pd.Series(Y.to_numpy().ravel(), dtype=dtypes.pop() if share_categories else None)
     codes, labels = pd.factorize(cells, sort=True)
     if isinstance(family.encoding, Classes):
         response = encode_response(family, pd.Series(labels), "Y")

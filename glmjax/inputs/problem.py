@@ -226,9 +226,8 @@ def shift_columns(options: Options, request: Request) -> dict[str, Any]:
     return {key: _column_name(value) for key, value in per_row.items()}
 
 
-def _column_name(option: Any) -> Any:
-    named = isinstance(option, str) or (isinstance(option, list) and all(isinstance(v, str) for v in option))
-    return option if named else None
+def _column_name(option: Any) -> str | list[str] | None:
+    return option if isinstance(option, str) else columns_named([option]) or None
 
 
 def _check_size(data: Data, settings: Settings, cov_type: str) -> None:

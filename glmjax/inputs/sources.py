@@ -13,7 +13,7 @@ from glmjax.designs.matrix import Matrix
 from glmjax.inputs.annotated import refuse_unknown_container
 from glmjax.inputs.arrays import Layout, as_matrix, missing_rows, read_design
 from glmjax.solver.observations import RowArrays
-from glmjax.tables.frames import Table, aligned, is_dataset, is_frame
+from glmjax.tables.frames import Table, aligned, is_dataset, is_table
 from glmjax.tables.row_values import idle_rows, one_per_row, row_values
 from glmjax.tables.variables import Variable, library_of, read_variable
 
@@ -122,14 +122,15 @@ def with_gaps(variable: Variable) -> pd.Series:
     return series.reindex(range(len(present))).rename(variable.name)
 
 
+def frame_with_gaps(table: Table) -> pd.DataFrame:
+    """Every column of a table, as by `with_gaps`."""
+    return pd.DataFrame({name: with_gaps(table.read(name)) for name in table.names})
+
+
 def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray]:
     """The response as an array or a pandas object, its name, and which rows of it are missing."""
-    if hasattr(y, "columns") and is_frame(y):
-        if not isinstance(y, pd.DataFrame):
-            table = Table(y)
-            y = pd.DataFrame({name: with_gaps(table.read(name)) for name in table.names})
-        else:
-            y = aligned(y, index, "y")
+    if is_table(y):
+        y = aligned(y, index, "y") if isinstance(y, pd.DataFrame) else frame_with_gaps(Table(y))
         return y, " + ".join(map(str, y.columns)), y.isna().any(axis=1).to_numpy()
     if library_of(y) in ("polars", "pyarrow"):
         label = getattr(y, "name", "")
@@ -139,7 +140,8 @@ def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray
     elif isinstance(y, pd.Series):
         y = aligned(y, index, "y")
     else:
-        y = np.where(y.mask, np.nan, y.data) if np.ma.is_masked(y) else y
+        if np.ma.is_masked(y):
+            y = np.where(y.mask, np.nan, y.data.astype(object) if y.dtype.kind == "U" else y.data)
         y = np.array(y, dtype=object) if isinstance(y, list | tuple) and np.ndim(y) == 1 else np.asarray(y)
     if y.ndim not in (1, 2):
         raise ValueError(f"y must have a row for each observation, but has shape {y.shape}.")

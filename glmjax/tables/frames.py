@@ -21,6 +21,11 @@ def is_frame(value: Any) -> bool:
     return library_of(value) in ("polars", "pyarrow") and type(value).__name__ in kinds
 
 
+def is_table(value: Any) -> bool:
+    """Whether `value` is a frame with columns, and not a Series."""
+    return is_frame(value) and not (isinstance(value, pd.Series) or type(value).__name__ == "Series")
+
+
 def is_dataset(data: Any) -> bool:
     """Whether `data` is a pyarrow dataset. Nobody has one unless pyarrow is already imported."""
     module = sys.modules.get("pyarrow.dataset")
@@ -40,7 +45,7 @@ class Table:
         if isinstance(data, Mapping):
             one_row = all(map(pd.api.types.is_scalar, data.values()))
             data = pd.DataFrame([dict(data)] if one_row else dict(data))
-        if not is_frame(data) or isinstance(data, pd.Series) or type(data).__name__ == "Series":
+        if not is_table(data):
             raise ValueError(f"data must be a pandas or polars data frame, not {type(data).__name__}.")
         if type(data).__name__ == "LazyFrame":
             data = data.collect()
@@ -109,7 +114,7 @@ def numeric_frame(frame: Any, columns: Sequence[str] | None = None) -> tuple[np.
         The (n, p) float64 array, which may be a read-only view of the frame and in either memory order;
         the column names; and the pandas index, or None if the frame has none.
     """
-    if isinstance(frame, pd.Series) or type(frame).__name__ == "Series":
+    if is_frame(frame) and not is_table(frame):
         unnamed = frame.name is None or frame.name == ""
         frame = frame.to_frame((columns[0] if columns else "x0") if unnamed else frame.name)
     table = Table(frame)

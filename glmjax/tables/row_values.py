@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from glmjax.tables.frames import Table, aligned, is_frame, no_such_column
+from glmjax.tables.frames import Table, aligned, is_table, no_such_column
 from glmjax.tables.variables import Variable, library_of, read_variable
 
 PerRow = str | list[str] | ArrayLike  # a column's name, or one for each component; one number; or a value for each row
@@ -80,7 +80,7 @@ def which_column(value: Any, position: Sequence[int] = ()) -> str:
         position: The row and column at fault, if the option may have several columns.
     """
     if len(position) == 2:
-        columns = Table(value).names if is_frame(value) else columns_named([value])
+        columns = Table(value).names if is_table(value) else columns_named([value])
         value = columns[position[1]] if columns else None
     column = value if isinstance(value, str) else _own_name(value)
     return f" (column {column!r})" if column else ""
@@ -148,7 +148,7 @@ def _variables(name: str, value: Any, n: int, index: pd.Index | None, data: Any)
             ways = (_variables(name, aligned(way, index, name), n, index, data)[0] for way in value)
             return [variable for (variable,) in ways], True
         value = np.array(value, dtype=object)  # or one string would turn the numbers beside it into text
-    if is_frame(value) and type(value).__name__ != "Series":
+    if is_table(value):
         if isinstance(value, pd.DataFrame):
             return [read_variable(str(key), column) for key, column in value.items()], True
         table = Table(value)

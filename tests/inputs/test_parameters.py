@@ -106,3 +106,9 @@ def test_calls_with_one_coefficient_vector_refuse_a_joint_model():
         gj.path(DATA[["ment"]], DATA.grade, "ordinal")
     with pytest.raises(ValueError, match="one parameter"):
         gj.sklearn.GLMRegressor("beta", link="logit").fit(DATA[["ment"]], DATA.share)
+
+
+def test_offsets_named_by_a_tuple_are_read_from_new_rows():
+    fit = gj.glm("grade ~ 1", DATA, "multinomial", offset=("phd", "kid5"))
+    odds = np.exp(np.r_[0, fit.params.loc["Intercept"] + [1, 2]])
+    assert_allclose(fit.predict({"phd": 1, "kid5": 2}), [odds / odds.sum()])

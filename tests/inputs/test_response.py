@@ -1,8 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
+import glmjax as gj
 from glmjax import families as gf
 from glmjax.exponential.family import family
 from glmjax.exponential.likelihood import Likelihood
@@ -99,3 +101,16 @@ def test_options_that_do_not_apply_are_refused():
         checked(gf.poisson, [1, 2], trials=[3, 3])
     with pytest.raises(ValueError, match="baseline 'z' is not one of the classes"):
         checked(gf.multinomial(baseline="z"), ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.ma.masked_equal(["yes", "no", "?", "yes", "yes"], "?"),
+        pl.LazyFrame({"y": ["yes", "no", None, "yes", "yes"]}),
+    ],
+    ids=["masked", "lazy"],
+)
+def test_missing_labels_are_dropped(y):
+    fit = gj.fit(np.ones((5, 1)), y, "bernoulli", intercept=False)
+    np.testing.assert_allclose(fit.params, np.log(3))
