@@ -270,9 +270,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
     def _fit_indicators(self, X: ArrayLike, codes: np.ndarray, family: Family, sample_weight: ArrayLike | None) -> None:
         """With a family of classes, which is given an indicator of each."""
         labels = self.classes_.tolist()
-        if family.baseline is not None and family.baseline not in labels:
-            raise ValueError(f"The baseline {family.baseline!r} is not one of the classes.")
-        baseline = 0 if family.baseline is None else labels.index(family.baseline)
+        baseline = family.by_position(labels).baseline
         self._fit(X, np.eye(len(labels))[codes], family(baseline=baseline), sample_weight)
         self.coef_ = np.insert(self.coef_, baseline, 0, axis=0)
         self.intercept_ = np.insert(self.intercept_, baseline, 0)

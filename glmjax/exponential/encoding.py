@@ -16,10 +16,9 @@ from jax import Array
 
 from glmjax.exponential.definition import Definition
 from glmjax.runtime.arrays import Values
+from glmjax.runtime.messages import listing
 from glmjax.runtime.precision import is_traced
 from glmjax.runtime.rowwise import rowwise
-
-_MOST_LISTED = 8
 
 
 class Statistics(NamedTuple):
@@ -190,7 +189,7 @@ class Classes(Encoding):
         if self.baseline is None:
             return 0
         if self.baseline not in classes:
-            raise ValueError(f"The baseline {self.baseline!r} is not one of the classes: {listed(classes)}.")
+            raise ValueError(f"The baseline {self.baseline!r} is not one of the classes: {listing(classes)}.")
         return list(classes).index(self.baseline)
 
     def _statistics(
@@ -244,12 +243,6 @@ class Classes(Encoding):
         # The limits are symmetric in the logit, so they stay between 0 and 1.
         odds_ratio = np.exp(margin / (mean * (1 - mean)))
         return mean / (mean + (1 - mean) * odds_ratio), mean / (mean + (1 - mean) / odds_ratio)
-
-
-def listed(labels: Sequence) -> str:
-    """Return the first few labels, for an error message."""
-    shown = ", ".join(map(repr, labels[:_MOST_LISTED]))
-    return shown + ", ..." if len(labels) > _MOST_LISTED else shown
 
 
 def _namespace(family: Definition, *arrays: Any) -> ModuleType:

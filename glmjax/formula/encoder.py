@@ -82,7 +82,7 @@ class Encoder:
         """`droppable`, for the part of the model that has only the columns `is_used`."""
         of_column = [{part.factor for part in each.parts} for each in self.products for _ in range(each.width)]
         factors = {term: set().union(*(of_column[j] for j in at if is_used[j])) for term, at in self.terms.items()}
-        return [term for term, own in factors.items() if own and not any(own < other for other in factors.values())]
+        return droppable_terms(factors)
 
     def encode(self, data: Any, all_dense: bool | None = None) -> tuple[Columns, np.ndarray, pd.Index]:
         """Builds the design of new rows, one row for each.
@@ -181,6 +181,12 @@ class Encoder:
         elif not part.is_labels and len(value.columns) == part.size:
             return value.columns
         raise ValueError(f"{text} does not give the columns that it gave when the model was fitted.")
+
+
+def droppable_terms(factors: Mapping[str, set[str]]) -> list[str]:
+    """Of terms with these factors, those other than the intercept that no higher interaction contains."""
+    interactions = [each for each in factors.values() if len(each) > 1]
+    return [term for term, own in factors.items() if own and not any(own < other for other in interactions)]
 
 
 def _with_empty_rows(columns: Columns, valid: np.ndarray) -> Columns:

@@ -17,9 +17,9 @@ from glmjax.formula.spellings import advice_on_spelling
 from glmjax.formula.splines import BeyondRange
 from glmjax.formula.text_checks import refuse_futile_comparisons, refuse_misread_text
 from glmjax.formula.transforms import STANDARD, CategoricalFactor
+from glmjax.runtime.messages import listing
 from glmjax.tables.variables import Variable, read_variable
 
-_LEVELS_SHOWN = 10
 _SAME_VALUE = 1e-9  # relative to the largest in a column
 _ROWS_TRIED_ALONE = 32
 
@@ -127,9 +127,8 @@ def codes_of(variable: Variable, levels: list, name: str) -> np.ndarray:
     codes = positions_of(variable, levels)
     if len(codes) and codes.min() < 0:
         unknown = variable.levels.tolist()[variable.values[codes.argmin()]]
-        shown = ", ".join(map(repr, levels[:_LEVELS_SHOWN])) + (", ..." if len(levels) > _LEVELS_SHOWN else "")
         raise ValueError(
-            f"{name!r} has the level {unknown!r}, which is not one of the model's levels ({shown}). "
+            f"{name!r} has the level {unknown!r}, which is not one of the model's levels ({listing(levels)}). "
             "Drop or relabel those rows."
         )
     return codes

@@ -11,7 +11,7 @@ from formulaic.parser.types import Term
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from glmjax.formula.absorbed import Absorbed
-from glmjax.formula.encoder import Encoder
+from glmjax.formula.encoder import Encoder, droppable_terms
 from glmjax.formula.factors import FactorValue, NumericFactor, codes_of
 from glmjax.formula.products import Part, Product, bytes_per_row
 from glmjax.formula.terms import BoundFormula, factors_of, full_rank_terms
@@ -98,7 +98,7 @@ def learn_encoder(
         formula=bound.formula,
         names=names,
         terms=terms,
-        droppable=_droppable(terms, factors),
+        droppable=[term for term in droppable_terms(factors) if terms[term]],
         free=free,
         variables=_describe_variables(bound, variables, levels),
         expressions=bound.predictors,
@@ -121,16 +121,6 @@ def _term_products(
                 product = Product(tuple(part for part, _ in coded), scale)
                 term_products.append(_TermProduct(component, term, product, [names for _, names in coded]))
     return sorted(term_products, key=lambda each: bool(each.product.parts))
-
-
-def _droppable(terms: Mapping[str, list[int]], factors: Mapping[str, set[str]]) -> list[str]:
-    """The terms with columns, other than the intercept, whose factors are not all in a higher interaction."""
-    interactions = [each for each in factors.values() if len(each) > 1]
-    return [
-        term
-        for term, own in factors.items()
-        if own and terms[term] and not any(own < interaction for interaction in interactions)
-    ]
 
 
 def _spans_intercept(value: FactorValue) -> bool:

@@ -11,8 +11,9 @@ import pandas as pd
 
 from glmjax.exponential.conjugate import in_support
 from glmjax.exponential.domain import Domain
-from glmjax.exponential.encoding import Classes, Encoding, Numbers, Statistics, listed
+from glmjax.exponential.encoding import Classes, Encoding, Numbers, Statistics
 from glmjax.exponential.family import Family
+from glmjax.runtime.messages import listing
 
 MAX_CLASSES = 1000
 MAX_ORDERED_CLASSES = 50  # each threshold is a linear predictor, with a row of every row's Hessian
@@ -117,7 +118,7 @@ def check_ordered(response: Response, y: Any, name: str, given: Iterable) -> Non
     are_rising_numbers = all(isinstance(label, Real) for label in classes) and list(classes) == sorted(classes)
     if not (y.ndim == 2 or are_rising_numbers or (is_categorical and y.dtype.ordered)):
         raise ValueError(
-            f"The classes of the response {name!r} have no order: {listed(classes)}. Code them as numbers, or "
+            f"The classes of the response {name!r} have no order: {listing(classes)}. Code them as numbers, or "
             "give their order, as with pd.Categorical(..., categories=[...], ordered=True) or a polars Enum."
         )
     totals = family.encoding.with_baseline(response.statistics.y, None, response.statistics.trials).sum(0)
@@ -222,7 +223,7 @@ def _as_numbers(family: Family, y: Any, name: str) -> tuple[np.ndarray, tuple | 
     if len(levels) != 2:
         raise ValueError(
             f"The response {name!r} must have two levels for family {family.name}, but it has {len(levels)}: "
-            f"{listed(levels)}. Recode it as 0 and 1, or use multinomial for more classes."
+            f"{listing(levels)}. Recode it as 0 and 1, or use multinomial for more classes."
         )
     return codes.astype(np.float64), levels
 

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from glmjax.results.model import FittedModel
+from glmjax.runtime.messages import listing
 from glmjax.tables.text import printable
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' dollar signs are not mathematics
@@ -29,7 +30,6 @@ _FEW_POINTS = 200  # are drawn larger
 _MOST_BINS = 20  # of a trend
 _NAME_EXTENT = (0.2, 0.04)  # the room that a point's name takes, as shares of the axes
 _LETTERS_PER_INCH = 12
-_NAMES_IN_ERRORS = 12
 
 
 class _Figure(Figure):
@@ -125,8 +125,7 @@ def name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: Sequence[Any]) -
 def one_of(value: Any, known: Sequence[Any], what: str) -> int:
     """The position of a value among the `known`, or an error that starts with `what`."""
     if value not in known:
-        listed = ", ".join(map(repr, known[:_NAMES_IN_ERRORS])) or "none"
-        raise ValueError(f"{what} must be one of the model's ({listed}), not {value!r}.")
+        raise ValueError(f"{what} must be one of the model's ({listing(known) or 'none'}), not {value!r}.")
     return list(known).index(value)
 
 

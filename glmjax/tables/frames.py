@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmjax.runtime.messages import listing
 from glmjax.tables.variables import Variable, library_of, read_variable
 
 _NAMES_SHOWN = 12
@@ -76,9 +77,7 @@ def no_such_column(name: str, names: Iterable[str]) -> str:
     near = [folded[match] for match in difflib.get_close_matches(name.casefold(), folded)]
     if near:
         return f"The data has no column {name!r}. Did you mean {' or '.join(map(repr, near))}?"
-    shown = ", ".join(map(repr, list(folded.values())[:_NAMES_SHOWN]))
-    more = f" and {len(folded) - _NAMES_SHOWN:,} more" if len(folded) > _NAMES_SHOWN else ""
-    return f"The data has no column {name!r}. Its columns are: {shown}{more}."
+    return f"The data has no column {name!r}. Its columns are: {listing(list(folded.values()), _NAMES_SHOWN)}."
 
 
 def aligned(value: Any, index: pd.Index | None, name: str) -> Any:

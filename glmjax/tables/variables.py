@@ -199,11 +199,15 @@ def _mask_or_none(mask: np.ndarray) -> np.ndarray | None:
     return mask if mask.any() else None
 
 
+def _nested(name: str) -> ValueError:
+    return ValueError(f"{name!r} holds lists or records. Give each part a column of its own.")
+
+
 def _from_objects(name: str, column: pd.Series) -> Variable:
     try:
         codes, levels = pd.factorize(column)
     except (TypeError, NotImplementedError) as error:
-        raise ValueError(f"{name!r} holds lists or records. Give each part a column of its own.") from error
+        raise _nested(name) from error
     missing = _mask_or_none(codes < 0)
     held = pd.api.types.infer_dtype(levels)
     if held == "complex" or (held.startswith("mixed") and any(isinstance(v, complex) for v in levels)):
@@ -258,7 +262,7 @@ def _from_polars(name: str, column: Any) -> Variable:
     if dtype.is_numeric() or dtype == pl.Null:
         return read_variable(name, column.cast(pl.Float64).to_numpy())
     if dtype.is_nested():
-        raise ValueError(f"{name!r} holds lists or records. Give each part a column of its own.")
+        raise _nested(name)
     if not isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
         return read_variable(name, column.to_numpy())
     # polars 1.0 crashes the process if it makes the datetime64 array itself under NumPy 2.
