@@ -1,6 +1,6 @@
-"""Derivatives of one row's log-partition."""
+"""Derivatives of one row's log-partition, and the arithmetic that its formulas share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
@@ -38,3 +38,11 @@ def cumulant(log_partition: Map, eta: Array, order: int) -> Array:
 def floating(value: jax.typing.ArrayLike) -> Array:
     """Return a floating-point array, keeping the precision of one that already is."""
     return jnp.asarray(value, jnp.result_type(value, float))
+
+
+def horner(coefficients: Iterable[float] | Array, x: Array) -> Array:
+    """Evaluate a polynomial, highest power first, as straight-line code that XLA fuses."""
+    total = jnp.zeros_like(x)
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total

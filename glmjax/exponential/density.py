@@ -8,8 +8,9 @@ from glmjax.exponential.calculus import floating
 from glmjax.exponential.conjugate import in_support, saturate, unit_deviance
 from glmjax.exponential.row_family import RowFamily
 
-# An infinite eta, the limit of a separated fit, is evaluated here, where exp(-eta) is lost in rounding.
-_FAR = 80.0
+# Stands for an infinite eta or predictor, as of a separated fit: exp(-FAR) is lost in rounding, and exp(FAR) fits in
+# float32.
+FAR = 80.0
 
 
 def row_log_likelihood(
@@ -88,7 +89,7 @@ def _terms(family: RowFamily, y: Array, t: Array, eta: Array, dispersion: Array,
 def _kernel(family: RowFamily, t: Array, eta: Array) -> Array:
     """Return t . eta - A(eta), or its limit where eta is infinite."""
     infinite = jnp.isinf(eta)
-    near = jnp.where(infinite, jnp.sign(eta) * _FAR, eta)
+    near = jnp.where(infinite, jnp.sign(eta) * FAR, eta)
     kernel = jnp.sum(t * near) - family.A(near)
     if family.is_vector:
         return kernel

@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from glmjax.exponential.calculus import cumulant, floating
 from glmjax.exponential.conjugate import in_support
-from glmjax.exponential.density import row_log_likelihood
+from glmjax.exponential.density import FAR, row_log_likelihood
 from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood, link_for
@@ -30,7 +30,6 @@ from glmjax.runtime.precision import is_traced
 
 DISPERSION = "dispersion"
 THRESHOLDS = "thresholds"
-FAR = 80.0  # stands for an infinite predictor: exp(-FAR) is lost in rounding, and exp(FAR) fits in float32
 _ROUNDINGS = 64
 _LEAST_CURVATURE = 1e-6  # that is never put down to rounding
 _RESPONSES = np.array([0.25, 0.5, 1, 2, 3])  # at which the components of T(y) are compared with y

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from glmjax.exponential.calculus import Map, floating
 from glmjax.exponential.signatures import Function, arguments, name_of, required
-from glmjax.exponential.stable import log1mexp, softplus
+from glmjax.exponential.stable import log1mexp, log_ndtr, softplus
 
 # A link without a closed form is inverted between two of the powers of two up to this, by this many bisections.
 _LARGEST_EXPONENT = 60
@@ -208,20 +208,8 @@ def _log_logistic_complement(x: Array) -> Array:
 
 
 def _log_normal_tail(x: Array) -> Array:
-    """Return log Phi(-|x|). JAX's log_ndtr loses its higher derivatives in the tails.
-
-    Far out it is the asymptotic series phi(x) / |x| (1 - 1 / x^2 + 3 / x^4 - ...).
-    """
-    size = jnp.where(x > 0, x, -x)
-    switch = 12 if x.dtype == jnp.float64 else 6  # where the series reaches the dtype's precision
-    near = jnp.where(size < switch, size, 0)
-    far = jnp.where(size < switch, switch, size)
-    step = 1 / (far * far)
-    series = jnp.ones_like(x)
-    for k in range(27, 0, -2):
-        series = 1 - k * step * series
-    scaled = jnp.where(size < switch, lax.erfc(near / math.sqrt(2)) / 2, series / far / math.sqrt(math.tau))
-    return jnp.log(scaled) - jnp.where(size < switch, 0, far * far / 2)
+    """Return log Phi(-|x|), which both logs of the probit share."""
+    return log_ndtr(jnp.where(x > 0, -x, x))
 
 
 def _log_normal(x: Array) -> Array:

@@ -1,7 +1,7 @@
 """A user's functions are passed what they name."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Function = Callable[..., Any]
@@ -30,3 +30,8 @@ def name_of(function: Function) -> str:
     """Return what summaries call a function: its own name, or "custom" if it has none."""
     name = getattr(function, "__name__", "<lambda>")
     return "custom" if name == "<lambda>" else name
+
+
+def signature_of(names: Iterable[str]) -> inspect.Signature:
+    """Return the signature of a function that requires these arguments."""
+    return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])

@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from glmjax.exponential.calculus import floating, horner
+
 __all__ = [
     "log1mexp",
     "log_cosh",
@@ -41,23 +43,23 @@ _MILLS_TAIL = (0.0, *((-1.0) ** k * math.prod(range(1, 2 * k, 2)) for k in range
 
 def softplus(x: ArrayLike) -> Array:
     """Return log(1 + exp(x))."""
-    return _softplus(_floating(x))
+    return _softplus(floating(x))
 
 
 def log1mexp(x: ArrayLike) -> Array:
     """Return log(1 - exp(x)), for x < 0."""
-    return _log1mexp(_floating(x))
+    return _log1mexp(floating(x))
 
 
 def logexpm1(x: ArrayLike) -> Array:
     """Return log(exp(x) - 1), for x > 0."""
-    x = _floating(x)
+    x = floating(x)
     return x + _log1mexp(-x)
 
 
 def logsumexp(x: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Array:
     """Return log(sum(exp(x))) over `axis` (all axes by default). Entries may be -inf."""
-    x = _floating(x)
+    x = floating(x)
     if axis is None:
         axis = tuple(range(x.ndim))
     axes = (axis,) if isinstance(axis, int) else axis
@@ -85,7 +87,7 @@ def log_series(log_term: Callable[[np.ndarray], ArrayLike], terms: int = 500, *,
     """
     if not (isinstance(terms, Integral) and int(terms) >= 2):
         raise ValueError(f"terms must be a whole number of at least 2, not {terms!r}.")
-    logs = _floating(log_term(start + np.arange(terms, dtype=jnp.result_type(float))))
+    logs = floating(log_term(start + np.arange(terms, dtype=jnp.result_type(float))))
     total = logsumexp(logs, axis=-1)
     before, last, whole = lax.stop_gradient((logs[..., -2], logs[..., -1], total))
     left_out = jnp.exp(last - whole) / jnp.expm1(before - last)
@@ -95,7 +97,7 @@ def log_series(log_term: Callable[[np.ndarray], ArrayLike], terms: int = 500, *,
 
 def log_exprel(x: ArrayLike) -> Array:
     """Return log((exp(x) - 1) / x), which is 0 at x = 0."""
-    x = _floating(x)
+    x = floating(x)
     near = jnp.abs(x) < 4
     small = jnp.where(near, x, 0) / 2
     large = jnp.where(near, 4, jnp.abs(x))
@@ -105,12 +107,12 @@ def log_exprel(x: ArrayLike) -> Array:
 
 def log_cosh(x: ArrayLike, *, squared: bool = False) -> Array:
     """Return log(cosh(x)). With `squared`, the argument is x^2, as for `log_i0`."""
-    return _even(_COSH, 1, lambda r: r - _LOG2 + _softplus(-2 * r), _floating(x), squared)
+    return _even(_COSH, 1, lambda r: r - _LOG2 + _softplus(-2 * r), floating(x), squared)
 
 
 def log_sinhc(x: ArrayLike, *, squared: bool = False) -> Array:
     """Return log(sinh(x) / x), which is 0 at x = 0. With `squared`, the argument is x^2, as for `log_i0`."""
-    return _even(_SINHC, 2, lambda r: r + _log1mexp(-2 * r) - jnp.log(2 * r), _floating(x), squared)
+    return _even(_SINHC, 2, lambda r: r + _log1mexp(-2 * r) - jnp.log(2 * r), floating(x), squared)
 
 
 def log_i0(x: ArrayLike, *, squared: bool = False) -> Array:
@@ -118,7 +120,7 @@ def log_i0(x: ArrayLike, *, squared: bool = False) -> Array:
 
     With `squared`, the argument is x^2. That spares a square root, which has no derivative at zero.
     """
-    x = _floating(x)
+    x = floating(x)
     # The tail's expansion diverges: it is cut, and takes over, where it reaches the dtype's precision.
     radius, terms, tail_terms = (20, 38, 28) if x.dtype == jnp.float64 else (9, 17, 14)
 
@@ -135,7 +137,7 @@ def log_i0_norm(x: ArrayLike) -> Array:
 
 def log_ndtr(x: ArrayLike) -> Array:
     """Return the log of the standard normal distribution function."""
-    x = _floating(x)
+    x = floating(x)
     # As in `log_i0`, the tail's expansion takes over where it reaches the dtype's precision.
     radius, terms = (12, 19) if x.dtype == jnp.float64 else (6, 13)
     is_far = x < -radius
@@ -146,10 +148,6 @@ def log_ndtr(x: ArrayLike) -> Array:
     smaller = lax.erfc(jnp.where(near > 0, near, -near) * math.sqrt(0.5)) / 2
     middle = jnp.where(near > 0, jnp.log1p(-smaller), jnp.log(jnp.where(near > 0, 1, smaller)))
     return jnp.where(is_far, tail, middle)
-
-
-def _floating(x: ArrayLike) -> Array:
-    return jnp.asarray(x, jnp.result_type(x, float))
 
 
 @jax.custom_jvp
@@ -244,10 +242,7 @@ def _dot(a: Array, b: Array) -> Array:
 @partial(jax.jit, static_argnums=0)
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
     """Evaluate a polynomial, constant term first. Each derivative is one more polynomial."""
-    total = jnp.zeros_like(x)
-    for coefficient in reversed(coefficients):
-        total = total * x + coefficient
-    return total
+    return horner(reversed(coefficients), x)
 
 
 @_polynomial.defjvp

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from glmjax.exponential.family import family
 from glmjax.exponential.stable import log1mexp, log_cosh, log_exprel, softplus
 from glmjax.families import sampling
-from glmjax.families.combinatorics import on_counts
+from glmjax.families.combinatorics import counting_measure, on_counts
 from glmjax.families.incomplete import LogTails, beta_tails, from_one_tail
 from glmjax.families.standard import NEGATIVE, REAL_LINE, SCALE_FAMILY, gamma_log_partition
 
@@ -45,10 +45,6 @@ def _geometric_log_link(lp: Array) -> Array:
     return -softplus(-lp)
 
 
-def _counting_measure(y: Array) -> Array:
-    return on_counts(0.0, y)
-
-
 def _draw_geometric(rng: Generator, eta: ndarray) -> Any:
     return rng.geometric(-np.expm1(eta)) - 1
 
@@ -60,7 +56,7 @@ def _geometric_tails(y: ndarray, eta: ndarray) -> LogTails:
 geometric = family(
     _geometric,
     name="geometric",
-    log_base_measure=_counting_measure,
+    log_base_measure=counting_measure,
     domain=NEGATIVE,
     stable=True,
     shortcuts={"log": _geometric_log_link},

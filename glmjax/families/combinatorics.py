@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from glmjax.exponential.calculus import horner
+
 _SHIFT = 8
 # B(2k) / (2k (2k - 1)), the coefficients of Stirling's series in 1 / x^2, and B(2k) / 2k, those of its derivative.
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -28,13 +30,6 @@ class _Shifted(NamedTuple):
     product: Array  # x (x + 1) ... (x + 7) / (x + 8)^8
 
 
-def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
-    total = coefficients[-1] * x
-    for coefficient in reversed(coefficients[1:-1]):
-        total = (total + coefficient) * x
-    return total + coefficients[0]
-
-
 def _paired_factors(x: Array, inverse: Array) -> tuple[Array, Array, Array, Array]:
     """Return (x + k) (x + 7 - k) / (x + 8)^2 for k from 0 to 3. Each numerator is x (x + 7) + k (7 - k)."""
     first = x * inverse * (1 - inverse)
@@ -46,7 +41,7 @@ def _paired_factors(x: Array, inverse: Array) -> tuple[Array, Array, Array, Arra
 def _shifted(x: Array) -> _Shifted:
     inverse = 1 / (x + _SHIFT)
     a, b, c, d = _paired_factors(x, inverse)
-    return _Shifted(inverse, inverse * _horner(_STIRLING, inverse * inverse), (a * b) * (c * d))
+    return _Shifted(inverse, inverse * horner(reversed(_STIRLING), inverse * inverse), (a * b) * (c * d))
 
 
 @jax.jit
@@ -57,7 +52,7 @@ def _digamma_remainder(x: Array) -> Array:
     a, b, c, d = _paired_factors(x, inverse)
     # The sum of 1 / (x + k) for k from 0 to 7, over one denominator.
     reciprocals = (2 * x + _SHIFT - 1) * square * ((a + b) * (c * d) + (c + d) * (a * b)) / ((a * b) * (c * d))
-    return inverse / 2 + square * _horner(_DIGAMMA, square) + reciprocals
+    return inverse / 2 + square * horner(reversed(_DIGAMMA), square) + reciprocals
 
 
 def _digamma_difference(top: Array, base: Array, gap: Array) -> Array:
@@ -114,3 +109,8 @@ def on_counts(value: Array | float, *counts: Array) -> Array:
         is_count = (jnp.abs(count - jnp.round(count)) <= rounding) & (count > -0.5)
         value = jnp.where(jnp.all(is_count), value, -jnp.inf)
     return jnp.asarray(value)
+
+
+def counting_measure(y: Array) -> Array:
+    """Return log h(y) for h = 1 on the counts."""
+    return on_counts(0.0, y)

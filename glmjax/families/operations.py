@@ -19,7 +19,7 @@ from jax import Array
 from glmjax.exponential.family import Family
 from glmjax.exponential.family import family as make_family
 from glmjax.exponential.link import Link
-from glmjax.exponential.signatures import Function
+from glmjax.exponential.signatures import Function, signature_of
 from glmjax.exponential.stable import logsumexp, softplus
 from glmjax.families.incomplete import LogTails
 from glmjax.families.parent import TRIALS, Parent, draw_by_inversion
@@ -236,9 +236,7 @@ class _Fact:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in self.names]
-        )
+        return signature_of(self.names)
 
 
 @dataclass(frozen=True)
@@ -250,7 +248,7 @@ class _Sampler:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return _Fact(self.log_tails.operation, "", ("rng", *self.log_tails.names[1:])).__signature__
+        return signature_of(("rng", *self.log_tails.names[1:]))
 
 
 def _with_zeros(operation: _Zeros, name: str, parent: Family | str, trials: Any) -> Family:

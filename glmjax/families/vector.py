@@ -16,7 +16,7 @@ from glmjax.exponential.family import family
 from glmjax.exponential.link import Link
 from glmjax.exponential.stable import log_i0_norm, log_series
 from glmjax.families import sampling
-from glmjax.families.combinatorics import on_counts
+from glmjax.families.combinatorics import counting_measure
 from glmjax.families.incomplete import LogTails, beta_tails
 from glmjax.families.standard import REAL_LINE
 
@@ -195,10 +195,6 @@ def _com_poisson_statistic(y: Array) -> Array:
     return jnp.stack([y, -gammaln(y + 1)])
 
 
-def _com_poisson_measure(y: Array) -> Array:
-    return on_counts(0.0, y)
-
-
 def _com_poisson_rows(read: Callable[[ndarray, ndarray], ndarray], at: ndarray, eta: ndarray) -> ndarray:
     """Apply `read` to a column of values and their rows of eta, a block of rows at a time."""
     column = at.reshape(-1, 1)
@@ -231,7 +227,7 @@ conway_maxwell_poisson = family(
     name="conway_maxwell_poisson",
     statistic=_com_poisson_statistic,
     dim=2,
-    log_base_measure=_com_poisson_measure,
+    log_base_measure=counting_measure,
     domain=((-math.inf, 0.0), math.inf),
     stable=True,
     sampler=_draw_com_poisson,

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from glmjax.exponential import stable
+from glmjax.exponential.calculus import horner
 
 _ZETA_TERMS = 24
 _EULER_MACLAURIN = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000)
@@ -151,11 +152,3 @@ def split_sum(weights: Array, logs: Array, *, axes: tuple[int, ...]) -> tuple[Ar
 def stack(*parts: Array) -> Array:
     """Broadcast the parts and stack them along a new first axis."""
     return jnp.stack(jnp.broadcast_arrays(*parts))
-
-
-def horner(coefficients: tuple[float, ...] | Array, x: Array) -> Array:
-    """Evaluate a polynomial, highest power first, as straight-line code that XLA fuses."""
-    total = jnp.zeros_like(x)
-    for coefficient in coefficients:
-        total = total * x + coefficient
-    return total

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev
 
+from glmjax.exponential.calculus import horner
 from glmjax.exponential.stabilise.graph import Node, call, node, number, walk
-from glmjax.exponential.stabilise.kernels import horner
 from glmjax.exponential.stabilise.sums import combine, terms, total
 
 # An even count keeps the centre, where A is 0 / 0, off the nodes. Few bits let it be added exactly.
