@@ -105,6 +105,9 @@ class _GLM(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Penalties are immutable, so `penalty__strength` and the like put a new one in place."""
+        if foreign := [key for key in params if "__" in key and not key.startswith("penalty__")]:
+            name = foreign[0].partition("__")[0]
+            raise ValueError(f"Invalid parameter {foreign[0]!r}. Only the penalty's are nested: set {name} itself.")
         changes = {key: params.pop(key) for key in list(params) if "__" in key}
         super().set_params(**params)
         if not changes:
@@ -124,7 +127,8 @@ class _GLM(BaseEstimator):
 
     def _problem(self, X: ArrayLike, y: ArrayLike, family: Family, sample_weight: ArrayLike | None) -> Problem:
         if sample_weight is not None:
-            sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            if not isinstance(sample_weight, int | float | np.number):
+                sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
             if not np.any(sample_weight):
                 raise ValueError("Every sample_weight is zero, so there is nothing to fit.")
         names = ("link", "penalty", "solver", "max_iter", "tol")

@@ -157,6 +157,13 @@ def test_parameters_clone_and_print():
         GLMRegressor().set_params(penalty__strength=1)
     with pytest.raises(ValueError, match="penalty__strength"):
         model.set_params(penalty__alpha=1)
+    with pytest.raises(ValueError, match="set family itself"):
+        GLMRegressor("tweedie").set_params(family__power=1.2)
+
+
+def test_one_number_may_weigh_every_sample():
+    theirs = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12).fit(X, y, 2)
+    np.testing.assert_allclose(GLMRegressor("poisson").fit(X, y, 2).coef_, theirs.coef_, rtol=1e-6)
 
 
 def test_a_fitted_model_pickles_without_its_rows():
