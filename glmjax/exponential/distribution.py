@@ -124,11 +124,14 @@ def _rows(
     valid = xp.isfinite(mean).all(axis=-1) if family.is_vector else xp.isfinite(mean)
     batch = np.broadcast_shapes(shape, valid.shape, *(value.shape for value in rows.values()))
     rows = {name: xp.broadcast_to(value, batch) for name, value in rows.items()}
-    anchor = xp.asarray(family.get_domain().anchor, float)
     row = mean.shape[valid.ndim :]
-    keep = valid.reshape(valid.shape + (1,) * len(row))
-    rows["eta"] = xp.broadcast_to(xp.where(keep, eta, anchor), batch + row)
-    rows["mean"] = xp.broadcast_to(xp.where(keep, mean, batched.cumulant(family, anchor, 1)), batch + row)
+    if xp is not np or not valid.all():  # the anchor's mean is one more program to compile
+        anchor = xp.asarray(family.get_domain().anchor, float)
+        keep = valid.reshape(valid.shape + (1,) * len(row))
+        eta = xp.where(keep, eta, anchor)
+        mean = xp.where(keep, mean, batched.cumulant(family, anchor, 1))
+    rows["eta"] = xp.broadcast_to(eta, batch + row)
+    rows["mean"] = xp.broadcast_to(mean, batch + row)
     return rows, xp.broadcast_to(valid, batch)
 
 
