@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from joblib.externals import loky
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -134,15 +135,16 @@ def test_decisions_agree_with_predictions_under_an_asymmetric_link():
     np.testing.assert_allclose(model.predict_proba(X)[:, 1], gj.fit(X, y > 1, "bernoulli", link="cloglog").predict(X))
 
 
-def test_a_parallel_search_over_the_penalty_with_a_lambda_family():
+def test_a_search_in_a_worker_over_the_penalty_with_a_lambda_family():
     family = gj.family(lambda eta: jnp.exp(eta))
     pipeline = make_pipeline(StandardScaler(), GLMRegressor(family, penalty=gj.ElasticNet(1.0, 0.5)))
     search = GridSearchCV(
-        pipeline, {"glmregressor__penalty__strength": [10, 0.1]}, scoring="neg_mean_poisson_deviance", cv=2, n_jobs=2
+        pipeline, {"glmregressor__penalty__strength": [10, 0.1]}, scoring="neg_mean_poisson_deviance", cv=2
     )
-    search.fit(X, y)
+    with loky.ProcessPoolExecutor(1) as worker:  # as n_jobs does, but only one process imports and compiles
+        search = worker.submit(search.fit, X, y).result()
     best = search.best_estimator_[-1]
-    assert (best.penalty.strength, best.penalty.l1_ratio, pipeline[-1].penalty.strength) == (0.1, 0.5, 1)
+    assert (best.penalty.strength, best.penalty.l1_ratio, search.estimator[-1].penalty.strength) == (0.1, 0.5, 1)
     expected = gj.fit(StandardScaler().fit_transform(X), y, "poisson", penalty=best.penalty)
     np.testing.assert_allclose(search.predict(X), expected.fittedvalues, rtol=1e-6)
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import glmjax as gj
+from glmjax.runtime.compilation import QUICK
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": RNG.normal(size=200), "z": RNG.normal(size=200), "n": RNG.integers(2, 12, 200)})
@@ -22,8 +23,8 @@ DATA["k"] = RNG.binomial(DATA.n, MEAN)
 def assert_maximises(log_likelihood, estimates, covariance):
     """The score is zero there, and the covariance is the inverse of the observed information."""
     with jax.enable_x64():
-        theta = jnp.asarray(estimates)
-        score, hessian = jax.jit(lambda at: (jax.grad(log_likelihood)(at), jax.hessian(log_likelihood)(at)))(theta)
+        derivatives = jax.jacfwd(lambda at: (jax.grad(log_likelihood)(at),) * 2, has_aux=True)
+        hessian, score = jax.jit(derivatives, compiler_options=QUICK)(np.asarray(estimates))
     assert_allclose(covariance, np.linalg.inv(-np.asarray(hessian)), rtol=1e-7, atol=1e-14)
     assert np.asarray(score) @ covariance @ np.asarray(score) < 1e-14
 

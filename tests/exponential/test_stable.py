@@ -18,7 +18,8 @@ CASES = {
     "log_cosh": (lambda x: mp.log(mp.cosh(x)), EVERYWHERE),
     "log_sinhc": (lambda x: mp.log(mp.sinh(x) / x), EVERYWHERE),
     "log_ndtr": (lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)), [0, 0.75, 4, 9, -1, -40, -300]),
-    "log_i0": (lambda x: mp.log(mp.besseli(0, x)), EVERYWHERE),
+    # mpmath's besseli is very slow at this precision, where its asymptotic series takes over.
+    "log_i0": (lambda x: mp.log(mp.hyp0f1(1, x * x / 4, force_series=True)), EVERYWHERE),
 }
 
 
@@ -88,10 +89,10 @@ def test_log_series_sums_or_says_that_its_cut_matters(x64):
         return stable.log_series(lambda k: k * eta - jax.scipy.special.gammaln(k + 1), terms=60, start=1)
 
     etas = np.array([-30, 0, 2.0, 3.0, 9.0])
-    values, slopes = jax.vmap(jax.value_and_grad(poisson))(etas)
+    values, slopes = run(jax.vmap(jax.value_and_grad(poisson)), etas)
     rates = np.exp(etas[:3])
     np.testing.assert_allclose(values[:3], np.log(np.expm1(rates)), rtol=1e-14)
     np.testing.assert_allclose(slopes[:3], rates / -np.expm1(-rates), rtol=1e-13)
     assert np.isnan(values[3:]).all()
-    finite = stable.log_series(lambda k: jnp.where(k < 3, 0.0, -jnp.inf), terms=10)
+    finite = run(lambda: stable.log_series(lambda k: jnp.where(k < 3, 0.0, -jnp.inf), terms=10))
     np.testing.assert_allclose(finite, np.log(3))
