@@ -11,12 +11,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from glmjax.exponential import batched, distribution
-from glmjax.exponential.encoding import Classes, Statistics, Values
+from glmjax.exponential.encoding import Classes, Statistics
 from glmjax.exponential.facts import collect_facts, refuse_unknown
 from glmjax.exponential.link import Link
 from glmjax.exponential.row_family import RowFamily
 from glmjax.exponential.shortcuts import check_shortcuts
 from glmjax.exponential.signatures import Function
+from glmjax.runtime.arrays import Values
 
 Batch = ArrayLike | Sequence[Any]
 EtaLike = ArrayLike | Sequence[float]  # One eta, or one number for all its components.

@@ -72,7 +72,7 @@ def log_series(log_term: Callable[[np.ndarray], ArrayLike], terms: int = 500, *,
 
     It is NaN unless the terms are falling at the cut, and a geometric series with their last ratio would add less
     than the sum's rounding error. That bounds what is left out if the ratios do not rise again, as for log-concave
-    terms. For terms that fall like a power of k, it is too small by a factor of about the power over one less.
+    terms. For terms that fall like k^-p, it is too small by a factor of about p / (p - 1).
 
     Args:
         log_term: Gives the logs of the terms for a NumPy array of k, along its last axis.

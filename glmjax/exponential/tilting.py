@@ -21,7 +21,7 @@ _CELLS = 256  # Of the integral, growing geometrically with their distance from 
 _LEAST_FALL = 1e-4  # The cells span the distances over which log r falls by between this and the next.
 _MOST_FALL = 30.0
 _DISTANCES = 2.0 ** np.arange(-52, 60)  # At which those falls are sought, in units of |y|.
-_BLOCK = 4096  # TiltedRows integrated at once.
+_BLOCK = 4096  # Rows integrated at once.
 
 TiltedRows = dict[str, np.ndarray]  # y, eta and side, with any dispersion and trials; then theta.
 

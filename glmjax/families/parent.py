@@ -163,12 +163,9 @@ class Parent:
         is_summed = (below > _MOST_BELOW) & (terms[-1] - whole < math.log(jnp.finfo(eta.dtype).eps))
         return jnp.where(is_summed, logsumexp(terms), whole + log1mexp(jnp.where(is_summed, -1, below)))
 
-    def _link(self, link: Link | None) -> Link | None:
-        return link_for(self._example, link)
-
     def eta(self, named: Shapes) -> Array:
         """The natural parameter, from the predictors, the shapes and `link`, by name."""
-        link = self._link(named["link"])
+        link = link_for(self._example, named["link"])
         if isinstance(link, EtaMap):
             return call(link.inverse_link, **{**named, "link": link.inner})
         predictors = [named[name] for name in self.predictors]
@@ -177,7 +174,7 @@ class Parent:
 
     def start(self, t: Array, inner: Link | None, shapes: Shapes) -> dict[str, Array]:
         """The predictors at which the mean of T is `t`, or about that."""
-        link = self._link(inner)
+        link = link_for(self._example, inner)
         if isinstance(link, EtaMap):
             return {} if link.start is None else dict(call(link.start, t, link=link.inner, **shapes))
         family = self.at(shapes)

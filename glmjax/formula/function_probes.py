@@ -1,4 +1,4 @@
-"""What the caller's functions in a formula give on made-up rows, by which `load` tells others of the same name.
+"""Fingerprints of the caller's functions in a formula: their values on made-up rows, which `load` compares.
 
 The rows depend only on the types and levels of the columns. They are part of the file format.
 """

@@ -210,7 +210,7 @@ def _refuse_too_large(term_products: list[_TermProduct], held: int) -> None:
 
 
 def _types(bound: BoundFormula, variables: Mapping[str, Variable], levels: Mapping[str, list]) -> dict[str, str]:
-    """What each column holds. One that is only matched with levels needs no entry, as a stranger is refused there."""
+    """What each column holds. One that is only matched with levels needs no entry: a new type matches none."""
     computed = (e for text, e in bound.predictors.items() if text not in levels or e.sole_column is None)
     return {column: variables[column].holds() for expression in computed for column in expression.columns.values()}
 

@@ -31,7 +31,7 @@ def _obstacle(likelihood: Likelihood, options: Options) -> str | None:
 
 
 def absorbed_columns(layout: DesignLayout, n: int, likelihood: Likelihood, options: Options) -> tuple[np.ndarray, ...]:
-    """`Data.absorbed` for a fit of `n` rows."""
+    """`Data.absorbed` for a fit of `n` rows: for each absorbed term its levels' columns, with -1 for a baseline."""
     if isinstance(layout, Layout) or not (layout.absorbed or len(layout.names) > sizes.MAX_HESSIAN):
         return ()
     if obstacle := _obstacle(likelihood, options):
@@ -50,6 +50,7 @@ def absorbed_columns(layout: DesignLayout, n: int, likelihood: Likelihood, optio
             )
         return tuple(sets[-len(layout.absorbed) :])
 
+    # With no |, absorb the largest factors until the other columns are few enough to hold as a dense matrix.
     most_held = math.floor(sizes.ORDINARY_SLOPE_CELLS / n)
     left = len(layout.names) - layout.has_intercept
     chosen: list[np.ndarray] = []

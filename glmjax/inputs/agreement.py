@@ -1,4 +1,4 @@
-"""Refuses a fit whose processes were not all asked for the same one. Their sums would mean nothing, or never meet."""
+"""Refuses a fit whose processes were given different models or options. It would sum unlike terms, or deadlock."""
 
 import zlib
 from collections.abc import Mapping

@@ -66,7 +66,7 @@ class Request:
 
     @property
     def held_in_turn(self) -> tuple[str, ...]:
-        """Those of them that are found by profiling, and not as predictors."""
+        """The shape parameters that are estimated by profiling, and not as predictors."""
         return () if self.is_joint else self.estimated
 
     @property

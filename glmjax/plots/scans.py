@@ -82,7 +82,7 @@ def qq(table: pd.DataFrame, *, alpha: float = 0.05) -> Figure:
 
     Args:
         table: What `scan` or `Fits.test` returned.
-        alpha: One less the coverage, at each rank, of the band for independent tests.
+        alpha: One minus the coverage, at each rank, of the band for independent tests.
     """
     check_alpha(alpha)
     p_values = _p_values(table)
