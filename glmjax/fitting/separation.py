@@ -131,14 +131,18 @@ def corners(likelihood: Likelihood) -> np.ndarray | None:
     return vertices if first.max() < len(rays) - _LAST_RAYS else None  # still finding new ones: there may be more
 
 
+def vertex_log_odds(vertices: np.ndarray, t: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    """(T(y) - v) . eta for each row and vertex v: about minus the log of the weight that the mean gives to v."""
+    return np.einsum("nvk,nk->nv", t[:, None] - vertices, eta)
+
+
 def corner_constraints(vertices: np.ndarray, t: np.ndarray, eta: np.ndarray | None) -> Constraints:
     """No vertex may gain on a row's response. `eta` is the fit at the infimum, if that was reached."""
     rows, which = np.nonzero(np.stack([(t != vertex).any(1) for vertex in vertices], axis=1))
     vectors = t[rows] - vertices[which]
     if eta is None:
         return Constraints(rows, vectors, np.ones(len(rows), bool))
-    # This is about minus the log of the weight that the fitted mean gives to the vertex.
-    return Constraints(rows, vectors, np.einsum("ck,ck->c", vectors, eta[rows]) > _VANISHING_LOG_WEIGHT)
+    return Constraints(rows, vectors, vertex_log_odds(vertices, t, eta)[rows, which] > _VANISHING_LOG_WEIGHT)
 
 
 def _rows_of(matrix: Matrix, constraints: Constraints, chosen: np.ndarray) -> Matrix:

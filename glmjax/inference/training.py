@@ -18,7 +18,7 @@ from glmjax.fitting.errors import NoValidStart
 from glmjax.fitting.estimate import errors_of_shapes, fit_unshrunk
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.unfactorised import Gram
+from glmjax.fitting.unfactorised import gram_of
 from glmjax.inference import prediction, rows, sandwich
 from glmjax.inference.effect_variances import EffectVariances
 from glmjax.inputs.problem import Problem
@@ -208,7 +208,7 @@ def _projection(data: Data, settings: Settings) -> Callable[[np.ndarray], np.nda
         design = AbsorbedBasis.of(Split.of(data), ones, data.intercept).design
         return lambda target: design.predict(design.project(target))
     if data.wide:
-        gram = Gram(Executor(data, Basis.plain(data.free), settings.for_refit(data.size)), ones)
+        gram = gram_of(Executor(data, Basis.plain(data.free), settings.for_refit(data.size)), ones)
         return lambda target: gram.predict(gram.solve(gram.rmatvec(target)).values)
     basis = choose_basis(data.matrix, ones, data.free, data.devices, np.inf)
     return lambda target: data.matrix.times(basis.least_squares(data.devices.sum(data.matrix.rmatvec(target))))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 FLAT = 1e-13  # a direction with less curvature than this, relative to the preconditioner's, has only rounding error
+_ROUNDS = 4  # of refinement
+_UNRECOVERED = 1e-5  # an error this large, in a vector with entries of about one, was not recovered
 
 
 class Solution(NamedTuple):
@@ -48,6 +50,27 @@ def conjugate_gradients(
         direction = scaled + share * direction
         length = size + share**2 * length
     return Solution(solution, False)
+
+
+def null_part(
+    free: np.ndarray,
+    less_recovered: Callable[[np.ndarray], np.ndarray],
+    is_null: Callable[[np.ndarray], bool] = lambda _: False,
+) -> Solution:
+    """The part of a random vector v in H's null space, which is all that solving H x = H v does not recover.
+
+    Args:
+        free: The entries of v that are not zero.
+        less_recovered: Maps v to v - x. It is repeated, as x is not exact.
+        is_null: Whether H v is zero to within rounding, so that no more rounds are needed.
+    """
+    left = np.random.default_rng(0).normal(size=len(free)) * free
+    for _ in range(_ROUNDS):
+        left = less_recovered(left)
+        is_unrecovered = abs(left) > _UNRECOVERED
+        if is_settled := not is_unrecovered.any() or is_null(left):
+            break
+    return Solution(np.where(is_unrecovered, left, 0), is_settled)
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> float:

@@ -9,9 +9,9 @@ from jax.tree_util import register_static
 from glmjax.runtime import linalg
 from glmjax.runtime.arrays import Values, diagonal, expand, matmul, namespace
 from glmjax.solver.block import Block
+from glmjax.solver.gram import Gram
 
-_GRADIENTS_TOL = 1e-10
-_GRADIENTS_STEPS = 500
+_START_RTOL = 1e-10  # of conjugate gradients
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,16 +133,6 @@ class Diagonal(Form):
         return metric
 
     def solve(self, block: Block, curvature: Values, free: Values | None, right: Values) -> Values:
-        """By preconditioned conjugate gradients, on the host only."""
-        from scipy.sparse.linalg import LinearOperator, cg
-
-        def times_information(params: np.ndarray) -> np.ndarray:
-            moves = block.design.predict(block.by_column(params))
-            weighted = np.einsum("nij,nj->ni", curvature, moves) if block.is_vector else curvature * moves
-            return block.gradient(weighted) * (True if free is None else free)
-
-        variances = linalg.inverse_sqrt(self.restrict(self.sum(block, curvature), free)) ** 2
-        shape = (len(right), len(right))
-        information = LinearOperator(shape, times_information, dtype=float)
-        preconditioner = LinearOperator(shape, lambda residual: variances * residual, dtype=float)
-        return cg(information, right, M=preconditioner, rtol=_GRADIENTS_TOL, maxiter=_GRADIENTS_STEPS)[0]
+        """On the host only."""
+        free = np.ones(len(right), bool) if free is None else free
+        return Gram(block.design, curvature, block.by_column(free)).solve(right.astype(float), rtol=_START_RTOL).values

@@ -89,3 +89,12 @@ def test_a_level_with_one_class_is_separated():
         fit = gj.glm("y ~ C(g)", data, "multinomial", tol=1e-4)
     assert (fit.status, fit.separated) == (gj.Status.SEPARATED, ["C(g)[T.5]"])
     assert_allclose(fit.predict()[12:18:3], [[1 / 3] * 3, [1, 0, 0]], atol=1e-6)
+
+
+def test_a_column_without_entries_does_not_spoil_the_search_for_a_valid_start():
+    ridge = 1e-5
+    fit = wide(COUNTS, "poisson", 0 * X, link="identity", penalty=gj.ElasticNet(ridge, 0))
+    # In each group, the mean m solves total / m - 3 = n ridge m.
+    curvature = len(GROUP) * ridge
+    expected = (np.sqrt(9 + 4 * curvature * np.bincount(GROUP, COUNTS)) - 3) / (2 * curvature)
+    assert_allclose(fit.params, np.r_[expected, 0], rtol=1e-6)

@@ -16,12 +16,12 @@ from glmjax.fitting.absorbed.information import Information
 from glmjax.fitting.absorbed.levels import Levels
 from glmjax.fitting.absorbed.redundancy import Redundancy, find_redundancy
 from glmjax.fitting.absorbed.split import Split
+from glmjax.solver.conjugate_gradients import null_part
 
 _ROUNDS = 4  # of regression on the effects, while slopes may be aliased
 _ROUND_RTOL = 1e-6
 _CLEARLY_LEFT = 1e-2  # a share of a column that one round cannot have left by its own error
 _NULL_NOISE = 1e-11  # of the size of the columns in a combination
-_UNRECOVERED = 1e-5  # an error this large, in effects of about one, lies in the null space
 _BASELINE_PRIORITY = 3
 
 
@@ -52,17 +52,16 @@ def _regress_out(levels: Levels, weights: np.ndarray, columns: np.ndarray) -> tu
 
 
 def _unexplained(levels: Levels, redundancy: Redundancy) -> np.ndarray:
-    """A generic null direction that `redundancy` lacks, or zeros. Only that part of random effects is not recovered."""
-    left = np.zeros(levels.width)
+    """A generic null direction that `redundancy` lacks, or zeros."""
     if redundancy.is_complete:
-        return left
-    left = np.random.default_rng(0).normal(size=levels.width)
+        return np.zeros(levels.width)
     information = Information(levels, np.ones(levels.n))
-    for _ in range(_ROUNDS):
-        left = redundancy.pin(left - information.regress_out(levels.times(left)[:, None], _ROUND_RTOL).values[:, 0])
-        if abs(left).max() <= _UNRECOVERED:
-            break
-    return np.where(abs(left) > _UNRECOVERED, left, 0)
+
+    def less_recovered(effects: np.ndarray) -> np.ndarray:
+        recovered = information.regress_out(levels.times(effects)[:, None], _ROUND_RTOL).values[:, 0]
+        return redundancy.pin(effects - recovered)
+
+    return null_part(np.ones(levels.width, bool), less_recovered).values
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ class Aliasing:
         return scipy.sparse.block_array([[self.redundancy.null, of_effects], [None, of_slopes]], format="csr")
 
     def generic(self) -> np.ndarray:
-        """Multiples of the columns of `null` that give a direction to which only a row orthogonal to all is."""
+        """Random multiples of the columns of `null`. A row that is orthogonal to their sum is so to each of them."""
         sizes = np.r_[np.ones(len(self.redundancy.pinned)), np.where(self._sizes > 0, self._sizes, 1)]
         return np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes
 
