@@ -21,6 +21,7 @@ from glmjax.fitting.data import Data
 from glmjax.fitting.errors import Unfittable, UnpenalisedSeparation
 from glmjax.fitting.result import Estimate
 from glmjax.inference import rows
+from glmjax.inference.requests import check_seed
 from glmjax.inputs.options import Options, Solver
 from glmjax.inputs.problem import Problem
 from glmjax.inputs.stack_reading import in_order
@@ -218,7 +219,7 @@ def _validate(
     if problem.data.devices.spans_processes:
         raise ValueError("cross_validate needs all the rows in one process. Use a mesh of its own devices.")
     assigned = (
-        _dealt_folds(problem, int(folds), seed)
+        _dealt_folds(problem, int(folds), 0 if seed is None else seed)
         if isinstance(folds, Integral)
         else _given_folds(problem, folds, seed, data)
     )
@@ -248,13 +249,14 @@ def _validate(
     return result, [each.status for each in estimates]
 
 
-def _dealt_folds(problem: Problem, count: int, seed: int | None) -> np.ndarray:
+def _dealt_folds(problem: Problem, count: int, seed: int) -> np.ndarray:
+    check_seed(seed)
     t = problem.data.t
     if not 2 <= count <= len(t):
         raise Unfittable(f"folds must be between 2 and the number of rows, {len(t):,}, not {count}.")
     # Dealing the rows out by class keeps a rare class in every training set.
     classes = (t != 0).reshape(len(t), -1) @ np.arange(1, t[0].size + 1)
-    order = np.lexsort((np.random.default_rng(seed or 0).permutation(len(t)), classes))
+    order = np.lexsort((np.random.default_rng(seed).permutation(len(t)), classes))
     return np.argsort(order) % count
 
 

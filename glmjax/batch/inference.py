@@ -16,6 +16,7 @@ from glmjax.batch.restricted import can_refit, contrast_as_coefficient
 from glmjax.batch.robust import robust_fit
 from glmjax.exponential.family import Family
 from glmjax.exponential.joint import JointLikelihood
+from glmjax.inference.requests import check_interval_method, refuse_robust
 from glmjax.inference.tails import critical_value, two_sided
 from glmjax.penalties import Firth
 from glmjax.runtime.progress import progress_bar
@@ -171,14 +172,13 @@ class Inference:
         """The (m, cells, 2) confidence limits of some coefficients."""
         if method is None:
             method = "profile" if self._is_profiled else "wald"
-        if method not in ("wald", "profile"):
-            raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
+        check_interval_method(method)
         if self._is_shrunk:
             raise ValueError("These fits have no intervals: their estimates are shrunk. Refit without the penalty.")
         if method == "wald":
             half_width = critical_value(alpha, self.default_fit.df)[..., None] * self.standard_errors()[:, cells]
             return self._outcome.estimates[:, cells, None] + half_width[..., None] * [-1, 1]
-        self._require_likelihood("A profile interval")
+        refuse_robust("A profile interval", self.cov_type)
         if not self._holds_shapes:
             raise ValueError('A shape estimated under the canonical link needs method="wald".')
         self.check_unchanged()
@@ -189,13 +189,6 @@ class Inference:
             if self._is_firth:
                 return penalised_limits(self._executor, fit, critical, tick)[:, cells]
             return np.stack([deviance_limits(self._executor, fit, critical, cell, tick) for cell in cells], axis=1)
-
-    def _require_likelihood(self, what: str) -> None:
-        if self._is_robust:
-            raise ValueError(
-                f"{what} trusts the likelihood and would ignore cov_type={self.cov_type!r}. "
-                'Use method="wald", or refit without cov_type.'
-            )
 
     def choose_method(self, method: str | None, matrix: np.ndarray, is_plain: bool) -> str:
         """The test asked for, or the default. A plain hypothesis is that some named columns are zero."""
@@ -210,7 +203,7 @@ class Inference:
         if method not in ("lrt", "F", "ql", "wald"):
             raise ValueError(f'method must be "lrt", "F", "ql" or "wald", not {method!r}.')
         if method != "wald":
-            self._require_likelihood(f"The test {method!r}")
+            refuse_robust(f"The test {method!r}", self.cov_type)
         if needs_wald and method != "wald":
             raise ValueError(
                 'A shape estimated under the canonical link, and a vector family\'s contrast, need method="wald".'

@@ -1,6 +1,5 @@
 """Each fitted row as a distribution: draws from it, and where the observed response falls in it."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from glmjax.exponential.joint import JointLikelihood, has_thresholds
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.exponential.tilting import log_tail_bounds
 from glmjax.fitting.data import Data
+from glmjax.inference.requests import check_seed
 from glmjax.inference.training import Training
 from glmjax.runtime.rowwise import rowwise
 
@@ -60,11 +60,6 @@ def _sizes(data: Data, family: Family, dispersion: Any) -> dict[str, np.ndarray]
     )
 
 
-def _check_seed(seed: int) -> None:
-    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**63):
-        raise ValueError(f"seed must be a whole number that is not negative, not {seed!r}.")
-
-
 def _as_given(training: Training, draws: np.ndarray, trials: np.ndarray | None) -> tuple[np.ndarray, Any]:
     """A family's draws in the form of the fitted response, and the names of their columns."""
     data = training.data
@@ -88,7 +83,7 @@ def _as_given(training: Training, draws: np.ndarray, trials: np.ndarray | None) 
 
 def simulate(training: Training, scale: float, seed: int) -> np.ndarray | pd.Series | pd.DataFrame:
     """A new response for each row, with the labels and in the form of the fitted one."""
-    _check_seed(seed)
+    check_seed(seed)
     family, eta, sizes = _distributions(training, training.predictor, scale)
     draws = family.sample(seed, eta, **sizes)
     draws, columns = _as_given(training, draws, sizes.get("trials"))
@@ -103,7 +98,7 @@ def quantile_residuals(training: Training, scale: float, seed: int) -> np.ndarra
     """The normal quantile of a uniform draw between P(Y < y) and P(Y <= y) (Dunn and Smyth, 1996)."""
     from scipy import special  # slow to import
 
-    _check_seed(seed)
+    check_seed(seed)
     lower, upper = _tail_bounds(training, scale)
     # The spawn key keeps these draws apart from data that the caller made with the same seed.
     shares = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))).random(lower.shape[1])

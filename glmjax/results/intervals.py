@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from glmjax.inference import profile
+from glmjax.inference.requests import check_interval_method
 from glmjax.inference.tails import critical_value, two_sided, upper_tail
 from glmjax.results.likelihood_ratio import require_likelihood
 from glmjax.results.model import FittedModel
@@ -46,8 +47,7 @@ def warn_if_too_large_to_profile(model: FittedModel) -> None:
 
 def confidence_limits(model: FittedModel, alpha: float, method: str) -> np.ndarray:
     """The lower and upper limit of each flat coefficient."""
-    if method not in ("wald", "profile"):
-        raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
+    check_interval_method(method)
     standard_errors = model.standard_errors()  # or the reason that there are none, which holds for a profile too
     if method == "wald":
         margins = np.outer(standard_errors, [-1, 1]) * critical_value(alpha, model.df_test)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.inference import firth, nested
+from glmjax.inference.requests import refuse_robust
 from glmjax.inference.rows import deviance_difference
 from glmjax.inference.tails import JointTest
 from glmjax.results.model import FittedModel
@@ -23,11 +24,7 @@ def require_likelihood(model: FittedModel, what: str, holds_shape: bool = False)
     """
     if model.is_shrunk:
         raise ValueError(f"{what} needs maximum-likelihood estimates, but this fit has a penalty. Refit without it.")
-    if model.record.is_robust:
-        raise ValueError(
-            f"{what} trusts the likelihood and would ignore cov_type={model.record.cov_type!r}. "
-            "Use Wald tests and intervals, or refit without cov_type."
-        )
+    refuse_robust(what, model.record.cov_type)
     if model.record.is_moderated:
         raise ValueError(
             f"{what} would take this model's overdispersion as known, which its batch does not. "

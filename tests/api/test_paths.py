@@ -166,6 +166,8 @@ def test_equal_scores_choose_the_larger_strength():
         ({"folds": 2.5}, "whole number"),
         ({"folds": [0, 1]}, "folds has 2 rows"),
         ({"folds": FOLDS, "seed": 1}, "leave it out"),
+        ({"seed": -1}, "seed must be"),
+        ({"seed": 1.5}, "seed must be"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):
