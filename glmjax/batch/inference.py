@@ -89,15 +89,14 @@ class Inference:
 
     def _likelihood_dispersion(self, models: np.ndarray) -> np.ndarray:
         executor = self._executor
-        outcome = self._outcome
-        if not self._has_scale:
-            return np.ones(len(models))
-        if outcome.best_dispersion is not None:
-            return outcome.best_dispersion[models]
-        if executor.settings.penalty is not None:
-            return self.deviance[models] / outcome.nobs[models]
-        n_rows = executor.map(statistics.row_count, models, outcome.at(models))
-        return take(outcome, models).likelihood_dispersion(executor.likelihood, self.deviance[models], n_rows)
+        outcome = take(self._outcome, models)
+        return outcome.likelihood_dispersion(
+            executor.likelihood,
+            outcome.best_dispersion,
+            executor.settings.penalty is not None,
+            deviance=lambda: self.deviance[models],
+            n_rows=lambda: executor.map(statistics.row_count, models, self._outcome.at(models)),
+        )
 
     @property
     def n_parameters(self) -> np.ndarray:

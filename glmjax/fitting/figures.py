@@ -1,5 +1,6 @@
 """What every fit reports, for one model or for many."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,13 +39,27 @@ class Figures:
         """What AIC and BIC count: the coefficients, a dispersion, and the estimated shapes. NaN if they are shrunk."""
         return self.rank + likelihood.has_scale + n_shapes + (np.nan if is_shrunk else 0)
 
-    def likelihood_dispersion(self, likelihood: Likelihood, deviance: Values, n_rows: Values) -> Values:
-        """Where R evaluates the likelihood of an unpenalised fit: at deviance / nobs.
+    def likelihood_dispersion(
+        self,
+        likelihood: Likelihood,
+        best: Values | None,
+        is_penalised: bool,
+        deviance: Callable[[], Values],
+        n_rows: Callable[[], Values],
+    ) -> Values:
+        """Where the likelihood is evaluated: at the `best` dispersion if there is one, or as in R at deviance / nobs.
 
-        With a coefficient for each row, the deviance is only rounding error. So it is 0, and the likelihood unbounded.
+        `deviance` and `n_rows` may take a pass over the data, so they are called only if needed.
         """
-        is_exact = (self.df_resid(likelihood) == 0) & (self.nobs == n_rows) & (self.status == Status.CONVERGED)
-        return np.where(is_exact, 0.0, deviance / self.nobs)[()]
+        if not likelihood.has_scale:
+            return np.ones(np.shape(self.nobs))[()]
+        if best is not None:
+            return best
+        if is_penalised:
+            return deviance() / self.nobs
+        # With a coefficient for each row, the deviance is only rounding error. So the likelihood is unbounded.
+        is_exact = (self.df_resid(likelihood) == 0) & (self.nobs == n_rows()) & (self.status == Status.CONVERGED)
+        return np.where(is_exact, 0.0, deviance() / self.nobs)[()]
 
     def standard_errors(self, variances: np.ndarray, shape_root: np.ndarray | None, free: np.ndarray) -> np.ndarray:
         """From scaled `variances`, and what estimated shapes add to them. NaN without an ordinary estimate."""

@@ -371,14 +371,13 @@ class FittedModel:
 
     @cached_property
     def llf(self) -> float:
-        if not self.has_scale:
-            return self.training.log_likelihood(np.nan)
-        if self.estimate.best_dispersion is not None:
-            return self.training.log_likelihood(self.estimate.best_dispersion)
-        if self.record.penalty.is_applied:
-            return self.training.log_likelihood(self.deviance / self.nobs)
-        n_rows = self.training.data.n_rows
-        dispersion = self.figures.likelihood_dispersion(self.estimate.likelihood, self.deviance, n_rows)
+        dispersion = self.figures.likelihood_dispersion(
+            self.estimate.likelihood,
+            self.estimate.best_dispersion,
+            self.record.penalty.is_applied,
+            deviance=lambda: self.deviance,
+            n_rows=lambda: self.training.data.n_rows,
+        )
         return self.training.log_likelihood(float(dispersion))
 
     @cached_property
