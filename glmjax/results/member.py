@@ -22,6 +22,7 @@ from glmjax.results.model import FittedModel
 from glmjax.results.record import Record
 from glmjax.runtime.progress import unwatched
 from glmjax.solver.status import Status
+from glmjax.tables.row_values import idle_rows
 
 
 def member_model(
@@ -66,9 +67,8 @@ def _source(executor: BatchExecutor, labels: Labels, model: int, member: Member)
     stack = executor.stack
     kept = member.kept
     given = member.rows.given()
-    arrays = [design_of(executor, model), *given.values()]
-    is_missing = np.any([np.isnan(values).reshape(stack.n, -1).any(1) for values in arrays], axis=0)
-    is_weightless = np.any([given[name] == 0 for name in ("weights", "freq_weights") if name in given], axis=0)
+    is_missing, is_weightless = idle_rows(given, given, stack.n, responses={})
+    is_missing |= np.isnan(design_of(executor, model)).any(1)
     rows = jax.tree.map(lambda values: values[kept], member.rows)
     return Source(
         matrix=member.data.matrix,

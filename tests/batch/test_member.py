@@ -115,3 +115,11 @@ def test_a_member_notices_changed_responses():
     assert fits[0].converged
     with pytest.raises(ValueError, match="changed"):
         fits[1]
+
+
+def test_a_row_without_trials_is_not_counted_as_missing():
+    x = np.arange(6.0)[:, None]
+    y = np.array([np.nan, np.nan, 1, 2, 1, 3])
+    trials = [0, 4, 4, 4, 4, 4]
+    for fit in gj.fit(x, y, "binomial", trials=trials), gj.fit_many(x, y[:, None], "binomial", trials=trials)[0]:
+        assert (dict(fit.summary().facts)["Missing rows"], fit.nobs) == ("1 dropped", 4)
