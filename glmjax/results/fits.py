@@ -352,8 +352,6 @@ class Fits:
         matrix, values = restrictions(hypothesis, value, self._stack.layout, self._executor.free, shown)
         if not len(matrix) or np.linalg.matrix_rank(matrix) < len(matrix):
             raise ValueError("The hypothesis is empty, or repeats a restriction. Give each once.")
-        if not np.isfinite(values).all():
-            raise ValueError(f"value must be finite, not {value!r}.")
         chosen = self._inference.choose_method(method, matrix, is_plain=contrast is None and not values.any())
         result, estimated = self._inference.test(matrix, values, chosen)
         p_values = result.p_values

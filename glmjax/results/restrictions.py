@@ -55,15 +55,20 @@ def restrictions(
         is_named = free.ravel() & shown.mask.ravel()
         chosen = np.array([position for position in named if is_named[position]], int)
         matrix = (chosen[:, None] == np.arange(free.size)).astype(float)
-    elif np.any(value):
-        raise ValueError("Equations state their own values, so leave `value` out.")
     else:
         words = {word.strip("`") for text in texts for word in re.findall(r"`.*?`|\w+", text)}
         _refuse_absorbed(absorbed[positions[[j for word in words for j in columns_of.get(word, ())]]])
-        return _equations(texts, layout, shown, np.flatnonzero(~absorbed.reshape(len(free), -1).any(1)))
+        # They are read first, so that a misspelt name is reported as one.
+        equations = _equations(texts, layout, shown, np.flatnonzero(~absorbed.reshape(len(free), -1).any(1)))
+        if np.any(value):
+            raise ValueError("Equations state their own values, so leave `value` out.")
+        return equations
     if np.shape(value) not in ((), (len(matrix),)):
         raise ValueError(f"value must be a number, or one for each of {len(matrix)} restrictions.")
-    return matrix, np.broadcast_to(np.asarray(value, float), len(matrix))
+    values = np.broadcast_to(np.asarray(value, float), len(matrix))
+    if not np.isfinite(values).all():
+        raise ValueError(f"value must be finite, not {value!r}.")
+    return matrix, values
 
 
 def _refuse_absorbed(is_absorbed: np.ndarray) -> None:

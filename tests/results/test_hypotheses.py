@@ -77,6 +77,15 @@ def test_bad_hypotheses_are_refused(hypothesis, message):
         poisson("count ~ x + g").wald_test(hypothesis)
 
 
+@pytest.mark.parametrize(
+    ("hypothesis", "value", "message"),
+    [("w", 1, "neither a column"), ("x = 0", 1, "leave `value` out"), ("x", np.nan, "must be finite")],
+)
+def test_bad_values_are_refused(hypothesis, value, message):
+    with pytest.raises(ValueError, match=message):
+        poisson("count ~ x + g").wald_test(hypothesis, value)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_few_clusters_cannot_test_many_restrictions(seed):
     fit = poisson("count ~ x + z + t + size", frame(seed=seed), cov_type="cluster", groups="g")
