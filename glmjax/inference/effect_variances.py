@@ -8,7 +8,7 @@ import numpy as np
 import scipy  # Loads each submodule on first use.
 
 from glmjax.designs.matrix import Matrix
-from glmjax.fitting.absorbed.information import Information
+from glmjax.fitting.absorbed.information import inverse_weights_of_largest
 from glmjax.fitting.absorbed.redundancy import find_redundancy
 from glmjax.fitting.absorbed.split import read_levels
 from glmjax.fitting.data import Data
@@ -34,16 +34,15 @@ class EffectVariances:
         self._effects = data.effects
         used = np.flatnonzero(weights > 0)
         levels = read_levels(data.matrix, data.effects).subset(used)
-        information = Information(levels, weights[used])
-        self._inverse_largest = information.inverse_largest
+        self._inverse_largest = inverse_weights_of_largest(levels, weights[used])
         pinned = find_redundancy(levels, np.zeros(levels.width)).pinned
         self._others = np.setdiff1d(np.arange(levels.sizes[0], levels.width), pinned)
 
         dummies = levels.dummies()
-        crossed = dummies.T @ (dummies[:, self._others] * weights[used, None])
-        with_largest = crossed.tocsr()[: levels.sizes[0]]
+        crossed = (dummies.T @ (dummies[:, self._others] * weights[used, None])).tocsr()
+        with_largest = crossed[: levels.sizes[0]]
         self._means = scipy.sparse.diags_array(self._inverse_largest) @ with_largest
-        schur = (crossed.tocsr()[self._others] - with_largest.T @ self._means).toarray()
+        schur = (crossed[self._others] - with_largest.T @ self._means).toarray()
         self._inverse_schur = np.linalg.inv(schur)
 
     def of(self, matrix: Matrix) -> np.ndarray:

@@ -38,7 +38,7 @@ def is_nested(smaller: Training, larger: Training) -> bool:
     free = larger.data.free.copy()
     if has_thresholds(larger.likelihood.link):  # which take up any constant in the predictor
         free[:, 0] |= free[:, 1]
-    return larger.spans(predictor, free) and larger.spans(offset - larger.data.offset, free)
+    return larger.spans([predictor, offset - larger.data.offset], free)
 
 
 def _as_predictors_of(likelihood: JointLikelihood, smaller: Training, values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The figures of a fit that need its training rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -165,9 +165,8 @@ class Training(Refitter):
         if self._predictor_covariance is None:
             matrix = self.checked_data.matrix
             self._predictor_covariance = sandwich.predictor_covariance(matrix, root, self.effect_variances())
-        return sandwich.hat_blocks(
-            self.data, self._predictor_covariance, self._influence.curvature
-        ), self._predictor_covariance
+        covariance = self._predictor_covariance
+        return sandwich.hat_blocks(self.data, covariance, self._influence.curvature), covariance
 
     def leverage(self, root: np.ndarray) -> np.ndarray:
         return np.trace(self._hat(root)[0], axis1=1, axis2=2)
@@ -188,17 +187,22 @@ class Training(Refitter):
         of_effects = self.effect_variances() if cov_type in sandwich.DEFLATION else None
         return sandwich.robust_root(self.data, self.estimate, self._influence, cov_type, groups, of_effects)
 
-    def spans(self, target: np.ndarray, free: np.ndarray) -> bool:
-        """Whether some values of the coefficients `free` give exactly this linear predictor, without the offset."""
+    def spans(self, targets: Iterable[np.ndarray], free: np.ndarray) -> bool:
+        """Whether the coefficients `free` can give exactly each of these linear predictors, without the offset."""
         data = self.checked_data
-        if not data.devices.any(target):
+        nonzero = [target for target in targets if data.devices.any(target)]
+        if not nonzero:
             return True
-        with on_host():
-            project = _projection(replace(data, free=free), self.settings)
+
+        def is_spanned(target: np.ndarray) -> bool:
             left = target
             for _ in range(_REFINEMENTS):  # refinement makes up for the digits that the normal equations lose
                 left = left - project(left)
-        return data.sum(left**2) <= _SPANNED * data.sum(target**2)
+            return data.sum(left**2) <= _SPANNED * data.sum(target**2)
+
+        with on_host():
+            project = _projection(replace(data, free=free), self.settings)
+            return all(map(is_spanned, nonzero))
 
 
 def _projection(data: Data, settings: Settings) -> Callable[[np.ndarray], np.ndarray]:

@@ -31,6 +31,11 @@ def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.einsum("ij,kj->ik", first, second) if len(first) <= _FEW_SLOPES else first @ second.T
 
 
+def inverse_weights_of_largest(levels: Levels, weights: np.ndarray) -> np.ndarray:
+    """The inverse of the largest set's block of D' W D, which is diagonal."""
+    return _inverse(np.bincount(levels.codes[0], weights, levels.sizes[0]))
+
+
 class Information:
     """[D X]' W [D X] for the dummies D and the `slopes` X. Unknowns are the effects, and then the slopes."""
 
@@ -45,12 +50,12 @@ class Information:
         self._among_others = [(places[s], places[t], table, table.T) for (s, t), table in tables.items() if s > 0]
 
         self._diagonal = self._to_others(np.ones(size))
-        self.inverse_largest = _inverse(np.bincount(levels.codes[0], weights, size))
+        self._inverse_largest = inverse_weights_of_largest(levels, weights)
         # A cell of weight c, in a level of the largest set of weight a, takes c^2 / a from the Schur diagonal.
         left = self._diagonal.copy()
         for place, table, _ in self._with_largest:
             squares = scipy.sparse.coo_array((table.data**2, table.coords[::-1]), shape=table.shape[::-1])
-            left[place] -= squares @ self.inverse_largest
+            left[place] -= squares @ self._inverse_largest
         self._inverse_diagonal = _inverse(left, FLAT * self._diagonal)
         self._eliminate_slopes(np.zeros((levels.n, 0)) if slopes is None else slopes)
 
@@ -62,10 +67,10 @@ class Information:
 
         def add_slope(j: int) -> None:
             crossed[j] = self._levels.totals(np.multiply(self.weights, slopes[:, j], out=weighted[j]))
-            self._slopes_with_others[j] -= self._to_others(self.inverse_largest * with_largest[j])
+            self._slopes_with_others[j] -= self._to_others(self._inverse_largest * with_largest[j])
 
         self._levels.map(add_slope, range(len(crossed)))
-        self._slope_means = with_largest * self.inverse_largest
+        self._slope_means = with_largest * self._inverse_largest
         gram = _products(weighted, slopes.T)
         scale = _inverse(np.sqrt(np.diag(gram)))
         values, axes = np.linalg.eigh((gram - _products(with_largest, self._slope_means)) * np.outer(scale, scale))
@@ -81,7 +86,7 @@ class Information:
 
     def _means_of(self, others: np.ndarray) -> np.ndarray:
         """The mean of the other sets' effects over the rows of each level of the largest."""
-        return self.inverse_largest * sum(table @ others[place] for place, table, _ in self._with_largest)
+        return self._inverse_largest * sum(table @ others[place] for place, table, _ in self._with_largest)
 
     def _schur_times(self, others: np.ndarray) -> np.ndarray:
         """The information of the other sets, once the largest and the slopes are eliminated, times their effects."""
@@ -99,7 +104,7 @@ class Information:
         for place, table, _ in self._with_largest:
             if (np.bincount(table.row) ** 2).sum() <= _LINKS_PER_ROW * self._levels.n:
                 by_largest = table.tocsr()
-                links = by_largest.T @ (scipy.sparse.diags_array(self.inverse_largest) @ by_largest)
+                links = by_largest.T @ (scipy.sparse.diags_array(self._inverse_largest) @ by_largest)
                 result.append((place, Multilevel(links)))
         return result
 
@@ -127,7 +132,7 @@ class Information:
         """One of the solutions. `rtol` and `floor` are as in `conjugate_gradients`."""
         of_largest, of_others, of_slopes = np.split(right, [self._size, self._levels.width])
         crossed = self._slopes_with_others
-        largest = self.inverse_largest * of_largest
+        largest = self._inverse_largest * of_largest
         slopes = self._inverse_slopes @ (of_slopes - np.einsum("ji,i->j", self._slope_means, of_largest))
         reduced = of_others - self._to_others(largest) - slopes @ crossed
 
