@@ -6,7 +6,7 @@ from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.barrier import follow_barrier
 from glmjax.fitting.descent import descend_locally, shrink_responses
 from glmjax.fitting.executor import Executor
-from glmjax.fitting.restarts import reweighted
+from glmjax.fitting.restarts import resumed, reweighted
 from glmjax.fitting.separation import corners
 from glmjax.runtime.linalg import inflation
 from glmjax.solver.objective import Objective
@@ -22,7 +22,7 @@ def settle(executor: Executor, objective: Objective, run: Run) -> tuple[Executor
     """Finish a fit that is known not to be separated. Returns the linear predictor too."""
     likelihood = objective.likelihood
     if run.status == Status.SEPARATED:
-        run = _resumed(executor, objective, run)
+        run = _past_slow_progress(executor, objective, run)
     predictor = executor.predictor(run.params)
     before = run
     is_on_edge = bool(_gaps(executor, likelihood, predictor).are_closed)
@@ -44,15 +44,15 @@ def _has_lost_digits(executor: Executor, run: Run) -> bool:
     return run.status == Status.BOUNDARY or not is_well_conditioned(inflation(run.metric), executor.settings.dtype)
 
 
-def _resumed(executor: Executor, objective: Objective, run: Run) -> Run:
+def _past_slow_progress(executor: Executor, objective: Objective, run: Run) -> Run:
     """Go on from where slow progress was taken for drift."""
     likelihood = objective.likelihood
-    resumed = executor.minimise(objective, run.params, watch_drift=False)
+    further = resumed(executor, objective, run, watch_drift=False)
     # A vector family whose means fill no polytope has no structural test, so its drift is all there is to go by.
-    has_drifted = (resumed.metric**2).sum() > _DRIFTING_VARIANCE * (run.metric**2).sum()
+    has_drifted = (further.metric**2).sum() > _DRIFTING_VARIANCE * (run.metric**2).sum()
     if likelihood.family.is_vector and has_drifted and corners(likelihood) is None:
-        resumed = resumed._replace(status=Status.MAX_ITER)
-    return resumed._replace(n_iter=run.n_iter + resumed.n_iter)
+        return further._replace(status=Status.MAX_ITER)
+    return further
 
 
 def _reweigh(executor: Executor, objective: Objective, run: Run, predictor: np.ndarray) -> tuple[Executor, Run]:
@@ -62,8 +62,7 @@ def _reweigh(executor: Executor, objective: Objective, run: Run, predictor: np.n
     if data.devices.any(~np.isfinite(weights)) or (better := reweighted(executor, weights)) is None:
         return executor, run
     start = better.basis.inner(executor.basis.outer(run.params))
-    again = better.minimise(objective, start, watch_drift=False)
-    return better, again._replace(n_iter=run.n_iter + again.n_iter)
+    return better, resumed(better, objective, run._replace(params=start), watch_drift=False)
 
 
 def _follow_barrier(executor: Executor, objective: Objective, stuck: Run) -> Run:
@@ -87,6 +86,5 @@ def _follow_barrier(executor: Executor, objective: Objective, stuck: Run) -> Run
     n_iter = stuck.n_iter + sum(run.n_iter for run in path)
     if ending == Status.BOUNDARY:
         return path[-1]._replace(status=Status.BOUNDARY, n_iter=n_iter)
-    exact = executor.minimise(objective, path[-1].params, watch_drift=False)
-    status = Status.CONVERGED if exact.status == Status.CONVERGED else Status.MAX_ITER
-    return exact._replace(status=status, n_iter=n_iter + exact.n_iter)
+    exact = resumed(executor, objective, path[-1]._replace(n_iter=n_iter), watch_drift=False)
+    return exact if exact.status == Status.CONVERGED else exact._replace(status=Status.MAX_ITER)

@@ -11,6 +11,7 @@ from glmjax.fitting.descent import choose_coordinates, constant_coefficients
 from glmjax.fitting.errors import NoValidStart, Unfittable
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.joint_limits import collect_jointly, is_ordinary, limit_of, near_edges
+from glmjax.fitting.restarts import resumed
 from glmjax.fitting.result import Estimate
 from glmjax.runtime.precision import on_host
 from glmjax.solver.objective import Objective
@@ -93,8 +94,7 @@ def _look_closer(first: Executor, likelihood: JointLikelihood, run: Run) -> Esti
     exact = replace(settings.for_refit(first.data.free.size), dtype=np.float64, tol=min(settings.tol, _LIMIT_TOL))
     executor = Executor(first.data, first.basis, exact)
     if (settings.method, settings.dtype, settings.tol) != (exact.method, exact.dtype, exact.tol):
-        resumed = executor.minimise(objective, run.params)
-        run = resumed._replace(n_iter=run.n_iter + resumed.n_iter)
+        run = resumed(executor, objective, run, watch_drift=True)
     has_crept_to_edge = run.n_iter >= _ENOUGH_STEPS and near_edges(executor, likelihood, run).any()
     if not has_crept_to_edge:
         run = _restarted(executor, likelihood, run)

@@ -13,6 +13,7 @@ from jax import Array
 from glmjax.designs.basis import choose_basis
 from glmjax.exponential.joint import FAR, JointLikelihood
 from glmjax.fitting.data import Data
+from glmjax.fitting.separating_directions import limit_along
 from glmjax.fitting.separation import Constraints, Separation, separate
 from glmjax.runtime.rowwise import rowwise
 
@@ -88,21 +89,18 @@ def classify(data: Data, likelihood: JointLikelihood, predictor: np.ndarray) -> 
 def find_limit(data: Data, cells: Cells, estimable: np.ndarray, params: np.ndarray) -> Limit | None:
     """The limit that these cells allow, or None if every coefficient has to stay."""
     determined, aliasing = _determined(data, cells.idle, estimable)
-    none = np.zeros(cells.sides.shape)
     rows, predictors = np.nonzero(~cells.idle & estimable.any(0))
     sides = cells.sides[rows, predictors]
     vectors = np.eye(estimable.shape[1])[predictors] * np.where(sides < 0, -1, 1)[:, None]
     separation = separate(data.matrix, data.devices, Constraints(rows, vectors, sides != 0), determined, params)
     if separation is None:
-        return (
-            None
-            if np.array_equal(determined, estimable)
-            else Limit(determined, aliasing, None, none, cells.idle, False)
-        )
+        if np.array_equal(determined, estimable):
+            return None
+        return Limit(determined, aliasing, None, np.zeros(cells.sides.shape), cells.idle, is_edge=False)
     if (edge := _whole_predictors(cells, determined, separation, data.intercept)) is not None:
         separation = edge
     rates = data.matrix.departure(separation.direction) * (edge is not None or ~cells.idle)
-    infinite = np.where(rates != 0, np.copysign(np.inf, rates), 0)
+    infinite = limit_along(rates)
     return Limit(determined, aliasing, separation, infinite, cells.idle, edge is not None)
 
 

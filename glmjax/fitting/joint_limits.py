@@ -9,7 +9,7 @@ from glmjax.exponential.joint import DISPERSION, JointLikelihood
 from glmjax.fitting.descent import constant_coefficients
 from glmjax.fitting.executor import Executor
 from glmjax.fitting.joint_cells import Limit, classify, find_limit, losses
-from glmjax.fitting.restarts import is_surely_optimum
+from glmjax.fitting.restarts import is_surely_optimum, resumed
 from glmjax.fitting.result import Estimate, collect
 from glmjax.fitting.separation import Separation
 from glmjax.solver.objective import Objective
@@ -184,8 +184,7 @@ def _along_ridge(executor: Executor, likelihood: JointLikelihood, run: Run) -> E
     assert before.root is not None and after.root is not None
     runs_off = ((after.root**2).sum(1) > growth * (before.root**2).sum(1)).reshape(here.params.shape)
     if not runs_off.any() and run.status == Status.SEPARATED:
-        resumed = executor.minimise(objective, run.params, watch_drift=False)
-        return collect_jointly(executor, likelihood, resumed._replace(n_iter=run.n_iter + resumed.n_iter))
+        return collect_jointly(executor, likelihood, resumed(executor, objective, run, watch_drift=False))
     if not runs_off.any():
         return here
     separation = Separation.without_direction(runs_off, np.zeros(executor.data.matrix.n, bool))

@@ -27,6 +27,12 @@ def is_surely_optimum(executor: Executor, run: Run) -> bool:
     return bool(is_well_determined(variance, run.pearson, data.nobs, executor.settings.tol))
 
 
+def resumed(executor: Executor, objective: Objective, run: Run, watch_drift: bool) -> Run:
+    """Go on from where `run` ended, and count its steps too."""
+    more = executor.minimise(objective, run.params, watch_drift=watch_drift)
+    return more._replace(n_iter=run.n_iter + more.n_iter)
+
+
 def by_component(executor: Executor, objective: Objective, start: np.ndarray) -> Run:
     """Fit each component of a vector family alone, and then all.
 

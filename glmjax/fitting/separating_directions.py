@@ -21,6 +21,11 @@ _FEW_DIRECTIONS, _FEW_ROWS = 64, 4096
 _MOST_JOINT_ENTRIES = 2**22  # the size of the largest matrix kept for a wide fit's columns that run off together
 
 
+def limit_along(rates: np.ndarray) -> np.ndarray:
+    """The limit of s * rates as s grows: inf or -inf, and zero or NaN where the rate is."""
+    return np.sign(rates) * np.where(rates == 0, 1, np.inf)
+
+
 def flat_rows(matrix: Matrix, vectors: np.ndarray) -> Matrix:
     """The rows that give vectors[i] . (x[i] @ B) when they act on a vector family's flat coefficients B."""
     width = matrix.width * vectors.shape[1]
@@ -84,8 +89,7 @@ class SeparatingDirections:
 
     def limits(self) -> np.ndarray:
         """inf, -inf or NaN for the flat coefficients that run off, and zero for the others."""
-        signs = self.signs(SparseMatrix(scipy.sparse.eye_array(len(self.basis), format="csr"), False))
-        return signs * np.where(signs == 0, 1, np.inf)
+        return limit_along(self.signs(SparseMatrix(scipy.sparse.eye_array(len(self.basis), format="csr"), False)))
 
     def signs(self, matrix: Matrix) -> np.ndarray:
         """The way that each row runs: 1 or -1, zero if it stays, and NaN if that depends on the direction."""

@@ -17,7 +17,7 @@ from glmjax.exponential.conjugate import loss_difference
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.data import Data
 from glmjax.fitting.dual_cone import DualCone
-from glmjax.fitting.separating_directions import SeparatingDirections, flat_rows
+from glmjax.fitting.separating_directions import SeparatingDirections, flat_rows, limit_along
 from glmjax.fitting.separation_lp import STRICT, most_strict
 from glmjax.runtime.devices import Devices
 from glmjax.runtime.rowwise import rowwise
@@ -189,8 +189,7 @@ def separate(
             continue
         direction = np.where(abs(guess) > _DIRECTION_ROUNDING * (abs(span.null) @ abs(interior)), guess, 0)
         directions = SeparatingDirections(span.null, DualCone.of_distinct(cone, interior))
-        signs = directions.cone.signs(span.null)
-        limits = signs * np.where(signs == 0, 1, np.inf)
+        limits = limit_along(directions.cone.signs(span.null))
         pivots = np.zeros(len(guess), bool)
         separated_rows = np.ones(matrix.n, bool)
         pivots[span.aliased] = True
@@ -222,7 +221,7 @@ def _separate_by_columns(data: Data, sides: np.ndarray) -> Separation | None:
     moves = abs(data.matrix.times(direction))
     least = data.devices.each(moves[moves > 0].min(initial=np.inf)).min()
     unsettled = runs * np.random.default_rng(0).uniform(1, 2, len(runs))
-    limits = np.where(runs, np.copysign(np.inf, direction), 0)
+    limits = limit_along(direction)
     each_alone = scipy.sparse.eye_array(len(runs), format="csr")
     directions = SeparatingDirections.of_columns(data.matrix, data.devices, sides, runs, direction, each_alone)
     return Separation(direction / least, unsettled, limits, runs, moves > 0, directions=directions)

@@ -6,7 +6,7 @@ from glmjax.designs.matrix import Matrix
 from glmjax.exponential.joint import JointLikelihood
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.result import Estimate
-from glmjax.fitting.separating_directions import SeparatingDirections
+from glmjax.fitting.separating_directions import SeparatingDirections, limit_along
 from glmjax.fitting.separation import ITERATIVE_ACCURACY, Separation, corners
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.rowwise import rowwise
@@ -39,7 +39,7 @@ def at_limit(
     unsettled = any_component(matrix.departure(separation.unsettled, accuracy) != 0)
     stays_finite = for_mean and predictor.ndim == 2
     if directions is None:
-        limit = predictor + _FAR * rates if stays_finite else _run_off(predictor, np.sign(rates))
+        limit = predictor + _FAR * rates if stays_finite else predictor + limit_along(rates)
         limit[unsettled & ~moves] = np.nan
         return limit
 
@@ -50,7 +50,7 @@ def at_limit(
         if stays_finite:
             limit[rows] = _far_out(directions, likelihood, moving, predictor[rows], rates[rows])
         else:
-            limit[rows] = _run_off(predictor[rows], _signs(directions, moving, predictor.shape[1:]))
+            limit[rows] += limit_along(_signs(directions, moving, predictor.shape[1:]))
     return limit
 
 
@@ -98,10 +98,6 @@ def _moves_along(estimate: Estimate, matrix: Matrix, predictor: np.ndarray, on_r
         moved = rowwise(JointLikelihood.all_means, estimate.likelihood, predictor + shift)
         moves |= any_component(abs(moved - mean) > _NOTICED * np.maximum(abs(mean), 1))
     return moves
-
-
-def _run_off(predictor: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    return predictor + signs * np.where(signs == 0, 1, np.inf)
 
 
 def _signs(directions: SeparatingDirections, matrix: Matrix, components: tuple[int, ...]) -> np.ndarray:

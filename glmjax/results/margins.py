@@ -5,12 +5,14 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from glmjax.fitting.separating_directions import limit_along
 from glmjax.inference.margins import average_effect
 from glmjax.inference.prediction import NewRows
 from glmjax.inference.tails import critical_value, two_sided
 from glmjax.results.effects import effects
 from glmjax.results.model import FittedModel
 from glmjax.runtime.messages import listing, warn
+from glmjax.runtime.sizes import MAX_HESSIAN
 
 
 def average_effects(model: FittedModel, data: object, rows: NewRows, alpha: float) -> pd.DataFrame:
@@ -19,7 +21,7 @@ def average_effects(model: FittedModel, data: object, rows: NewRows, alpha: floa
     if model.estimate.absorbed is not None:
         raise ValueError(
             "Marginal effects need the covariance of the absorbed effects, which is not formed. Compare the means of "
-            "predict on two copies of the data, or fit with dummies if there are at most 4,096 coefficients."
+            f"predict on two copies of the data, or fit with dummies if there are at most {MAX_HESSIAN:,} coefficients."
         )
     if model.is_separated:
         remedy = "" if model.joint else ", or refit with penalty=gj.Firth() if the family and link allow it"
@@ -47,8 +49,7 @@ def _effects_and_errors(model: FittedModel, data: object, rows: NewRows) -> pd.D
     shares = counts / counts.sum()
     offset = rows.offset[complete]
     if model.estimate.separation is not None:  # whole predictors of a joint model, at the edge of their range
-        sides = model.estimate.separation.direction[0]
-        offset = offset + np.where(sides != 0, np.copysign(np.inf, sides), 0)
+        offset = offset + limit_along(model.estimate.separation.direction[0])
     outputs = model.mean_names
 
     table: dict[Hashable, np.ndarray] = {}

@@ -18,6 +18,7 @@ from glmjax.fitting.absorbed.split import Split
 from glmjax.fitting.data import Data, Settings
 from glmjax.fitting.descent import descend
 from glmjax.fitting.finish import finish
+from glmjax.fitting.restarts import resumed
 from glmjax.fitting.result import EffectCounts, Estimate, collect
 from glmjax.fitting.separation import mean_limits, scalar_sides
 from glmjax.solver.objective import Objective
@@ -110,7 +111,7 @@ def _optimum_or_stage(
             stage, _ = separated_among(executor, run, early)
             if stage is not None:
                 return run, stage
-        run = _continued(executor.limited_to(max_iter - _FIRST_LOOK), objective, run, watch_drift=True)
+        run = resumed(executor.limited_to(max_iter - _FIRST_LOOK), objective, run, watch_drift=True)
     if run.status not in (Status.CONVERGED, Status.SEPARATED) or not (likelihood.linear or is_convex(likelihood)):
         from_constant = descend(executor, objective)
         run = from_constant if run.status == Status.INVALID or is_better(from_constant, run) else run
@@ -119,15 +120,10 @@ def _optimum_or_stage(
     if stage is not None or run.status != Status.SEPARATED:
         return run, stage
     # The drift was either slow progress, or a separation whose slowest rows have yet to show.
-    run = _continued(executor, objective, run, watch_drift=False)
+    run = resumed(executor, objective, run, watch_drift=False)
     unfinished = run._replace(status=Status.MAX_ITER)
     stage, is_certain = separated_among(executor, run, suspects(executor, likelihood, unfinished))
     return run if is_certain else unfinished, stage
-
-
-def _continued(executor: AbsorbedExecutor, objective: Objective, run: Run, watch_drift: bool) -> Run:
-    more = executor.minimise(objective, run.params, watch_drift=watch_drift)
-    return more._replace(n_iter=run.n_iter + more.n_iter)
 
 
 def _counts(data: Data, split: Split, of_rest: AbsorbedExecutor, absorbed: np.ndarray) -> EffectCounts:
