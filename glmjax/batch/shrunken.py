@@ -9,7 +9,7 @@ from glmjax.exponential.joint import JointLikelihood
 from glmjax.runtime.arrays import Values
 from glmjax.solver.status import Status
 
-_EVENTS = 0.5  # that are spread over the rows
+_EVENTS = 0.5  # the pseudo-count that is spread over the rows
 
 
 def _total_weight(setup: Setup, params: Values) -> Values:

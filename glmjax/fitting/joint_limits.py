@@ -21,8 +21,8 @@ _SAME_LOSS = 1e-6
 _FURTHER_STEPS = 3  # over which a variance on its way to infinity grows about e^3 times ...
 _GROWTH = 3.0  # ... and so by more than this
 _GROWTH_FROM_START = 1e7
-_NEAR_EDGE = 9.0  # of a shape's predictor
-_HELD = 12.0  # where its distance from the edge moves other estimates in about their fifth digit
+_NEAR_EDGE = 9.0  # a shape whose predictor is this far from zero is near an edge of its range
+_HELD = 12.0  # the predictor at which it is held. Other estimates then differ from the limit's in the fifth digit
 _LEVELLED = 0.05  # the most that the loss may fall between those two
 _ROUNDINGS = 100  # of a linear predictor: a standard deviation of no more than this is no spread at all
 

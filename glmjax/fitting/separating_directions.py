@@ -17,7 +17,8 @@ from glmjax.fitting.dual_cone import DualCone
 from glmjax.runtime.devices import Devices
 
 _ENTRIES_AT_ONCE = 2**22
-_FEW_DIRECTIONS, _FEW_ROWS = 64, 4096
+_FEW_DIRECTIONS = 64  # up to this many, and this many rows, a wide fit keeps every constraint
+_FEW_ROWS = 4096
 _MOST_JOINT_ENTRIES = 2**22  # the size of the largest matrix kept for a wide fit's columns that run off together
 
 

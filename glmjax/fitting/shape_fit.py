@@ -1,4 +1,4 @@
-"""Fits one model together with its shape parameters, as a `Profile` of one."""
+"""Fits one model together with its shape parameters, as a `Profile` of one model."""
 
 from collections.abc import Callable
 from dataclasses import replace

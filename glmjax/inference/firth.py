@@ -36,8 +36,8 @@ _CONVERGED = 1e-13  # predicted decrease, relative to the objective, at which to
 _STALLED = 1e-7  # the same, once rounding leaves no step that helps
 
 # Profiling takes some fifty passes over the rows for each column. Work is in multiplications for one such pass.
-_ROW_WORK = 400  # that evaluating A on a row is worth
-_OVERHEAD_ROWS = 1000  # that the fixed cost of a pass is worth
+_ROW_WORK = 400  # the multiplications that cost as much as evaluating A on a row
+_OVERHEAD_ROWS = 1000  # the rows that cost as much as the fixed part of a pass
 _MOST_WORK = 1e9
 
 

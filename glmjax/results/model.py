@@ -8,7 +8,6 @@ import numpy as np
 from glmjax.designs.matrix import Matrix
 from glmjax.exponential.family import Family
 from glmjax.exponential.joint import DISPERSION, JointLikelihood
-from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.fitting.figures import Figures, aic, bic
 from glmjax.fitting.result import Estimate
 from glmjax.inference import firth, profile
@@ -23,6 +22,7 @@ from glmjax.inputs.sources import DesignLayout
 from glmjax.results import variables
 from glmjax.results.coefficients import Constant, Shown, constants
 from glmjax.results.record import Record
+from glmjax.runtime.sizes import MAX_HESSIAN
 from glmjax.solver.status import Status
 
 USUAL_ALPHA = 0.05  # a model that `is_profiled` keeps its intervals at this level, and saves them
@@ -96,7 +96,7 @@ class FittedModel:
         is_inside = self.converged and not any(
             self.family.params[name] in self.family.ranges[name] for name in estimated
         )
-        is_plain = self.record.penalty.description is None and not self.record.is_moderated
+        is_plain = not (self.record.penalty.is_applied or self.record.is_moderated)
         if self.has_training and estimated and is_inside and is_plain:
             return self.training.shape_errors(estimated)
         return dict.fromkeys(estimated, np.nan)
@@ -196,11 +196,9 @@ class FittedModel:
 
     @property
     def separated(self) -> list[str]:
-        return (
-            self._columns_where(self.diverges.reshape(self.shown.free.shape) & self.shown.mask)
-            if self.is_separated
-            else []
-        )
+        if not self.is_separated:
+            return []
+        return self._columns_where(self.diverges.reshape(self.shown.free.shape) & self.shown.mask)
 
     @property
     def is_separated(self) -> bool:

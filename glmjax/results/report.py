@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glmjax.exponential.joint import DISPERSION
-from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inference.tails import check_alpha
 from glmjax.results import absorbed, intervals
 from glmjax.results.coefficients import threshold_cells, threshold_names
 from glmjax.results.model import FittedModel
 from glmjax.results.summary import Summary
 from glmjax.results.troubles import iterations, troubles
+from glmjax.runtime.sizes import MAX_HESSIAN
 from glmjax.solver.observations import KNOWN
 
 _MOST_ROWS = 2000  # coefficients shown; `params` has them all
@@ -30,7 +30,7 @@ def summarise(model: FittedModel, alpha: float, exponentiate: bool) -> Summary:
 
 def _title(model: FittedModel) -> str:
     formula = model.layout.formula or model.labels.response_name
-    if model.joint and isinstance(formula, list):  # whose last is the `CONSTANT`
+    if model.joint and isinstance(formula, list):  # whose last entry, for the constants, is not the user's
         formula = [f"{name or ''} {text}".strip() for name, text in zip(model.labels.predicted, formula, strict=False)]
     title = "GLM: " + (formula if isinstance(formula, str) else "; ".join(formula))
     for option, column in model.labels.shifts.items():

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.arrays import Layout
 from glmjax.results import absorbed
 from glmjax.results.model import FittedModel
 from glmjax.runtime.messages import listing
+from glmjax.runtime.sizes import MAX_HESSIAN
 from glmjax.solver.status import Status
 
 

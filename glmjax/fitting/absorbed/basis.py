@@ -22,7 +22,7 @@ _ROUNDS = 4  # of regression on the effects, while slopes may be aliased
 _ROUND_RTOL = 1e-6
 _CLEARLY_LEFT = 1e-2  # a share of a column that one round cannot have left by its own error
 _NULL_NOISE = 1e-11  # of the size of the columns in a combination
-_BASELINE_PRIORITY = 3
+_BASELINE_PRIORITY = 3  # a baseline level has no column in the user's design, so it is the first to be pinned
 
 
 def triangle_of(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -65,13 +65,13 @@ def _unexplained(levels: Levels, redundancy: Redundancy) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Aliasing:
+class NullSpace:
     """What some rows leave undetermined among the coefficients of a `Split`.
 
     Attributes:
         span: That of the slopes, beside the effects.
         explaining: (effects, slopes), the effects that fit each slope's column.
-        unexplained: A generic direction of the null space that is missing from `null`. Zero if the rank is exact.
+        unexplained: A generic direction of the null space that is missing from `directions`. Zero if the rank is exact.
     """
 
     redundancy: Redundancy
@@ -81,13 +81,13 @@ class Aliasing:
     total_weight: float
 
     @staticmethod
-    def of(split: Split, weights: np.ndarray, priority: Any = 0) -> tuple["Aliasing", np.ndarray]:
+    def of(split: Split, weights: np.ndarray, priority: Any = 0) -> tuple["NullSpace", np.ndarray]:
         """With what the effects leave of the slopes' columns. `priority` is as in `find_redundancy`."""
         levels = split.levels
         redundancy = find_redundancy(levels, np.where(split.columns[: levels.width] < 0, _BASELINE_PRIORITY, priority))
         explaining, left, triangle = _regress_out(levels, weights, split.slopes)
         span = span_by_qr(triangle, np.arange(left.shape[1]), _lengths(split.slopes, weights))
-        return Aliasing(redundancy, span, explaining, _unexplained(levels, redundancy), weights.sum()), left
+        return NullSpace(redundancy, span, explaining, _unexplained(levels, redundancy), weights.sum()), left
 
     @property
     def pivots(self) -> np.ndarray:
@@ -100,7 +100,7 @@ class Aliasing:
         return self.span.norms @ abs(self.span.null) / np.sqrt(self.total_weight or 1)
 
     @cached_property
-    def null(self) -> Any:
+    def directions(self) -> Any:
         """A sparse basis of the directions that move no row, with the identity in the rows `pivots`."""
         effects = self.redundancy.pin(-self.explaining @ self.span.null)
         effects[abs(effects) <= _NULL_NOISE * self._sizes] = 0
@@ -108,7 +108,7 @@ class Aliasing:
         return scipy.sparse.block_array([[self.redundancy.null, of_effects], [None, of_slopes]], format="csr")
 
     def generic(self) -> np.ndarray:
-        """Random multiples of the columns of `null`. A row that is orthogonal to their sum is so to each of them."""
+        """Random multiples of the `directions`. A row that is orthogonal to their sum is so to each of them."""
         sizes = np.r_[np.ones(len(self.redundancy.pinned)), np.where(self._sizes > 0, self._sizes, 1)]
         return np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes
 
@@ -126,35 +126,35 @@ class AbsorbedBasis(Basis):
     Attributes:
         split: The design in the user's units.
         design: The same in the solver's coordinates.
-        unexplained: That of `found`, in the user's coordinates.
+        unexplained: That of `null_space`, in the user's coordinates.
     """
 
     split: Split
     design: Split
-    found: Aliasing
+    null_space: NullSpace
     has_intercept: bool
     unexplained: np.ndarray
 
     @staticmethod
     def of(split: Split, weights: np.ndarray, has_intercept: bool, priority: Any = 0) -> "AbsorbedBasis":
-        found, left = Aliasing.of(split, weights, priority)
-        transform, inverse = found.span.orthonormal(np.sqrt(found.total_weight))
+        null_space, left = NullSpace.of(split, weights, priority)
+        transform, inverse = null_space.span.orthonormal(np.sqrt(null_space.total_weight))
         design = replace(split, slopes=(transform.T @ left.T).T)
 
         is_estimable = np.ones(split.width, bool)
-        is_estimable[found.pivots] = False
-        unexplained = split.to_user @ np.pad(found.unexplained, (0, left.shape[1]))
+        is_estimable[null_space.pivots] = False
+        unexplained = split.to_user @ np.pad(null_space.unexplained, (0, left.shape[1]))
         # The user's design has no coefficient to move at the baseline of a smaller set.
-        generic = found.generic() * ((split.columns[found.pivots] >= 0) | (found.pivots == 0))
+        generic = null_space.generic() * ((split.columns[null_space.pivots] >= 0) | (null_space.pivots == 0))
         return AbsorbedBasis(
             free=np.ones(design.width, bool),
             estimable=split.user_mask(is_estimable),
-            aliasing=without_noise(split.to_user, found.null) @ generic + unexplained,
+            aliasing=without_noise(split.to_user, null_space.directions) @ generic + unexplained,
             transform=transform,
             inverse=inverse,
             split=split,
             design=design,
-            found=found,
+            null_space=null_space,
             has_intercept=has_intercept,
             unexplained=unexplained,
         )
@@ -166,13 +166,13 @@ class AbsorbedBasis(Basis):
 
     def inner(self, params: np.ndarray) -> np.ndarray:
         effects, slopes = np.split(self.split.from_user(params, self.has_intercept), [self.split.levels.width])
-        return np.r_[effects + self.found.explaining @ slopes, self.inverse @ slopes]
+        return np.r_[effects + self.null_space.explaining @ slopes, self.inverse @ slopes]
 
     def of_split(self, inner: np.ndarray) -> np.ndarray:
         """The coefficients of `split`, with zeros at the pivots."""
         effects, slopes = np.split(inner, [self.split.levels.width])
         slopes = self.transform @ slopes
-        return np.concatenate([self.found.redundancy.pin(effects - self.found.explaining @ slopes), slopes])
+        return np.concatenate([self.null_space.redundancy.pin(effects - self.null_space.explaining @ slopes), slopes])
 
     def outer(self, inner: np.ndarray) -> np.ndarray:
         return ((self.split.to_user @ self.of_split(inner)).T * self.estimable).T

@@ -17,7 +17,7 @@ from glmjax.solver.conjugate_gradients import FLAT, Solution, conjugate_gradient
 _STEPS_PER_LEVEL = 10  # without rounding, one would do
 _FEWEST_STEPS = 1000
 _FEW_SLOPES = 8
-_PLAIN_STEPS = 12
+_PLAIN_STEPS = 12  # with the diagonal alone, before the multilevel preconditioner is built
 _LINKS_PER_ROW = 4  # a set with more is well connected
 
 

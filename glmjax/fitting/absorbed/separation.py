@@ -13,7 +13,7 @@ import scipy  # Loads each submodule on first use.
 
 from glmjax.designs.sparse import SparseMatrix
 from glmjax.exponential.likelihood import Likelihood
-from glmjax.fitting.absorbed.basis import AbsorbedBasis, Aliasing, without_noise
+from glmjax.fitting.absorbed.basis import AbsorbedBasis, NullSpace, without_noise
 from glmjax.fitting.absorbed.executor import AbsorbedExecutor
 from glmjax.fitting.absorbed.split import Split
 from glmjax.fitting.data import Data
@@ -24,10 +24,13 @@ from glmjax.solver.state import Run
 from glmjax.solver.status import Status
 
 _MOST_STAGES = 8  # of levels; any more are left to the fit
-_NEARER = 1e-3  # than in a dense fit: a rare event's rows would make the programme too large
+_NEARER = 1e-3  # times a dense fit's distance from a limit, or a rare event's rows would swell the programme
 _LEAST_MOVE = 1e-3  # of a linear predictor in one step; a row with an optimum has long come to rest
 _MOVE_ACCURACY = 1e-9
-_NEVER, _LEAST, _FIRST = -4, 0, 1  # priorities for an effect to be held at zero
+# Priorities for an effect to be held at zero.
+_NEVER = -4
+_LEAST = 0
+_FIRST = 1
 
 
 class Stage(NamedTuple):
@@ -84,24 +87,24 @@ def separated_among(executor: AbsorbedExecutor, run: Run, constraints: Constrain
     rows = np.flatnonzero(constraints.may_move)
     others = np.flatnonzero(~constraints.may_move)
     split = executor.basis.split
-    found, _ = Aliasing.of(split.subset(others), np.ones(len(others)))
+    null_space, _ = NullSpace.of(split.subset(others), np.ones(len(others)))
     sides = constraints.vectors[rows]
-    moves = _moves(split, rows, sides, found.null)
+    moves = _moves(split, rows, sides, null_space.directions)
 
     coefficients = executor.basis.of_split(run.params)
     costs = None if constraints.costs is None else constraints.costs[rows]
-    interior = most_strict_sparse(moves, coefficients[found.pivots], costs)
+    interior = most_strict_sparse(moves, coefficients[null_space.pivots], costs)
     strict = moves @ interior > STRICT
-    stage = Stage(rows[strict], sides[strict], found.null @ interior) if strict.any() else None
-    return stage, not found.unexplained.any()
+    stage = Stage(rows[strict], sides[strict], null_space.directions @ interior) if strict.any() else None
+    return stage, not null_space.unexplained.any()
 
 
 def basis_of_all(data: Data, split: Split, rest: AbsorbedBasis) -> AbsorbedBasis:
     """The basis of all the rows, with its pivots among those of the `rest`, and at finite effects where they can be."""
     priority = np.full(split.levels.width, _NEVER)
-    pinned = rest.found.redundancy.pinned
+    pinned = rest.null_space.redundancy.pinned
     priority[pinned] = np.where(rest.split.levels.counts[pinned] > 0, _FIRST, _LEAST)
-    if len(rest.found.span.aliased):
+    if len(rest.null_space.span.aliased):
         return AbsorbedBasis.of(split, data.weights, data.intercept, priority)
     # Slopes that some rows determine are determined by all, so only the effects need a look.
     size = split.levels.width
@@ -119,16 +122,16 @@ def describe(
     for stage in reversed(stages):  # each must outweigh what the later ones do to its rows
         least = (stage.sides * split.subset(stage.rows).predict(direction)).min()
         direction += (1 - min(least, 0)) * stage.direction
-    pivots = rest.found.pivots
-    null = whole.found.null
-    direction[: null.shape[0]] -= null @ direction[whole.found.pivots]
+    pivots = rest.null_space.pivots
+    null = whole.null_space.directions
+    direction[: null.shape[0]] -= null @ direction[whole.null_space.pivots]
 
-    runs = np.flatnonzero(~np.isin(pivots, whole.found.pivots))
+    runs = np.flatnonzero(~np.isin(pivots, whole.null_space.pivots))
     interior = direction[pivots[runs]]
     rows = np.concatenate([stage.rows for stage in stages])
     sides = np.concatenate([stage.sides for stage in stages])
-    moves = _moves(split, rows, sides, rest.found.null[:, runs])
-    basis = without_noise(split.to_user, rest.found.null[:, runs])
+    moves = _moves(split, rows, sides, rest.null_space.directions[:, runs])
+    basis = without_noise(split.to_user, rest.null_space.directions[:, runs])
     directions = SeparatingDirections.of_columns(
         SparseMatrix(moves, False), data.devices, np.ones(len(rows)), np.ones(len(runs), bool), interior, basis
     )
@@ -139,7 +142,7 @@ def describe(
     is_pivot[pivots[runs]] = True
     return Separation(
         direction=without_noise(basis, scipy.sparse.csr_array(interior[:, None])).toarray()[:, 0],
-        unsettled=basis @ rest.found.generic()[runs],
+        unsettled=basis @ rest.null_space.generic()[runs],
         limits=directions.limits(),
         pivots=split.user_mask(is_pivot),
         separated_rows=separated_rows,
