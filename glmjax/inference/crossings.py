@@ -6,6 +6,7 @@ import numpy as np
 
 _MAX_REFITS = 150
 _SECANT_REFITS = 8  # after these every other step is a bisection, since the secant can creep
+_INVALID_REFITS = 3  # after this many without a valid model, the origin itself may be the last valid value
 _FARTHEST = 2.0**12  # first steps, beyond which a limit is taken to be infinite
 
 # excess(which, values) is how far the root of each test statistic is over its critical value, when the coefficients
@@ -59,6 +60,8 @@ def crossings(
             break
         here = positions[active]
         value = excess(which[active], origins[active] + here * steps[active])
+        if count == _INVALID_REFITS:  # a failure beside the origin bounds nothing
+            value = np.where(np.isnan(value) & (here == tol), -np.inf, value)
         low[active] = np.where(value < 0, here, low[active])
         high[active] = np.where(value < 0, high[active], here)
         at_high[active] = np.where(value < 0, at_high[active], value)
@@ -70,6 +73,8 @@ def crossings(
         last_excess[active] = value
 
         proposal = _safeguarded(secant, here, low[active], high[active])
+        if count + 1 == _INVALID_REFITS:  # bisection would take thirty more to get there
+            proposal[np.isposinf(value) & (low[active] == 0)] = tol
         is_zero = abs(value) <= tol
         is_jump = high[active] - low[active] <= tol  # as at the last value for which a valid model exists
         is_unbounded = abs(proposal) > _FARTHEST

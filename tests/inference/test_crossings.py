@@ -22,6 +22,8 @@ def crossing(function):
         (lambda x: x - 37, 37),
         (lambda x: -1 / (1 + x), np.inf),
         (lambda x: np.where(x < 0.3, x - 1, np.inf), 0.3),
+        (lambda x: np.where(x < 0.01, x - 1, np.inf), 0.01),
+        (lambda x: np.select([(x > 0) & (x < 1e-6), x < 0.01], [np.nan, x - 0.005], np.inf), 0.005),
         (lambda x: np.where(x < 0.3, x - 0.2, np.nan), 0.2),
         (lambda x: np.where(x < 0.3, x - 1, np.nan), np.nan),
     ],
@@ -34,6 +36,12 @@ def test_a_creeping_secant_is_overtaken():
     tried = []
     assert_allclose(crossing(lambda x: tried.append(x) or np.where(x < 0.3, -1, 0.011 - 0.01 * x)), 0.3, atol=1e-8)
     assert len(tried) < 40  # bisection alone takes 31
+
+
+def test_an_origin_on_the_edge_takes_few_refits():
+    tried = []
+    assert_allclose(crossing(lambda x: tried.append(x) or np.where(x > 0, np.inf, -1)), 0, atol=1e-8)
+    assert len(tried) < 8
 
 
 def test_a_batch_profiles_a_column_with_an_outlier():
