@@ -8,18 +8,16 @@ import numpy as np
 
 from glmjax.additions.null import Null
 from glmjax.batch.executor import take
+from glmjax.designs.kernels import Shared
 from glmjax.runtime import sizes
 from glmjax.runtime.arrays import Values
-from glmjax.runtime.compilation import compiled
+from glmjax.runtime.compilation import Effort, compiled
 from glmjax.runtime.devices import CORES, Devices, side_by_side
 from glmjax.runtime.precision import on_host
 
 
 def _each(function: Callable[..., Any], null: Null, *own: Any) -> Any:
     return jax.vmap(lambda column, *rest: function(null, column.astype(float), *rest))(*own)
-
-
-_program = compiled(_each, static=1)
 
 
 class Runner:
@@ -39,6 +37,9 @@ class Runner:
         self._devices = devices
         self._chunk = devices.round_up(2 ** int(np.log2(max(min(room, 2 * count - 1, sizes.CPU_CHUNK_MODELS), 1))))
         self._threads = 0 if uses_cpu_lapack or devices.mesh is not None else CORES
+        cells = n * (1 if isinstance(null.block.design, Shared) else len(null.free)) + len(null.free) ** 2
+        is_tiny = count <= self._chunk and self._chunk * cells <= sizes.QUICK_BATCH_CELLS
+        self._program = compiled(_each, effort=Effort.LEAST if is_tiny else Effort.FULL, static=1)
         with on_host():
             self._placed = jax.device_put(null) if devices.mesh is None else devices.put(null, axis=None)
 
@@ -51,7 +52,7 @@ class Runner:
             with on_host():
                 inputs = take((columns, *own), filled)
                 inputs = inputs if self._devices.mesh is None else self._devices.put(inputs)
-                return jax.device_get(_program(function, self._placed, *inputs))
+                return jax.device_get(self._program(function, self._placed, *inputs))
 
         starts = range(0, len(which), self._chunk)
         first = run(0)  # alone, so that the threads do not each compile
