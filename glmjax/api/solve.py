@@ -175,7 +175,7 @@ def _read_rows(request: Request, y: Array, per_row: Mapping[str, Any]) -> tuple[
     mean = None if known else jnp.mean(lax.stop_gradient(t), axis=0, where=jnp.isfinite(t))
     likelihood = request.likelihood(family.sized_for(t).prepared(mean), known)
     check_exposure(likelihood, rows)
-    return likelihood, RowArrays(y, **rows, known=known or None)
+    return jax.tree.map(_unshared, likelihood), RowArrays(y, **rows, known=known or None)
 
 
 def _broadcast(name: str, values: Any, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -195,6 +195,11 @@ def _with_automatic_sharding(function: Callable[..., Solution], *arguments: Any)
     return jax.jit(jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=replicated))(*arguments)
 
 
+def _unshared(values: Any) -> Any:
+    """A copy of a NumPy array, because JAX remembers one in the precision in which a program first captured it."""
+    return values.copy() if isinstance(values, np.ndarray) else values
+
+
 def _numbers(values: Any, name: str, dtype: Any = None) -> Any:
     """A JAX array of `dtype`; or without one, any array that has the values' own."""
     if isinstance(values, jax.Array) or is_traced(values):
@@ -202,8 +207,7 @@ def _numbers(values: Any, name: str, dtype: Any = None) -> Any:
     values = np.asarray(values)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"solve takes dense arrays of numbers, but {name} holds {values.dtype}. Use gj.fit.")
-    # A copy, because JAX remembers a NumPy array in the precision in which a program first captured it.
-    return values if dtype is None else jnp.asarray(values.astype(dtype))
+    return values if dtype is None else jnp.asarray(values.astype(dtype))  # `astype` copies: see `_unshared`
 
 
 def _set_up(inputs: _Inputs, method: Method) -> tuple[Observations, Objective]:

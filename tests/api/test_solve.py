@@ -122,3 +122,14 @@ def test_a_vector_family(x64):
 def test_refusals(changes, message):
     with pytest.raises(ValueError, match=message):
         gj.solve(**{"X": X, "y": COUNTS, "family": "poisson"} | changes)
+
+
+def test_a_program_in_float32_leaves_the_family_usable_in_float64():
+    counts = np.array([[2.0, 4.0, 1.0], [3.0, 1.0, 5.0]])
+    expected = np.log(counts[:, 1:] / counts[:, :1])
+    traced = jax.jit(lambda y: gj.solve(np.eye(2), y, "multinomial").params).trace(counts.copy())
+    assert traced.out_info.dtype == np.float32
+    fit = gj.fit(np.eye(2), counts, "multinomial", intercept=False)
+    with jax.enable_x64(True):
+        solved = quick_jit(lambda y: gj.solve(np.eye(2), y, "multinomial").params)(counts.copy())
+    np.testing.assert_allclose([fit.params, solved], [expected] * 2, atol=1e-7)
