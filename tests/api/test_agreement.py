@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import glmjax as gj
+from glmjax.runtime.compilation import quick_jit
 
 N = 24
 SEEDS = range(4)
@@ -89,9 +90,8 @@ def test_fit_fit_many_and_solve_agree_with_an_oracle(family, link):
         own_designs = gj.fit_many(X[:, :, 1:], Y.T, family, link=link, weights=weights.T, offset=offsets.T)
         shared = [gj.fit_many(X[:, 1:], y[:, None], family, link=link, weights=w, offset=o) for X, y, w, o in cases]
     with jax.enable_x64(True):
-        solved = jax.vmap(lambda X, y, w, o: gj.solve(X, y, family, link=link, weights=w, offset=o))(
-            X, Y, weights, offsets
-        )
+        solve_all = jax.vmap(lambda X, y, w, o: gj.solve(X, y, family, link=link, weights=w, offset=o))
+        solved = jax.device_get(quick_jit(solve_all)(X, Y, weights, offsets))
 
     statuses = set()
     for j, case in enumerate(cases):
@@ -109,9 +109,10 @@ def three_ways(X, Y, family, **options):
     """Each response's statuses and estimates from `fit`, `fit_many` and `solve`."""
     with warnings.catch_warnings(action="ignore", category=gj.FitWarning), jax.enable_x64(True):
         batch = gj.fit_many(X, Y, family, intercept=False, **options)
+        solve = quick_jit(lambda y: gj.solve(X, y, family, **options))
         for j in range(Y.shape[1]):
             fit = gj.fit(X, Y[:, j], family, intercept=False, **options)
-            solved = gj.solve(X, Y[:, j], family, **options)
+            solved = solve(Y[:, j])
             yield [fit.status, batch.status[j], int(solved.status)], [fit.params, batch.params[j], solved.params]
 
 

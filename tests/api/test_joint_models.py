@@ -11,6 +11,7 @@ from scipy import special
 
 import glmjax as gj
 from glmjax.families import negative_binomial, zero_inflated
+from glmjax.runtime.compilation import quick_jit
 
 RNG = np.random.default_rng(5)
 DATA = pd.DataFrame({"x": RNG.normal(size=120), "z": RNG.normal(size=120), "time": RNG.uniform(1, 2, 120)})
@@ -68,7 +69,8 @@ def test_solve_has_the_single_fits_answers_and_their_derivatives(x64):
         solution = gj.solve({"mean": X, "zero": Z}, y, family, offset=offset)
         return solution.params["zero"][1], solution
 
-    (_, solutions), slopes = jax.vmap(jax.value_and_grad(solved, has_aux=True), (None, 1))(np.zeros(120), Y)
+    solve_all = quick_jit(jax.vmap(jax.value_and_grad(solved, has_aux=True), (None, 1)))
+    (_, solutions), slopes = solve_all(np.zeros(120), Y)
     assert solutions.status.tolist() == [0, 0, gj.Status.SEPARATED, 0]
     assert np.isnan(solutions.params["mean"][2]).all()
     for j in (0, 3):

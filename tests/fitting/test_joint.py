@@ -12,6 +12,7 @@ from scipy import optimize, special, stats
 
 import glmjax as gj
 from glmjax.families import hurdle, truncated, zero_inflated
+from glmjax.runtime import sizes
 
 RNG = np.random.default_rng(3)
 DATA = pd.DataFrame({"x": RNG.normal(size=300), "g": np.tile(["a", "b", "c"], 100)})
@@ -166,7 +167,8 @@ def test_many_rows_give_the_fit_of_their_frequencies():
     assert_allclose([fit.params, fit.bse], [weighted.params, weighted.bse], rtol=1e-7)
 
 
-def test_a_bounded_shape_that_runs_to_its_edge_is_named():
+def test_a_bounded_shape_that_runs_to_its_edge_is_named(monkeypatch):
+    monkeypatch.setattr(sizes, "SMALL_ROWS", 64)  # a row of padding costs a whole series too
     data = {"x": DATA.x[:60], "y": np.random.default_rng(0).wald(np.exp(1 + DATA.x[:60] / 2), 2)}
     formulas = ["y ~ x", "dispersion ~ x"]
     fit = warned("power = 2", formulas, data, "tweedie")

@@ -10,6 +10,7 @@ from scipy import optimize, special, stats
 
 import glmjax as gj
 from glmjax.exponential.likelihood import Likelihood
+from glmjax.runtime import sizes
 from glmjax.runtime.compilation import quick_jit
 from glmjax.solver.restarts import is_convex
 
@@ -190,14 +191,20 @@ def com_poisson_loss(params):
     return np.sum(special.logsumexp(terms, axis=1) - log_rate * BROKEN + nu * special.gammaln(BROKEN + 1))
 
 
-def test_underdispersed_counts_as_published():
+@pytest.fixture
+def little_padding(monkeypatch):
+    """A row of padding costs a whole series too."""
+    monkeypatch.setattr(sizes, "SMALL_ROWS", 16)
+
+
+def test_underdispersed_counts_as_published(little_padding):
     fit = gj.fit([TRANSFERS[:, None], None], BROKEN, "conway_maxwell_poisson")
     assert fit.converged
     np.testing.assert_allclose(fit.params.to_numpy(), [[13.8247, 5.7818], [1.4838, 0]], atol=1e-4)
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_steps_that_jam_on_the_edge_of_a_vector_domain(route):
+def test_steps_that_jam_on_the_edge_of_a_vector_domain(route, little_padding):
     status, params = run(route, TRANSFERS, BROKEN, "conway_maxwell_poisson")
     assert status == gj.Status.CONVERGED
     assert com_poisson_loss(params) == pytest.approx(minimum(com_poisson_loss, [13, 5, 1, 0]).fun, abs=1e-8)
