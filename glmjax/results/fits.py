@@ -1,6 +1,6 @@
 """`Fits`: the results of a batch."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
@@ -374,11 +374,11 @@ class Fits:
     def _named(self, columns: Any) -> list[str]:
         names = self.names
         chosen = []
-        for column in [columns] if isinstance(columns, str | Integral) else list(columns):
+        for column in columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]:
             is_position = isinstance(column, Integral) and not isinstance(column, bool)
             if is_position and -len(names) <= int(column) < len(names):
                 column = names[int(column)]
-            if column not in names and column not in self._stack.layout.terms:
+            if not isinstance(column, str) or (column not in names and column not in self._stack.layout.terms):
                 raise ValueError(f"{column!r} is not the name or position of a column: {', '.join(names[:12])}.")
             chosen.append(str(column))
         return chosen

@@ -140,3 +140,9 @@ def test_firth_fits_get_the_penalised_likelihood_ratio(X, counts, quietly):
 def test_refusals(X, counts, arguments, message):
     with pytest.raises(ValueError, match=message):
         gj.fit_many(X, counts, "poisson").test(**arguments)
+
+
+@pytest.mark.parametrize("columns", [1.0, [["x0"]]])
+def test_columns_that_are_neither_names_nor_positions_are_refused(columns):
+    with pytest.raises(ValueError, match="not the name or position"):
+        gj.fit_many([[0.0], [1.0], [2.0]], [[1, 4], [2, 2], [4, 1]], "poisson").test(columns)
