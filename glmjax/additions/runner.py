@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from glmjax.additions.null import Null
+from glmjax.batch.chunks import calls_cpu_lapack, filled
 from glmjax.batch.executor import take
 from glmjax.designs.kernels import Shared
 from glmjax.runtime import sizes
@@ -26,8 +27,7 @@ class Runner:
     def __init__(self, null: Null, devices: Devices, count: int) -> None:
         """`count` is the most columns that one call will have."""
         n = len(null.frequency)
-        # A CPU's batched LAPACK waits for XLA's threads while holding one, so calls side by side can deadlock.
-        uses_cpu_lapack = devices.on_cpu and len(null.free) >= sizes.PLAIN_ELIMINATION
+        uses_cpu_lapack = calls_cpu_lapack(devices, len(null.free) + 1)
         devices = Devices() if uses_cpu_lapack else devices
         if devices.on_cpu:
             room = sizes.SCAN_CHUNK_CELLS * len(devices.local) // n
@@ -47,10 +47,8 @@ class Runner:
         """Stack `function(null, column, *own)` over the positions `which` of each array. There is at least one."""
 
         def run(start: int) -> Any:
-            # Repeating the last column fills a chunk, so that it needs no compilation.
-            filled = which[np.minimum(start + np.arange(self._chunk), len(which) - 1)]
             with on_host():
-                inputs = take((columns, *own), filled)
+                inputs = take((columns, *own), which[filled(start, len(which), self._chunk)])
                 inputs = inputs if self._devices.mesh is None else self._devices.put(inputs)
                 return jax.device_get(self._program(function, self._placed, *inputs))
 

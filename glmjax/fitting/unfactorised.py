@@ -94,4 +94,4 @@ def _not_at_limit(executor: Executor, likelihood: Likelihood, predictor: np.ndar
     contrasts = data.t[:, None] - vertices
     has_vanished = vertex_log_odds(vertices, data.t, predictor) > _VANISHED_LOG_ODDS
     contrasts[has_vanished] = 0
-    return np.einsum("nva,nvb->nab", contrasts, contrasts), has_vanished.any(1)
+    return np.einsum("nva,nvb->nab", contrasts, contrasts), np.asarray(has_vanished.any(1))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from glmjax.designs.sparse import blocks_of
 from glmjax.fitting.dual_cone import DualCone
 from glmjax.fitting.outer_bound import outer_bound
 from glmjax.fitting.result import Estimate
@@ -40,11 +41,8 @@ def _reads_by_column(layout: DesignLayout, zero_one: set[str]) -> list[_Reads]:
 
 def _groups(rows: np.ndarray) -> Iterator[np.ndarray]:
     """The sets of directions that the constraints tie together."""
-    from scipy.sparse.csgraph import connected_components
-
-    pattern = sparse.csr_array(rows != 0, dtype=np.float64)
-    count, labels = connected_components(pattern.T @ pattern, directed=False)
-    return (np.flatnonzero(labels == label) for label in range(count))
+    labels = blocks_of(sparse.csr_array(rows))[1]
+    return (np.flatnonzero(labels == label) for label in np.unique(labels))
 
 
 def _pins_a_row(reads: list[set[_Reads]]) -> bool:
