@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from glmjax.batch.chunks import filled
 from glmjax.batch.loops import Fitted, fit_compiled, fit_on_host
 from glmjax.batch.plan import plan_batch
 from glmjax.batch.setup import Common, Own, Recipe, Setup, set_up
@@ -259,9 +260,9 @@ class BatchExecutor:
             # A short chunk is filled, so that it needs no compilation: with the models before it, or else its last.
             first = max(here.stop - self.plan.chunk, 0)
             is_full = here.stop - first == self.plan.chunk
-            filled = slice(first, here.stop) if is_full else np.minimum(np.arange(self.plan.chunk), here.stop - 1)
+            positions = slice(first, here.stop) if is_full else filled(0, here.stop, self.plan.chunk)
             with on_host():
-                inputs = jax.tree.map(contiguous, self._take(models, values, arrays, filled))
+                inputs = jax.tree.map(contiguous, self._take(models, values, arrays, positions))
                 inputs = inputs if devices.mesh is None else devices.put(inputs)
                 result = jax.device_get(program(common, *inputs, shared))
             return take(result, slice(here.start - first, here.stop - first))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jax.sharding import Mesh
 
+from glmjax.batch.chunks import calls_cpu_lapack
 from glmjax.exponential.family import Family
 from glmjax.fitting.data import Settings
 from glmjax.fitting.plan import Route
@@ -55,8 +56,7 @@ def plan_batch(stack: Stack, free: np.ndarray, settings: Settings, devices: Devi
         chunk = max(sizes.HOST_CHUNK_CELLS // (stack.n + free.size), 1)
         return BatchPlan(Route.HOST, devices, chunk, stack.n, CORES, by_products)
 
-    # A CPU's batched LAPACK waits for XLA's threads while holding one, so calls side by side can deadlock.
-    uses_cpu_lapack = devices.on_cpu and free.size * _column_sets(free) > sizes.PLAIN_ELIMINATION
+    uses_cpu_lapack = calls_cpu_lapack(devices, free.size * _column_sets(free))
     if uses_cpu_lapack and devices.mesh is not None:
         devices = Devices(Mesh(np.array(devices.local[:1]), ("models",)))
     threads = 0 if uses_cpu_lapack or devices.mesh is not None else 2 * CORES if devices.on_cpu else 1

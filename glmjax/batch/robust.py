@@ -12,6 +12,7 @@ from glmjax.batch.outcome import Outcome
 from glmjax.batch.statistics import RowScores
 from glmjax.inference import rows, sandwich
 from glmjax.inference.clusters import fewest_clusters
+from glmjax.runtime.arrays import namespace
 from glmjax.runtime.messages import warn
 from glmjax.runtime.precision import on_host
 from glmjax.runtime.progress import progress_bar
@@ -66,7 +67,7 @@ def _roots(
     k = executor.free.size // p
     with on_host():
         own = stack.designs(models, np.float64)
-    X = executor.X if own is None else np.nan_to_num(np.asarray(own), posinf=0, neginf=0)
+        X = executor.X if own is None else namespace(own).nan_to_num(own, posinf=0, neginf=0)
     right = root.reshape(count, p, k * width)
     step = max(_CELLS // right[:, 0].size, 1)
     runs = (
@@ -80,7 +81,8 @@ def _roots(
     scores = sandwich.ScoredRows(
         by_row(scored.scores, k), by_row(scored.information, k, k), by_row(scored.frequency), stack.groups
     )
-    meat = sandwich.meat_of(scores, runs, cov_type)
+    with on_host():
+        meat = sandwich.meat_of(scores, runs, cov_type)
     return sandwich.sandwich_root(root, meat, cov_type, outcome.nobs[models], outcome.rank[models])
 
 

@@ -92,6 +92,10 @@ class Matrix:
             result[rows] = np.asarray(times(design, right))
         return result
 
+    def absolute_times(self, right: np.ndarray) -> np.ndarray:
+        """|X| @ |right|: the size of the terms of `times`, which sets its rounding error."""
+        return Mapped(self, lambda _, design: jax.tree.map(abs, design), self.width, self.slots).times(abs(right))
+
     def total(self, function: Callable[[Rows, Any], Any]) -> Any:
         """The sum of `function(rows, explicit block)` over the blocks."""
         return sum(function(rows, explicit(design)) for rows, design, _ in self.blocks())

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from glmjax.designs.basis import choose_basis
-from glmjax.exponential.joint import FAR, JointLikelihood
+from glmjax.exponential.density import FAR
+from glmjax.exponential.joint import JointLikelihood
 from glmjax.fitting.data import Data
 from glmjax.fitting.separating_directions import limit_along
 from glmjax.fitting.separation import Constraints, Separation, separate

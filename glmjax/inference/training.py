@@ -47,7 +47,7 @@ class Refitter:
         data = self.data
         estimate = self.estimate
         predictor = data.matrix.times(estimate.params) + data.offset
-        size = data.matrix.by_rows(lambda _, x: abs(x) @ abs(estimate.params), predictor.shape[1:])
+        size = data.matrix.absolute_times(estimate.params)
         # Centred columns give every row the rounding error of the average one.
         allowed = _PREDICTOR_ULPS * np.finfo(self.settings.dtype).eps * (size + size.mean() + abs(data.offset))
         same = abs(predictor - estimate.predictor) <= allowed

@@ -13,7 +13,6 @@ from matplotlib.lines import Line2D
 from glmjax.exponential.joint import JointLikelihood
 from glmjax.fitting.data import MAX_HESSIAN
 from glmjax.inputs.arrays import Layout
-from glmjax.inputs.sources import new_rows
 from glmjax.plots.drawing import (
     CURVE_POINTS,
     LITERAL,
@@ -30,8 +29,7 @@ from glmjax.plots.drawing import (
 )
 from glmjax.results.fit import Fit, model_of
 from glmjax.results.model import USUAL_ALPHA, FittedModel
-from glmjax.results.variables import read_variables
-from glmjax.tables.frames import Table
+from glmjax.results.variables import training_variables
 
 _LEVEL_WIDTH = 0.6  # that the groups at one level of a factor share; levels are 1 apart
 _JITTER = 0.3  # of a group's width, to each side
@@ -141,25 +139,15 @@ def _panels(model: FittedModel, component: Hashable) -> Sequence[int]:
 def _training_values(model: FittedModel, varied: Sequence[str]) -> tuple[dict[str, pd.Series], dict[str, Any]]:
     """The training values of the varied predictors, and a typical value of every predictor."""
     layout = model.layout
-    source = model.training.problem.source
-    matrix = model.training.checked_data.matrix
     if isinstance(layout, Layout):
+        matrix = model.training.checked_data.matrix
         if matrix.width > MAX_HESSIAN:
             raise ValueError(f"A curve needs a design of at most {MAX_HESSIAN:,} columns. Use fit.predict.")
         names = np.array(layout.names)
         means = dict(zip(layout.names, matrix.rmatvec(np.ones(matrix.n)) / matrix.n, strict=True))
         values = {name: pd.Series(matrix.times(1.0 * (names == name))) for name in varied}
         return values, {name: means[name] for name in layout.droppable}
-    if source.frame is None:
-        raise ValueError("The training rows are on disk. Draw the curve from fit.predict_ci(new_rows).")
-    changed = ValueError("The data frame was changed after the fit, and a curve needs it. Fit again, on a copy.")
-    table = Table(source.frame)
-    if table.n != source.n_given:
-        raise changed
-    frame = read_variables(layout, table, source.kept)
-    probe = np.linspace(1, 2, matrix.width)  # not the estimates, of which some may be zero
-    if not np.allclose(new_rows(layout, frame).matrix.times(probe), matrix.times(probe)):
-        raise changed
+    frame = training_variables(model.training, "Draw the curve from fit.predict_ci(new_rows).")
     typical = {name: _typical(frame[name], levels) for name, levels in layout.variables.items()}
     return {name: frame[name] for name in varied}, typical
 

@@ -17,8 +17,8 @@ def anova(*fits: Fit, test: Literal["chisq", "F"] | None = None) -> pd.DataFrame
 
     Returns:
         A row for each fit, with `df_resid`, `deviance`, `df`, `statistic` and `p_value`. If shape parameters
-        are estimated, each model has its own, and the statistic is the likelihood ratio. For Firth fits it is the
-        penalised likelihood ratio, with the larger fit's penalty in both.
+        are estimated, each model has its own, and the statistic is the likelihood ratio, from a further column
+        `llf`. For Firth fits it is the penalised likelihood ratio, with the larger fit's penalty in both.
 
     Raises:
         ValueError: If the fits are not nested, differ in their rows or families, or have a robust covariance or
@@ -33,5 +33,5 @@ def anova(*fits: Fit, test: Literal["chisq", "F"] | None = None) -> pd.DataFrame
         1         2     2.406   1      4.186    0.041
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
-        raise ValueError("anova compares two or more fits. For the terms of one, use fit.drop1().")
+        raise ValueError("anova compares two or more fits, as in anova(a, b). For the terms of one, use fit.drop1().")
     return compare([model_of(fit) for fit in fits], test)

@@ -29,7 +29,7 @@ def effects(model: FittedModel, data: object, complete: np.ndarray, design: Matr
             zero_one = variables.zero_one_in_design(design, layout.names, layout.names)
         return _effects_of_columns(layout, design, set(zero_one))
     if data is None:
-        frame = variables.training_variables(model.training)
+        frame = variables.training_variables(model.training, "Pass a frame of rows to average over as `data`.")
     else:
         frame = variables.read_variables(layout, Table(data), complete)
     if zero_one is None:

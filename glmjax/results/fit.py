@@ -582,6 +582,10 @@ class Fit:
 
 def model_of(fit: Fit) -> FittedModel:
     """The state behind a fit, for the rest of the package. It is no member of `Fit`, whose members are all public."""
+    if not isinstance(fit, Fit):
+        raise TypeError(
+            f"This takes one fitted model, as from gj.glm or a batch's fits[j], but it got {type(fit).__name__}."
+        )
     return fit._model
 
 

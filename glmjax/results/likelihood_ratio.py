@@ -68,6 +68,8 @@ def compare(models: Sequence[FittedModel], test: str | None) -> pd.DataFrame:
     figures = pd.DataFrame([(model.df_resid, model.deviance) for model in models], columns=["df_resid", "deviance"])
     if largest.joint:  # which has no deviance
         figures = figures.drop(columns="deviance").assign(llf=[_highest_llf(model) for model in models])
+    elif largest.record.estimated:  # the statistic is not the fall in these deviances, which have their own shapes
+        return figures.join(pd.DataFrame(tests)).assign(llf=[model.llf for model in models])
     return figures.join(pd.DataFrame(tests))
 
 

@@ -22,6 +22,8 @@ def drop1(model: FittedModel, test: str | None) -> pd.DataFrame:
     terms = _terms(model)
     if test == "wald":  # absorbed effects have no covariance
         terms = [term for term in terms if not model.is_absorbed[term.cells.ravel()].any()]
+    elif not model.has_training:
+        raise ValueError('A loaded model has no training rows to refit. Use drop1("wald"), or fit it again.')
     tests = _wald_tests(model, terms) if test == "wald" else _likelihood_ratio_tests(model, terms, test)
     index = pd.Index([each.name for each in terms])
     if model.joint and model.shown.components:

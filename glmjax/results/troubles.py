@@ -121,6 +121,9 @@ def _no_convergence(model: FittedModel) -> str | None:
             "against the edge of its valid values, or may fit a group exactly, so that its spread goes to zero. If the "
             "response is huge or tiny, rescale it."
         )
+    elif estimated := model.record.estimated:
+        values = ", ".join(f"{name} = {model.family_params[name]:.3g}" for name in estimated)
+        hint += f" The search for the shape ended at {values}, and there may be no maximum. If so, bind it."
     if model.estimate.root is None and not model.is_shrunk:
         hint += " Without a Hessian, columns such as years and timestamps must be centred."
     could_use_newton = model.record.solver != "newton" and model.free.size <= MAX_HESSIAN

@@ -16,7 +16,7 @@ from glmjax.tables.frames import Table
 if TYPE_CHECKING:
     from glmjax.formula.encoder import Encoder
 
-_SAME_PREDICTOR = 1e-9  # relative to the largest sum of |x b| in a row
+_SAME_ROW = 1e-12  # relative to the size of its entries
 
 
 def read_variables(encoder: "Encoder", table: Table, rows: np.ndarray) -> pd.DataFrame:
@@ -24,29 +24,31 @@ def read_variables(encoder: "Encoder", table: Table, rows: np.ndarray) -> pd.Dat
     return pd.DataFrame({name: table.read(name).take(rows).series() for name in encoder.variables})
 
 
-def training_variables(training: Training) -> pd.DataFrame:
-    """The variables of a formula's training rows. A fit does not copy the caller's frame, so it may have changed."""
+def training_variables(training: Training, remedy: str = "") -> pd.DataFrame:
+    """The variables of a formula's training rows. A fit does not copy the caller's frame, so it may have changed.
+
+    Raises:
+        ValueError: With this `remedy`, if the frame is not at hand as it was.
+    """
     encoder = training.problem.labels.layout
     assert not isinstance(encoder, Layout)
     source = training.problem.source
     if source.frame is None:
-        raise ValueError("The training rows are on disk. Pass a frame of rows to average over as `data`.")
-    changed = ValueError("The data frame was changed after the fit. Pass the rows to average over as `data`.")
+        raise ValueError(f"The training rows are on disk. {remedy}")
+    changed = ValueError(f"The data frame was changed after the fit. {remedy}")
     table = Table(source.frame)
     if table.n != source.n_given:
         raise changed
     frame = read_variables(encoder, table, source.kept)
-    if encoder.variables and not _same_predictor(training, new_rows(encoder, frame).matrix):
+    if encoder.variables and not _is_same(training.data.matrix, new_rows(encoder, frame).matrix):
         raise changed
     return frame
 
 
-def _same_predictor(training: Training, other: Matrix) -> bool:
-    params = training.estimate.params
-    design = training.data.matrix
-    fitted = design.times(params)
-    size = design.by_rows(lambda _, x: abs(x) @ abs(params), fitted.shape[1:])
-    return bool((abs(other.times(params) - fitted) <= _SAME_PREDICTOR * size.max()).all())
+def _is_same(design: Matrix, other: Matrix) -> bool:
+    sizes = design.total(lambda _, x: abs(x).sum(0))
+    probe = np.linspace(1, 2, design.width) / np.where(sizes > 0, sizes, 1)  # every column counts, in any units
+    return bool((abs(other.times(probe) - design.times(probe)) <= _SAME_ROW * design.absolute_times(probe)).all())
 
 
 def zero_one_in_training(training: Training) -> list[str]:

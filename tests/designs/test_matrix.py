@@ -81,7 +81,7 @@ def test_a_design_on_an_accelerator_stays_there(tall, cov_type, posing_as_gpu, m
             patch.setattr(module, "explicit", lambda design: pytest.fail("A block was copied to the host."))
         patch.setattr(sizes, "HOST_CELLS", 0)
         fit = gj.fit(X, y, "poisson", **options)
-        assert fit.bse.notna().all()
+        assert fit.bse.notna().all() and np.sum(fit.leverage) == pytest.approx(4)
     assert_same(fit, expected)
 
 

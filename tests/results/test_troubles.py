@@ -98,3 +98,27 @@ def test_confounded_estimates_stay_withheld_in_a_saved_model(tmp_path):
 
 def test_the_statuses_of_a_batch_print_as_names():
     assert "CONVERGED" in str(gj.fit_many(DATA[["x"]], DATA[["count", "spread"]], "poisson").status)
+
+
+def test_a_loaded_model_and_a_missing_folder_name_their_remedies(tmp_path):
+    fit = gj.glm("y ~ x", {"y": [1, 3, 4, 8], "x": [0, 0, 1, 1]}, "poisson")
+    with pytest.raises(FileNotFoundError, match=r"no folder .*absent to save fit\.glm"):
+        fit.save(tmp_path / "absent" / "fit.glm")
+    fit.save(tmp_path / "fit.glm")
+    with pytest.raises(ValueError, match=r'drop1\("wald"\)'):
+        gj.load(tmp_path / "fit.glm").drop1()
+    with pytest.raises(TypeError, match=r"one fitted model.*got list"):
+        model_of([fit])
+
+
+def test_a_search_for_a_shape_that_stops_short_says_where():
+    counts = {"y": [0, 1, 9, 2, 14, 0, 5, 300], "x": range(8)}
+    with pytest.warns(gj.FitWarning, match="search for the shape ended at alpha = "):
+        gj.glm("y ~ x", counts, "negative_binomial", solver="lbfgs", max_iter=1)
+
+
+def test_anova_shows_the_likelihoods_behind_its_statistic_if_a_shape_is_estimated():
+    counts = {"y": [0, 1, 9, 2, 14, 0, 5, 30], "x": [0, 0, 0, 0, 1, 1, 1, 1]}
+    table = gj.anova(*(gj.glm(formula, counts, "negative_binomial") for formula in ("y ~ 1", "y ~ x")))
+    assert_allclose(table["llf"], [-23.965349172, -22.987474277], rtol=1e-8)  # from R's glm.nb
+    assert_allclose(table["statistic"][1], 2 * np.diff(table["llf"])[0])

@@ -31,6 +31,8 @@ def checksum(header: Header, arrays: Arrays) -> str:
 def write(path: str | os.PathLike, header: Header, arrays: Arrays) -> None:
     """Write beside `path`, then rename, so that a failure leaves an earlier file whole."""
     target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {target.parent} to save {target.name} in. Create it first.")
     scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with open(scratch, "xb") as file:
