@@ -121,7 +121,7 @@ def test_large_batches_do_not_deadlock():
 @pytest.mark.parametrize("form", [np.asarray, lambda Y: Y.astype(">i2"), jnp.asarray], ids=["numpy", "swapped", "jax"])
 def test_an_accelerators_chunks_give_each_model_its_own_answer(form, posing_as_gpu, monkeypatch):
     group = np.arange(37) % 2
-    Y = np.random.default_rng(0).poisson(9, (37, 5000))
+    Y = np.random.default_rng(0).poisson(9, (37, 9000))
     monkeypatch.setattr(sizes, "HOST_BATCH_CELLS", 0)
     with posing_as_gpu():
         fits = gj.fit_many(group, form(Y), "poisson")
