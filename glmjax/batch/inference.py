@@ -130,7 +130,7 @@ class Inference:
         """What standard errors, p-values and intervals rest on."""
         if self._is_robust:
             return self._robust_fit
-        return self._quasi_fit if self.is_quasi else self._own_fit(self._has_scale)
+        return self._quasi_fit if self.is_quasi else self._own_fit(self._estimates_variance)
 
     def standard_errors(self, fit: ScaledFit | None = None) -> np.ndarray:
         own = self._outcome

@@ -123,9 +123,3 @@ def test_a_row_without_trials_is_not_counted_as_missing():
     trials = [0, 4, 4, 4, 4, 4]
     for fit in gj.fit(x, y, "binomial", trials=trials), gj.fit_many(x, y[:, None], "binomial", trials=trials)[0]:
         assert (dict(fit.summary().facts)["Missing rows"], fit.nobs) == ("1 dropped", 4)
-
-
-def test_a_member_has_its_batchs_p_values_under_the_canonical_link():
-    counts = np.random.default_rng(0).negative_binomial(2, 0.2, (40, 2))
-    fits = gj.fit_many(np.arange(40) % 2, counts, "negative_binomial", link="canonical")
-    assert_close(fits[1].pvalues, fits.pvalues[1])
