@@ -1,18 +1,39 @@
 """Every use of a name that formulaic keeps private. A new release of formulaic can break these without notice."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from formulaic import Formula, SimpleFormula
 from formulaic.materializers.types import FactorValues
 from formulaic.materializers.types.factor_values import FactorValuesMetadata
-from formulaic.parser.types import ASTNode, Term, Token
+from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+from formulaic.parser.types import ASTNode, Operator, OrderedSet, Term, Token
 from formulaic.utils.cast import as_columns
+
+_BETWEEN_STAR_AND_COLON = 250  # their precedences are 200 and 300
+
+
+class _Operators(DefaultOperatorResolver):
+    """With R's `a %in% b`, which is a:b. formulaic's is b + a:b, and binds no more tightly than * does."""
+
+    @property
+    def operators(self) -> list[Operator]:
+        within = Operator("in", arity=2, precedence=_BETWEEN_STAR_AND_COLON, associativity="left", to_terms=_within)
+        return [within if each.symbol == "in" else each for each in super().operators]
+
+
+def _within(nested: Iterable[Term], parents: Iterable[Term]) -> OrderedSet[Term]:
+    return OrderedSet(functools.reduce(operator.mul, parents, term) for term in nested)
+
+
+PARSER = DefaultFormulaParser(operator_resolver=_Operators())
 
 
 def parse(text: str, available: Sequence[str]) -> Formula:
     """Parses a formula in which "." stands for the `available` columns."""
-    return Formula(text, _context={"__formulaic_variables_available__": list(available)})
+    return Formula(text, _parser=PARSER, _context={"__formulaic_variables_available__": list(available)})
 
 
 def terms_of(node: ASTNode | Token, available: Sequence[str]) -> list[Term]:

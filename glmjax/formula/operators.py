@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Token
 
-from glmjax.formula.formulaic_adapter import terms_of
+from glmjax.formula.formulaic_adapter import PARSER, terms_of
 from glmjax.formula.syntax import quoted
 
 Node: TypeAlias = ASTNode | Token
@@ -22,7 +21,7 @@ def refuse_arithmetic(text: str, available: Sequence[str]) -> None:
         text: The formula.
         available: The columns that "." stands for.
     """
-    tree: Any = DefaultFormulaParser().get_ast(text)
+    tree: Any = PARSER.get_ast(text)
     *left, right = tree.args if _symbol(tree) == "~" else [tree]
     for response in left:
         _check_response(response)

@@ -58,3 +58,25 @@ def test_column_names(formula, names):
 def test_a_natural_spline_that_cannot_be_built(term, message):
     with pytest.raises(ValueError, match=message):
         read_frame(term, DATA, {})
+
+
+@pytest.mark.parametrize(
+    ("terms", "rs_labels"),
+    [
+        ("a %in% b", "a:b"),
+        ("(a + b) %in% c", "a:c b:c"),
+        ("a %in% (b + c)", "a:b:c"),
+        ("a * b %in% c", "a b:c a:b:c"),
+        ("a %in% b * c", "c a:b a:b:c"),
+        ("a / b %in% c", "a a:b:c"),
+    ],
+)
+def test_in_adds_no_main_effect_and_binds_as_in_r(terms, rs_labels):
+    data = pd.DataFrame({"a": DATA.x, "b": DATA.x**2, "c": np.cos(DATA.x)})
+    assert read_frame(f"~ {terms}", data, {}).encoder.names == ["Intercept", *rs_labels.split()]
+
+
+def test_a_saved_design_keeps_its_columns_however_its_text_is_read_now():
+    encoder = read_frame("~ g + x:g", DATA, {}).encoder  # how 0.1.0 read the text below
+    loaded = from_json(to_json(encoder) | {"formula": "~ x %in% g"})
+    np.testing.assert_array_equal(loaded.encode(NEW)[0].dense, encoder.encode(NEW)[0].dense)
