@@ -7,6 +7,7 @@ stand in for a function of the same name.
 import ast
 import copy
 import functools
+import keyword
 import operator
 import re
 from collections.abc import Callable
@@ -59,7 +60,7 @@ def parse(text: str) -> ast.expr:
 
 def quoted(name: str) -> str:
     """Writes a column's name as a formula must."""
-    return name if name.isidentifier() else f"`{name}`"
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def path_of(node: ast.AST) -> tuple[str, ...] | None:

@@ -73,9 +73,12 @@ def bind_formula(
 def _advice_on_backticks(text: str, names: Sequence[str]) -> str:
     bare = re.sub("`[^`]*`", "", text)
     forgotten = [name for name in names if name in bare and re.search(r"[^\w.]", name) and re.search(r"[^\W\d]", name)]
-    if not forgotten:
-        return ""
-    return f"\nA name with spaces or punctuation needs backticks: `{max(forgotten, key=len)}`."
+    if forgotten:
+        return f"\nA name with spaces or punctuation needs backticks: `{max(forgotten, key=len)}`."
+    for word in re.findall(r"[\w.]+", bare.partition("(")[2]):
+        if word in names and any(map(keyword.iskeyword, word.split("."))):
+            return f"\nInside a call, a name that is or holds a Python keyword needs backticks: `{word}`."
+    return ""
 
 
 def _bind_formula(
@@ -162,7 +165,7 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tup
     """The terms left of the ~, right of it, and after a |, with the `available` columns in place of a dot."""
     # Inside a call, formulaic garbles a quoted name that is a keyword or begins another. It sees stand-ins.
     in_backticks = dict.fromkeys(match[2] for match in STRING_OR_BACKTICKS.finditer(text) if match[2])
-    awkward = [name for name in in_backticks if not name.isidentifier() or keyword.iskeyword(name)]
+    awkward = [name for name in in_backticks if quoted(name) != name]
     stand_in = {name: f"quoted {i:06d}" for i, name in enumerate(awkward)}
     safe = STRING_OR_BACKTICKS.sub(lambda m: f"`{stand_in[m[2]]}`" if m[2] in stand_in else m[0], text)
 

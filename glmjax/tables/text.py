@@ -1,4 +1,4 @@
-"""Text that is not plainly a set of labels: numbers, dates, and one label spelt in two ways."""
+"""Text that is not plainly a set of labels: numbers, dates, booleans, and one label spelt in two ways."""
 
 import re
 import unicodedata
@@ -32,9 +32,16 @@ _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK 
 
 
 def misread_as_text(labels: Sequence[Any], dates: bool = True) -> str | None:
-    """Says what most of these distinct labels really are, if they are numbers or `dates`, and what to do."""
+    """Says what most of these distinct labels really are, if numbers, booleans or `dates`, and what to do."""
     texts = [str(label).strip() for label in labels[:_LABELS_INSPECTED]]
-    texts = [text for text in texts if not re.fullmatch(_STANDS_FOR_MISSING, text.lower())]
+    markers = [text for text in texts if re.fullmatch(_STANDS_FOR_MISSING, text.lower())]
+    texts = [text for text in texts if text not in markers]
+    # Without a marker, true and false are harmless as labels.
+    if markers and texts and all(text.lower() in ("true", "false") for text in texts):
+        return (
+            f"booleans as text, because of values such as {markers[0]!r}. Convert it to booleans (CSV readers have "
+            "an option for missing-value markers, such as null_values in polars)."
+        )
     like_dates = [text for text in texts if re.fullmatch(_DATE, text)]
     if 2 * len(like_dates) > len(texts):
         advice = f"dates as text, such as {like_dates[0]!r}. Parse them, and use a number such as days since a start."

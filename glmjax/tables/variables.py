@@ -134,7 +134,7 @@ class Variable:
         return isinstance(self.levels[0], _TIMES)
 
     def refuse_misread_text(self, remedy: str = "", dates: bool = True) -> None:
-        """Raises if most of the distinct labels are numbers, or `dates`, that were read as text."""
+        """Raises if most of the distinct labels are numbers, booleans or `dates` that were read as text."""
         if self.levels is None or self.declared or self.holds_times():
             return
         if cause := text.misread_as_text(self.levels.tolist(), dates):

@@ -232,3 +232,24 @@ def test_two_spellings_of_a_class():
         gj.glm("answer ~ x", data, "multinomial")
     with pytest.raises(ValueError, match="'answer' has the labels 'yes' and 'Yes'"):
         gj.fit(data[["x"]], data["answer"], "multinomial")
+
+
+@pytest.mark.parametrize(("term", "name"), [("log({})", "lambda"), ("I(x / {})", "in"), ("log({})", "class.size")])
+def test_a_keyword_inside_a_call_needs_backticks(term, name):
+    data = DATA.rename(columns={"n": name})
+    with pytest.raises(ValueError, match=f"keyword needs backticks: `{name}`"):
+        names(f"y ~ {term.format(name)}", data)
+    assert len(names(f"y ~ {term.format(f'`{name}`')}", data)) == 2
+
+
+def test_a_keyword_may_be_absorbed():
+    assert len(read_frame("y ~ x | class", DATA.rename(columns={"g": "class"}), {}).encoder.absorbed) == 1
+
+
+def test_true_and_false_as_text_beside_a_missing_value_marker_are_refused():
+    data = pl.read_csv(b"y,high,region\n1,TRUE,EU\n2,FALSE,NA\n3,NA,EU\n4,TRUE,NA\n")
+    with pytest.raises(ValueError, match=r"'high' holds booleans as text, because of values such as 'NA'.*C\(high\)"):
+        names("y ~ high", data)
+    assert len(names("y ~ C(high)", data)) == 3
+    assert names("y ~ region", data) == ["Intercept", "region[T.NA]"]
+    assert names("y ~ high", data.filter(pl.col("y") != 3)) == ["Intercept", "high[T.TRUE]"]
