@@ -8,7 +8,7 @@ coefficients, and arrive as offsets.
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -20,10 +20,11 @@ from jax.typing import ArrayLike
 from glmjax.exponential.calculus import cumulant, floating
 from glmjax.exponential.conjugate import in_support
 from glmjax.exponential.density import FAR, row_log_likelihood
+from glmjax.exponential.domain import Domain
 from glmjax.exponential.encoding import Classes
 from glmjax.exponential.family import Family
 from glmjax.exponential.likelihood import Likelihood, link_for
-from glmjax.exponential.link import LINKS, EtaMap, Link
+from glmjax.exponential.link import EtaMap, Link
 from glmjax.exponential.shapes import at_shapes, has_same_domain, other_values, shape_of
 from glmjax.exponential.signatures import arguments, call, required
 from glmjax.runtime.precision import is_traced
@@ -203,7 +204,7 @@ class JointLikelihood(Likelihood):
     @property
     def multiplicative(self) -> bool:
         if isinstance(self.link, EtaMap):
-            return self.link.inner == LINKS["log"] and not self.parameters.thresholds
+            return self.link.multiplicative and not self.parameters.thresholds
         return Likelihood(self.family, self.link).multiplicative
 
     def range_of(self, shape: str) -> tuple[float, float]:
@@ -292,11 +293,20 @@ class JointLikelihood(Likelihood):
         loss = -row_log_likelihood(row.family, y, t, row.eta, prior, trials, row.dispersion) / (prior * trials)
         return loss, size + abs(loss)
 
-    def observe(self, offset: Array, y: Array, t: Array, prior: Array, trials: Array) -> ReadRow:
-        """Read one row at its known values, which are the last of its offsets."""
+    def _known(self, offset: Array) -> dict[str, Array]:
         names = self.parameters.known
-        known = dict(zip(names, offset[len(offset) - len(names) :], strict=True))
-        family = at_shapes(self.family, known, keeps_domain=False)  # the support may move even if the domain does not
+        return dict(zip(names, offset[len(offset) - len(names) :], strict=True))
+
+    def domain_at(self, offset: Array) -> Domain:
+        """Find the domain at a row's known values, since the support may move even if the bounds of eta do not."""
+        return at_shapes(self.family, self._known(offset), keeps_domain=False).get_domain()
+
+    def observe(
+        self, offset: Array, y: Array, t: Array, prior: Array, trials: Array, domain: Domain | None = None
+    ) -> ReadRow:
+        """Read one row at its known values, which are the last of its offsets. `domain` is `domain_at` them."""
+        known = self._known(offset)
+        family = replace(self.family, bound=self.family.bound | known, domain=domain or self.domain_at(offset))
         if any(name in known for name in arguments(family.facts.statistic)):
             t = family.statistic(y).reshape(t.shape) / trials
         is_possible = in_support(family, t)

@@ -119,11 +119,18 @@ class EtaMap(Link):
 
     Attributes:
         inner: The ordinary link that its functions are passed as `link`.
+        is_logarithmic: Whether, without one, its first predictor is the log of a mean.
     """
 
     mean: Function | None = None
     start: Function | None = None
     inner: Link | None = None
+    is_logarithmic: bool = False
+
+    @property
+    def multiplicative(self) -> bool:
+        """Whether adding log(c) to its first predictor multiplies a mean by c."""
+        return self.is_logarithmic if self.inner is None else self.inner == LINKS["log"]
 
     @property
     def takes_link(self) -> bool:

@@ -8,7 +8,7 @@ import functools
 import inspect
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -33,7 +33,7 @@ def truncated(family: Family | str, lower: int = 0, upper: int | None = None, *,
     Args:
         family: The parent: a count family with a base measure.
         lower: The least count that can be seen: 1 for counts that cannot be zero.
-        upper: The greatest, or None.
+        upper: The greatest, or None. One of the two bounds must remove something.
         trials: For a parent that has them: a number, an array or a column's name.
 
     Example:
@@ -46,6 +46,8 @@ def truncated(family: Family | str, lower: int = 0, upper: int | None = None, *,
     for bound in (lower, lower if upper is None else upper):
         if isinstance(bound, bool) or not isinstance(bound, Integral) or int(bound) < 0:
             raise ValueError(f"lower and upper are whole numbers that are not negative, not {bound!r}.")
+    if lower == 0 and upper is None:
+        raise ValueError("With lower=0 and no upper, nothing is truncated. Pass lower=1 if the counts cannot be zero.")
     if upper is not None and upper <= lower:
         raise ValueError(f"upper must be above lower, so that the response can vary; got {lower} and {upper}.")
     if (lower if upper is None else upper - lower) > MOST_TERMS:
@@ -107,7 +109,10 @@ def rebuilt(name: str, built_in: dict[str, Family]) -> Family | None:
     if parent is None:
         return None
     bounds = [int(bound) for bound in match.groups()[2:] if bound is not None]
-    return operations[match[1]](parent, *bounds, trials=1 if parent.facts.trials else None)
+    try:
+        return operations[match[1]](parent, *bounds, trials=1 if parent.facts.trials else None)
+    except ValueError:  # a user's family may have any name
+        return None
 
 
 # The operations. Their methods are passed the parent's shape parameters, and its predictors where they name `link`.
@@ -274,6 +279,7 @@ def _made(operation: _Truncated | _Zeros, given: Family | str, trials: Any, **fa
         start=fact("start", "t", "link"),
         name=parent.default_link_name,
     )
+    to_eta = replace(to_eta, is_logarithmic=parent.has_logarithmic_link)
     log_tails = fact("log_tails", "y", "eta", *(["mean"] if operation.predictors else []))
     made = make_family(
         fact("log_partition", "eta"),

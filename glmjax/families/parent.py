@@ -106,6 +106,12 @@ class Parent:
         return link.inner if isinstance(link, EtaMap) else link
 
     @property
+    def has_logarithmic_link(self) -> bool:
+        """Whether its predictor is by default the log of the mean, as a canonical one may be."""
+        link = link_for(self._example, None)
+        return link.multiplicative if isinstance(link, EtaMap) else Likelihood(self._example, link).multiplicative
+
+    @property
     def default_link_name(self) -> str:
         link = self.facts.link
         return "canonical" if link in (None, "canonical") else resolve_link(link).name

@@ -1,7 +1,8 @@
 """From the arrays of one model, or of several, to a block. Bad input is a flag here, and not an error."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from glmjax.exponential.encoding import Statistics
 from glmjax.exponential.joint import JointLikelihood, ReadRow
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.runtime.arrays import Values, expand, namespace, stop_gradient
+from glmjax.runtime.precision import is_traced
 from glmjax.solver.block import Block
 from glmjax.solver.objective import Term
 from glmjax.solver.row import for_all_rows, over_rows
@@ -151,7 +153,26 @@ def read_rows(likelihood: Likelihood, response: Statistics, prior: Values, offse
     if not isinstance(likelihood, JointLikelihood):
         return ReadRow(t, in_support(likelihood.family, t) & likelihood.family.has_density(y), is_certain=False)
     prior = namespace(prior, trials).broadcast_to(prior, trials.shape)
-    return over_rows(JointLikelihood.observe, likelihood, offset, y, t, prior, trials)
+    rows = offset, y, t, prior, trials
+    facts = likelihood.family.facts
+    needs_search = likelihood.parameters.known and not (facts.stable and facts.domain is not None)
+    if not needs_search or namespace(*rows) is not np or is_traced(likelihood):
+        return over_rows(JointLikelihood.observe, likelihood, *rows)
+    # A search for the domain is slow, and known values mostly repeat.
+    distinct, positions = np.unique(offset[:, -len(likelihood.parameters.known) :], axis=0, return_inverse=True)
+    leaves, tree = jax.tree.flatten(over_rows(JointLikelihood.domain_at, likelihood, distinct))
+    return over_rows(_InDomain(tree), likelihood, *rows, *(leaf[positions.ravel()] for leaf in leaves))
+
+
+@dataclass(frozen=True)
+class _InDomain:
+    """`JointLikelihood.observe`, with the leaves of the row's domain as its last arguments."""
+
+    tree: Any
+
+    def __call__(self, likelihood: JointLikelihood, *values: Any) -> ReadRow:
+        offset, y, t, prior, trials, *leaves = values
+        return likelihood.observe(offset, y, t, prior, trials, jax.tree.unflatten(self.tree, leaves))
 
 
 def _zero_unless(is_kept: Values, values: Values) -> Values:

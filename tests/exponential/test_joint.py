@@ -157,3 +157,11 @@ def test_a_row_with_one_possible_response_is_dropped_and_any_other_response_ther
     trials = pd.DataFrame({"k": [0, 0, 0, 2, 1, 3, 0, 4], "n": [0, 3, 4, 5, 2, 8, 6, 6]})
     inflated = gj.families.zero_inflated("binomial", trials="n")
     assert_allclose(gj.glm("k ~ 1", trials, inflated).params, gj.glm("k ~ 1", trials[1:], inflated).params, rtol=1e-12)
+
+
+def test_each_row_of_a_typed_family_has_the_support_of_its_own_known_value():
+    typed = gj.family(lambda eta, k: k * jnp.log(1 + jnp.exp(eta)))(k="k")
+    data = {"y": [4, 1, 0, 2, 5], "k": [5, 2, 5, 2, 7]}
+    np.testing.assert_allclose(np.ravel(gj.glm("y ~ 1", data, typed).params), np.log(12 / 9))
+    with pytest.raises(ValueError, match=r"has the value 3.*1 of 5 rows"):
+        gj.glm("y ~ 1", data | {"y": [4, 1, 0, 3, 5]}, typed)
