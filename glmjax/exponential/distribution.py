@@ -15,6 +15,7 @@ from glmjax.exponential.signatures import arguments, call
 from glmjax.runtime.precision import is_traced, on_host
 
 FactArguments = dict[str, Any]  # What a fact may name: eta, mean, dispersion, trials and the shape parameters.
+ATOM_WIDTH = 4 * np.finfo(float).eps  # a y that is short of an atom by this share of it may be taken to be on it
 
 
 def sample(family: RowFamily, key: Any, eta: Any, dispersion: Any, trials: Any) -> Any:
@@ -83,8 +84,9 @@ def _draw(family: RowFamily, key: Any, seed: Any, rows: FactArguments) -> np.nda
 
 
 def _just_below(y: np.ndarray) -> np.ndarray:
-    """A step of one rounding error skips an atom at y and changes nothing else."""
-    return np.where(y == 0, -np.finfo(float).tiny, np.nextafter(y, -np.inf))
+    """A step of a few rounding errors, and less than a count, skips an atom at y and changes nothing else."""
+    step = np.minimum(2 * ATOM_WIDTH * abs(y), 0.25)
+    return np.where(y == 0, -np.finfo(float).tiny, np.nextafter(y - step, -np.inf))
 
 
 def _probability(family: RowFamily, strict: bool, y: np.ndarray, rows: FactArguments) -> np.ndarray:

@@ -12,6 +12,7 @@ import scipy  # Loads each submodule on first use.
 from numpy import ndarray
 from numpy.random import Generator
 
+from glmjax.exponential.distribution import ATOM_WIDTH
 from glmjax.families.incomplete import LogTails, beta_tails, from_one_tail, gamma_tails
 
 # Below this alpha, a negative binomial is computed as if alpha had this value: its Poisson limit.
@@ -103,7 +104,8 @@ def draw_tweedie(rng: Generator, mean: ndarray, dispersion: ndarray, power: ndar
 def tweedie_tails(y: ndarray, mean: ndarray, dispersion: ndarray, power: ndarray) -> LogTails:
     tails = np.empty((2, *mean.shape))
     lattice, compound, gamma, wald = _tweedie_cases(power)
-    tails[:, lattice] = poisson_tails(y[lattice] / dispersion[lattice], mean[lattice] / dispersion[lattice])
+    counts = y[lattice] / dispersion[lattice] * (1 + ATOM_WIDTH)  # 0.3 / 0.1 falls short of 3
+    tails[:, lattice] = poisson_tails(counts, mean[lattice] / dispersion[lattice])
     tails[:, compound] = _compound_tails(y[compound], mean[compound], dispersion[compound], power[compound])
     tails[:, gamma] = scaled_gamma_tails(y[gamma], mean[gamma], dispersion[gamma])
     tails[:, wald] = inverse_gaussian_tails(y[wald], mean[wald], dispersion[wald])

@@ -29,3 +29,12 @@ def test_a_power_beyond_two_ends_at_the_gamma():
     assert fit.status == gj.Status.BOUNDARY
     assert_allclose(fit.llf, stats.gamma.logpdf(y, shape, scale=scale).sum(), rtol=1e-7)
     assert "power between 1 and 2" in gj.glm("y ~ 1", {"y": y}, gj.families.tweedie(power=2.5)).summary().notes[0]
+
+
+@pytest.mark.parametrize("dispersion", [0.1, 0.07, 1.0])
+def test_at_power_one_the_cdf_jumps_at_each_atom_however_it_was_rounded(dispersion):
+    counts = np.arange(60)
+    poisson = stats.poisson(30)
+    for y in (counts * dispersion, (counts * dispersion).round(2)):
+        bounds = gj.families.tweedie(power=1).cdf_bounds(y, np.log(30 * dispersion), dispersion=dispersion)
+        assert_allclose(bounds, [poisson.cdf(counts - 1), poisson.cdf(counts)], rtol=1e-10)
