@@ -12,7 +12,7 @@ from glmjax.fitting.errors import Unfittable
 from glmjax.inputs.options import Options
 from glmjax.inputs.parameters import Request
 from glmjax.inputs.problem import Problem, make_problem
-from glmjax.inputs.responses import read_responses
+from glmjax.inputs.shared_design import read_responses
 from glmjax.inputs.stack_reading import is_names
 from glmjax.runtime.devices import Devices
 from glmjax.runtime.messages import listing, warn
