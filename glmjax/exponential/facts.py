@@ -97,6 +97,12 @@ def collect_facts(log_partition: Function, given: Mapping[str, Any]) -> Facts:
     """Check the arguments of `family` and freeze them."""
     if not callable(log_partition):
         raise ValueError(f"A family is made from its log-partition, a function of eta; got {log_partition!r}.")
+    names = arguments(log_partition, 0).keys()
+    if "y" in names and names & {"eta", "theta", "mu"}:
+        raise ValueError(
+            "A log-partition is a function of eta and any shape parameters, and not of y. Of the log-density "
+            "y * eta - A(eta) + log h(y), pass only A, as in lambda eta: jnp.exp(eta)."
+        )
     for fact in ("statistic", "log_base_measure", "saturated_log_density", "sampler", "cdf", "log_tails"):
         if given.get(fact) is not None and not callable(given[fact]):
             raise ValueError(f"`{fact}` must be a function, not {given[fact]!r}.")

@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, Never, Self
 
 import jax
@@ -21,6 +22,7 @@ from glmjax.runtime.caches import owner_of
 from glmjax.runtime.precision import is_traced
 
 _LINK_HINT = "A link is an option of the fit, as in glm(..., link=...)."
+_THETA_HINT = "For R's theta or size of a negative binomial, pass alpha = 1 / theta."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,8 +75,10 @@ class RowFamily(Definition):
             ValueError: If a name is not that of a shape parameter, or a value is outside its range.
         """
         has = ", ".join(self.facts.shapes) or "none"
+        hints = {"link": _LINK_HINT} | dict.fromkeys(("theta", "size"), _THETA_HINT * ("alpha" in self.facts.shapes))
         if unnamed:
-            raise ValueError(f"Family {self.name} takes shape parameters by name; it has {has}. {_LINK_HINT}")
+            hint = hints["theta" if isinstance(unnamed[0], Real) else "link"]
+            raise ValueError(f"Family {self.name} takes shape parameters by name; it has {has}. {hint}".strip())
         baseline = shape.pop("baseline", self.baseline) if isinstance(self.encoding, Classes) else None
         if isinstance(baseline, np.generic):
             baseline = baseline.item()
@@ -82,8 +86,8 @@ class RowFamily(Definition):
         by_row = {name: value for name, value in self.by_row.items() if name not in shape}
         for name, value in shape.items():
             if name not in self.facts.shapes:
-                hint = f" {_LINK_HINT}" if name == "link" else ""
-                raise ValueError(f"Family {self.name} has no shape parameter {name!r}; it has {has}.{hint}")
+                hint = hints.get(name, "")
+                raise ValueError(f"Family {self.name} has no shape parameter {name!r}; it has {has}. {hint}".strip())
             needs_rows = isinstance(value, str) or np.ndim(value) == 2
             if needs_rows or hasattr(value, "reindex"):
                 by_row[name] = value

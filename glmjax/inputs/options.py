@@ -33,6 +33,23 @@ COV_TYPES = get_args(CovType)
 PER_ROW = ("offset", "exposure", "weights", "freq_weights", "trials", "groups")
 _DEFAULT_TOL: dict[Any, float] = {np.float64: 1e-8, np.float32: 1e-3}
 _MOST_ITERATIONS = 2**30  # the count is a 32-bit integer
+_POSITIONAL = ("formula", "X", "y", "Y", "family", "unknown")
+# What R, glmnet, statsmodels and scikit-learn call an option. The nearest spelling is often another of ours.
+_OTHER_NAMES = {
+    "weights": "var_weights prior_weights sample_weight w",
+    "freq_weights": "fweights frequency",
+    "trials": "size n",
+    "groups": "cluster cov_kwds",
+    "cov_type": "vcov robust",
+    "solver": "method optimizer",
+    "start_params": "start init",
+    "tol": "epsilon thresh atol",
+    "folds": "nfolds foldid cv",
+    "seed": "random_state",
+    "l1_ratio": "alpha L1_wt",
+    "strengths": "alpha alphas n_alphas lambda lambda_ lambdas nlambda",
+    "factors": "penalty_factor",
+}
 
 
 @dataclass(frozen=True)
@@ -61,15 +78,16 @@ class Options:
         """The options among the `arguments` of a public function. `unknown` has the keywords that it does not name."""
         refuse_forked()
         names = [field.name for field in fields(cls)]
-        taken = [name for name in names if name in arguments]
+        taken = [name for name in arguments if name not in _POSITIONAL]
         for name, value in unknown.items():
             if name not in names:
-                near = difflib.get_close_matches(name, taken, 1)
-                hint = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(taken)}."
+                near = [ours for ours in taken if name in _OTHER_NAMES.get(ours, "").split()]
+                near = near or difflib.get_close_matches(name, taken, 1)
+                hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"It takes {', '.join(taken)}."
                 raise TypeError(f"{caller} has no option {name!r}. {hint}")
             if value is not None:
                 raise ValueError(f"{caller} does not take the option {name}. It takes {', '.join(taken)}.")
-        return cls(**{name: arguments[name] for name in taken if arguments[name] is not None})
+        return cls(**{name: arguments[name] for name in names if arguments.get(name) is not None})
 
     def __post_init__(self) -> None:
         if self.cov_type not in COV_TYPES:
@@ -148,17 +166,19 @@ def _method(solver: Any, size: int, term: Term) -> Method:
     if name != "lbfgs" and not is_optimizer:
         raise ValueError(f'solver must be "newton", "lbfgs" or an optimizer like optax.adam(0.1), not {solver!r}.')
     if not term.is_smooth:
-        raise ValueError('optax cannot set coefficients to zero. Use solver="newton", or ridge (l1_ratio=0).')
+        raise ValueError('optax cannot set coefficients to zero. Use solver="newton" with this penalty.')
     return Optax(solver) if is_optimizer else lbfgs()
 
 
 def check_exposure(likelihood: Likelihood, rows: Collection[str]) -> None:
     """An exposure multiplies the mean under a log link, and the hazard under cloglog."""
     if "exposure" in rows and not (likelihood.multiplicative or likelihood.link == LINKS["cloglog"]):
-        remedy = "Pass an offset for each component" if likelihood.is_vector else 'Use link="log", or pass an offset'
+        remedy = 'To add it all the same, pass offset=np.log(exposure). With link="log" it does, in another model'
         if isinstance(likelihood, JointLikelihood):
-            remedy = f"Pass an offset, which is added to the predictor {likelihood.parameters.names[0]}"
+            remedy = f"To add it to the predictor {likelihood.parameters.names[0]}, pass offset=np.log(exposure)"
+        elif likelihood.is_vector:
+            remedy = "Pass an offset for each component"
         raise ValueError(
-            f"exposure adds its log to the linear predictor, which means nothing under the {likelihood.link_name} "
-            f"link of family {likelihood.family.name}. {remedy}."
+            "exposure adds its log to the linear predictor, which does not multiply the mean under the "
+            f"{likelihood.link_name} link of family {likelihood.family.name}. {remedy}."
         )

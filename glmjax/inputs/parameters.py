@@ -22,6 +22,7 @@ from glmjax.solver.observations import KNOWN
 from glmjax.tables.frames import is_frame
 
 _LEFT_SIDE = re.compile(r"\s*([^~]*?)\s*~")
+_BRACKET_OR_BAR = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[][(){}|]""")  # or a quotation, which may hold either
 CONSTANT = "~ 1"  # the last formula of a joint model, so that the design has an intercept for the constant parameters
 
 
@@ -148,6 +149,25 @@ def split_formulas(formula: Any, family: Any) -> tuple[Any, tuple[str | None, ..
             texts.append(text)
             names.append(None)
     return texts, tuple(names)
+
+
+def refuse_second_part(formula: Any, request: Request) -> None:
+    """In pscl and betareg, the terms after a | are another parameter's. Here they would be absorbed effects."""
+    family = request.family
+    link = link_for(family, request.link)
+    to_eta = link or family.facts.to_eta
+    if not (isinstance(formula, str) and to_eta and len(names := linked_names(family, to_eta)) > 1):
+        return
+    depth = 0
+    for match in _BRACKET_OR_BAR.finditer(formula):
+        depth += (match[0] in "([{") - (match[0] in ")]}")
+        if match[0] == "|" and not depth:
+            parts = [formula[: match.start()].strip(), f"{names[-1]} ~ {formula[match.end() :].strip()}"]
+            raise ValueError(
+                f"If the terms after the | are for {names[-1]}, as in R's pscl or betareg, pass the formulas {parts}"
+                f"{'' if link else ' and a `link`'}. Family {family.name} cannot absorb effects, so write any as "
+                "ordinary terms."
+            )
 
 
 def with_constant(formula: Any) -> Any:

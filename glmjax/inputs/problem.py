@@ -15,8 +15,15 @@ from glmjax.fitting.data import MAX_HESSIAN, Data, Settings
 from glmjax.inputs import agreement
 from glmjax.inputs.absorption import absorbed_columns, refuse_absorbed
 from glmjax.inputs.options import Options, check_exposure
-from glmjax.inputs.parameters import Request, free_coefficients, split_designs, split_formulas, with_constant
-from glmjax.inputs.response import Response, check_ordered, encode_response, refuse_impossible
+from glmjax.inputs.parameters import (
+    Request,
+    free_coefficients,
+    refuse_second_part,
+    split_designs,
+    split_formulas,
+    with_constant,
+)
+from glmjax.inputs.response import Response, check_ordered, encode_response, refuse_impossible, refuse_proportions
 from glmjax.inputs.sources import DesignLayout, Source, from_arrays, from_formula
 from glmjax.runtime.arrays import expand
 from glmjax.runtime.devices import Devices
@@ -132,8 +139,13 @@ def read_start(start: Any, names: list[str], components: tuple | None, partial: 
         if set(start.index) != set(names):
             raise ValueError(f"start_params must be labelled with the model's columns: {listing(names)}.")
         start = start.loc[names]
-        if isinstance(start, pd.DataFrame) and set(start.columns) == set(components or ()):
-            start = start[list(components or ())]
+    if isinstance(start, pd.DataFrame) and components is not None:
+        if set(start.columns) == set(components):
+            start = start[list(components)]
+        elif not isinstance(start.columns, pd.RangeIndex):
+            raise ValueError(
+                f"The columns of start_params must be labelled with the model's components: {listing(components)}."
+            )
     try:
         values = np.array(start, float)
     except (TypeError, ValueError) as error:
@@ -169,6 +181,8 @@ def make_problem(source: Source, request: Request, options: Options, absorbs: bo
     known = {name: request.family.checked_shape(name, values) for name, values in (rows.known or {}).items()}
     family = request.bound(known)
     response = encode_response(family, source.response, source.response_name, rows.trials)
+    if rows.trials is not None:
+        refuse_proportions(family, response.statistics.y, rows.trials, source.response_name)
     if has_thresholds(link_for(family, options.link)):
         check_ordered(response, source.response, source.response_name, source.labels_given())
     devices = Devices(options.mesh)
@@ -182,6 +196,8 @@ def make_problem(source: Source, request: Request, options: Options, absorbs: bo
     likelihood = request.likelihood(response.family.prepared(mean), known)
 
     checked = _observe(source, response, likelihood, rows, options)
+    if not (known or family.facts.stable) and np.isnan(likelihood.family.get_domain().anchor).any():
+        response.family.check()  # it says what is wrong with A, where the fit would only find no start
     free = free_coefficients(source.layout, likelihood, request.predicted)
     data = Data.of(checked, source.matrix, free, source.layout.has_intercept, devices)
     if absorbs:
@@ -256,6 +272,7 @@ def formula_problem(
         raise ValueError("A formula learns its levels from one process's rows. Across processes, use gj.fit.")
     formula, predicted = split_formulas(formula, family)
     request = Request.of(family, options.link, predicted)
+    refuse_second_part(formula, request)
     formula = with_constant(formula) if request.is_joint else formula
     per_row = options.per_row | request.per_row
     reserved = [*reserved, *columns_named(per_row.values())]

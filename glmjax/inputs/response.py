@@ -135,6 +135,17 @@ def _as_written(label: Any) -> str:
     return f"{label:g}" if isinstance(label, float | np.number) else repr(label)
 
 
+def refuse_proportions(family: Family, y: np.ndarray, trials: np.ndarray, name: str) -> None:
+    """Raise a ValueError if the response, of one model or several, has plainly been divided by its trials already."""
+    if not family.facts.trials or family.is_vector or ((y < 0) | (y > 1)).any():
+        return
+    if ((y > 0) & (y < 1) & (trials > 1)).any():
+        raise ValueError(
+            f"The response {name!r} holds proportions, but with `trials` it must count the successes. Pass the "
+            "trials as `weights` instead. If these are fractions of one success, divide them by the trials first."
+        )
+
+
 def refuse_impossible(
     family: Family, response: Response, name: str, is_possible: np.ndarray, has_known_values: bool
 ) -> None:

@@ -122,9 +122,9 @@ def with_gaps(variable: Variable) -> pd.Series:
     return series.reindex(range(len(present))).rename(variable.name)
 
 
-def frame_with_gaps(table: Table) -> pd.DataFrame:
-    """Every column of a table, as by `with_gaps`."""
-    return pd.DataFrame({name: with_gaps(table.read(name)) for name in table.names})
+def frame_with_gaps(table: Table, names: Collection[str] = ()) -> pd.DataFrame:
+    """The named columns of a table, or else all, as by `with_gaps`."""
+    return pd.DataFrame({name: with_gaps(table.read(name)) for name in names or table.names})
 
 
 def _read_response(y: Any, index: pd.Index | None) -> tuple[Any, str, np.ndarray]:

@@ -17,7 +17,8 @@ from glmjax.inputs.absorption import refuse_absorbed
 from glmjax.inputs.annotated import Annotated, refuse_unknown_container
 from glmjax.inputs.arrays import is_sparse, missing_rows, numbers, read_design
 from glmjax.inputs.class_labels import as_frame, encode_labels, holds_text
-from glmjax.inputs.sources import Source, from_formula, new_rows, with_gaps
+from glmjax.inputs.response import refuse_proportions
+from glmjax.inputs.sources import Source, frame_with_gaps, from_formula, new_rows, with_gaps
 from glmjax.inputs.stack import Stack, columns, indicators
 from glmjax.runtime.arrays import expand
 from glmjax.runtime.sizes import MAX_BATCH_COEFFICIENTS
@@ -25,6 +26,8 @@ from glmjax.solver.observations import RowArrays
 from glmjax.tables.frames import Table, aligned, is_frame, numeric_frame
 from glmjax.tables.row_values import columns_named, require_clusters, row_values
 from glmjax.tables.variables import library_of
+
+_MODELS_INSPECTED = 64
 
 
 class _Read(NamedTuple):
@@ -100,6 +103,8 @@ def read_stack(
 
     m = _count_models(counts, may_be_shared=read.keys())
     shared, own, models = shared_and_own(read, counts, m)
+    if "trials" in read and not family.is_vector and response.values.ndim <= 2:
+        _refuse_proportions(family, shared, own, m)
     if classes is not None and shared.y is not None:
         shared = shared._replace(y=indicators(shared.y, len(classes)))
     labelled = models is not None or layout.formula is not None or any(layout.by_name)
@@ -108,6 +113,16 @@ def read_stack(
     if stack.shares_design and not stack.used_rows().any():
         raise ValueError(f"No rows are left to fit: all {n:,} have a missing value, or no weight or exposure.")
     return stack
+
+
+def _refuse_proportions(family: Family, shared: RowArrays, own: RowArrays, m: int) -> None:
+    """Some models are judged together, since one rare variant's dosages may well all be below 1."""
+    models = np.linspace(0, m - 1, min(m, _MODELS_INSPECTED)).astype(int)
+    y, trials = (
+        np.asarray(common if each is None else columns(each, models, np.float32))
+        for common, each in ((shared.y, own.y), (shared.trials, own.trials))
+    )
+    refuse_proportions(family, y, trials, "Y")
 
 
 def _without_missing_groups(
@@ -198,7 +213,7 @@ def looked_up(names: str | list[str], data: Any) -> pd.Series | pd.DataFrame:
     table = Table(data)
     if isinstance(names, str):
         return with_gaps(table.read(names)).set_axis(table.labels)
-    return pd.DataFrame({name: with_gaps(table.read(name)) for name in names}).set_axis(table.labels)
+    return frame_with_gaps(table, names).set_axis(table.labels)
 
 
 def _holds_labels(Y: Any, family: Family, m: int) -> bool:

@@ -185,7 +185,7 @@ def first_is(value, name):
         ({}, "poisson", {"link": "logg"}, "link 'logg'"),
         ({}, "poisson", {"offset": "time"}, "no column 'time'"),
         ({}, "poisson", {"weights": pl.col("t")}, "weights is a polars Expr"),
-        ({}, "gaussian", {"exposure": "t"}, "means nothing under the identity link"),
+        ({}, "gaussian", {"exposure": "t"}, "not multiply the mean under the identity link"),
         ({}, "poisson", {"groups": "g"}, "go together"),
         ({}, "poisson", {"start_params": [0]}, r"shape \(2,\)"),
         ({}, "poisson", {"start_params": "zero"}, "start_params"),

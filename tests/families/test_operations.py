@@ -54,7 +54,7 @@ def test_zeros(name):
 
 @pytest.mark.parametrize(
     ("name", "lower", "upper"),
-    [("poisson", 0, None), ("poisson", 1, None), ("negative_binomial", 3, None), ("typed", 0, 4), ("binomial", 2, 6)],
+    [("poisson", 1, None), ("negative_binomial", 3, None), ("typed", 0, 4), ("binomial", 2, 6)],
 )
 def test_truncated(name, lower, upper):
     parent, options, predictor, reference = PARENTS[name]
@@ -121,6 +121,11 @@ def test_equal_operations_are_one_family():
         (lambda: gf.zero_inflated("binomial"), "needs its trials"),
         (lambda: gf.zero_inflated("poisson", trials=3), "takes no `trials`"),
         (lambda: gf.truncated("poisson", 0.5), "whole numbers"),
+        (lambda: gf.truncated("negative_binomial"), "nothing is truncated. Pass lower=1"),
+        (
+            lambda: gj.glm("y ~ 1", {"y": [1, 2, 4]}, "zero_truncated_poisson", exposure=2),
+            r"not multiply the mean.*offset=np.log\(exposure\).*another model",
+        ),
         (lambda: gf.truncated("poisson", 3, 3), "above lower"),
         (lambda: gf.truncated("poisson", 1, 10**6), "at most 1,000"),
         (lambda: gj.glm("y ~ 1", {"y": [0, 1, 2]}, gf.truncated("poisson", 1)), "value 0.*kept to 1 <= y"),
@@ -154,3 +159,16 @@ def test_families_with_other_columns_of_known_values_differ():
     first, second, again = (gf.negative_binomial(alpha=column) for column in "aba")
     assert first == again
     assert len({first, second, again, gf.negative_binomial}) == 3
+
+
+def test_an_operation_takes_an_exposure_if_its_parent_does():
+    data = {"y": [0, 0, 0, 1, 2, 3]}
+    fit = gj.glm("y ~ 1", data, gf.zero_inflated(TYPED), exposure=3)
+    rate = 2 + special.lambertw(-2 * np.exp(-2)).real  # at which the positive counts have the mean 2
+    assert_allclose(fit.params["mean"], np.log(rate / 3), rtol=1e-7)
+    with pytest.raises(ValueError, match="does not multiply the mean"):
+        gj.glm("y ~ 1", data, gf.zero_inflated("geometric"), exposure=3)
+
+
+def test_a_users_family_may_be_named_like_an_operation():
+    assert gf.name_of(gj.family(lambda eta: jnp.exp(eta), name="truncated(poisson)")) is None

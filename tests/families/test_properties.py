@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
+import glmjax as gj
 from glmjax import families as gf
 from glmjax.exponential.density import row_log_likelihood
 
@@ -278,3 +279,23 @@ def test_unknown_names_and_bare_functions_are_refused():
         gf.resolve("poison")
     with pytest.raises(ValueError, match=r"glmjax\.family\(A\)"):
         gf.resolve(jax.numpy.exp)
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda: gf.negative_binomial(theta=2), "alpha = 1 / theta"),
+        (lambda: gf.negative_binomial(2), "alpha = 1 / theta"),
+        (lambda: "Gamma", "Did you mean 'gamma'"),
+        (lambda: "inverse.gaussian", "Did you mean 'inverse_gaussian'"),
+        (lambda: "zero_inflated_poisson", r'zero_inflated\("poisson"\)'),
+        (lambda: "truncated_nbinom2", r'truncated\("negative_binomial", lower=1\)'),
+        (lambda: {"y": [1, 2]}, "^family must be a Family or its name, not a dict. Unlike in R, it comes after"),
+        (lambda: gj.family(lambda mu: jax.numpy.log(mu)), "not finite and strictly convex"),
+        (lambda: gj.family(lambda eta: eta ^ 2 / 2), r"Write \*\* for a power"),
+        (lambda: gj.family(lambda y, eta: y * eta - jax.numpy.exp(eta)), "not of y"),
+    ],
+)
+def test_a_mistake_with_a_family_is_answered_with_the_remedy(make, advice):
+    with pytest.raises(ValueError, match=advice):
+        gj.glm("y ~ 1", {"y": [1, 2, 4]}, make())

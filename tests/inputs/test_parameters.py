@@ -1,5 +1,7 @@
 """Named formulas and designs, and what a joint model refuses."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -82,7 +84,7 @@ def graded(categories, ordered=True):
             DATA,
             "beta",
             {"link": "logit", "exposure": 2},
-            "offset, which is added to the predictor mean",
+            "predictor mean, pass offset",
         ),
         ("share ~ ment", DATA, "beta", {"link": "logit", "penalty": gj.ElasticNet(0.1)}, "takes no penalty"),
         ("share ~ ment", DATA, "beta", {"link": "logit", "cov_type": "HC3"}, "no leverages"),
@@ -112,3 +114,17 @@ def test_offsets_named_by_a_tuple_are_read_from_new_rows():
     fit = gj.glm("grade ~ 1", DATA, "multinomial", offset=("phd", "kid5"))
     odds = np.exp(np.r_[0, fit.params.loc["Intercept"] + [1, 2]])
     assert_allclose(fit.predict({"phd": 1, "kid5": 2}), [odds / odds.sum()])
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "link", "advice"),
+    [
+        ("art ~ fem | ment", zero_inflated("poisson"), None, "['art ~ fem', 'zero ~ ment']."),
+        ("art ~ I(a | b) + `c|d` | 1", gj.families.hurdle("poisson"), None, "['art ~ I(a | b) + `c|d`', 'zero ~ 1']."),
+        ("share ~ fem | ment", "beta", "logit", "['share ~ fem', 'precision ~ ment']."),
+        ("share ~ fem | ment", "beta", None, "['share ~ fem', 'precision ~ ment'] and a `link`."),
+    ],
+)
+def test_a_two_part_formula_is_answered_with_the_list(formula, family, link, advice):
+    with pytest.raises(ValueError, match=re.escape(advice)):
+        gj.glm(formula, DATA, family, link=link)

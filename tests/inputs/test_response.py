@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy.special import gammaln
 
 import glmjax as gj
 from glmjax import families as gf
@@ -114,3 +115,28 @@ def test_options_that_do_not_apply_are_refused():
 def test_missing_labels_are_dropped(y):
     fit = gj.fit(np.ones((5, 1)), y, "bernoulli", intercept=False)
     np.testing.assert_allclose(fit.params, np.log(3))
+
+
+def test_proportions_are_not_divided_by_their_trials_again():
+    data = pd.DataFrame({"share": [0, 0.25, 1, np.nan], "n": [2, 4, 3, 1]})
+    for family_name in ("binomial", "quasibinomial"):
+        with pytest.raises(ValueError, match=r"'share' holds proportions.*`weights`"):
+            gj.glm("share ~ 1", data, family_name, trials="n")
+    for trials in ("n", np.column_stack([data.n, data.n])):
+        with pytest.raises(ValueError, match="'Y' holds proportions"):
+            gj.fit_many("~ 1", data[["share"]].assign(other=0.5), "binomial", data=data, trials=trials)
+
+
+@pytest.mark.parametrize(("y", "trials"), [([0, 1, 1], 4), ([0, 0.5, 1.5], 4), ([0, 0.5, 1], 1)])
+def test_rare_or_fractional_successes_are_not_taken_for_proportions(y, trials):
+    fit = gj.glm("y ~ 1", {"y": y}, "binomial", trials=trials)
+    np.testing.assert_allclose(fit.fittedvalues, np.mean(y) / trials)
+
+
+def test_of_the_count_families_the_negative_binomial_has_a_likelihood_for_fractions():
+    y = np.array([0, 0.5, 2.25, 7.5])
+    size, mean = 2, y.mean()
+    terms = gammaln(size + y) - gammaln(size) - gammaln(y + 1) + size * np.log(size) + y * np.log(mean)
+    expected = np.sum(terms - (size + y) * np.log(size + mean))  # as in MASS::glm.nb
+    np.testing.assert_allclose(gj.glm("y ~ 1", {"y": y}, gf.negative_binomial(alpha=1 / size)).llf, expected)
+    assert np.isnan(gj.glm("y ~ 1", {"y": y}, "poisson").llf)

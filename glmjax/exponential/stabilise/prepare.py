@@ -1,5 +1,6 @@
 """Turn a log-partition as it was typed into one whose derivatives keep their digits."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -127,6 +128,8 @@ def _trace(A: Callable[..., Any], eta: Any, shape: Mapping[str, Any]) -> ClosedJ
             "of a series as a constant."
         ) from error
     except (IndexError, TypeError) as error:
+        if re.search(r"\bxor\b|for \^", str(error)):
+            raise ValueError("In the log-partition, ^ is Python's exclusive or. Write ** for a power.") from error
         raise ValueError(
             f"The log-partition fails on {expected} ({error}). It takes the eta of one row: "
             "give dim=k for a vector of k components, and leave dim out for a scalar."
