@@ -13,16 +13,17 @@ def batch_rows(columns: list[str]) -> int:
     return max(BATCH_BYTES // (8 * max(len(columns), 8)), 1)
 
 
-def read_batches(dataset: Any, columns: list[str]) -> Iterator[Any]:
-    """Yields record batches with the dataset's types, always in the same order. Another thread decodes the next."""
-    with closing(_decode(dataset, columns)) as batches, ThreadPoolExecutor(1) as decoder:
-        following = decoder.submit(next, batches, None)
-        while (batch := following.result()) is not None:
-            following = decoder.submit(next, batches, None)
-            yield batch
+def read_ahead(items: Generator[Any, None, None]) -> Iterator[Any]:
+    """The same items, each made on another thread while the one before is in use."""
+    with closing(items), ThreadPoolExecutor(1) as reader:
+        following = reader.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = reader.submit(next, items, None)
+            yield item
 
 
-def _decode(dataset: Any, columns: list[str]) -> Generator[Any, None, None]:
+def read_batches(dataset: Any, columns: list[str]) -> Generator[Any, None, None]:
+    """Yields record batches with the dataset's types, always in the same order."""
     import pyarrow as pa
     import pyarrow.dataset as ds
     import pyarrow.parquet as pq

@@ -1,7 +1,7 @@
 """A formula on a pyarrow dataset that is larger than memory, read a block of rows at a time."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.designs.columns import Columns
-from glmjax.formula.arrow_batches import batch_rows, read_batches
+from glmjax.formula.arrow_batches import batch_rows, read_ahead, read_batches
 from glmjax.formula.encoder import Encoder
 from glmjax.formula.learning import learn_encoder
 from glmjax.formula.level_sample import LevelSample
@@ -52,15 +52,18 @@ class StreamedFrame:
         Args:
             chosen: Ascending positions among the kept rows, which may repeat. By default all of them.
         """
-        import pyarrow as pa
-
         if rows < 1:
             raise ValueError(f"A block must have at least one row, not {rows}.")
+        if self.encoder.variables:
+            return map(self._encode, read_ahead(self._tables(rows, chosen)))
+        n = len(self.index if chosen is None else chosen)
+        return (self.encoder.design({}, min(rows, n - start), True) for start in range(0, n, rows))
+
+    def _tables(self, rows: int, chosen: np.ndarray | None) -> Generator[Any, None, None]:
+        """The variables of each block, with every column in one piece."""
+        import pyarrow as pa
+
         wanted = self.kept if chosen is None else self.kept[chosen]
-        n = len(wanted)
-        if not self.encoder.variables:
-            yield from (self.encoder.design({}, min(rows, n - start), True) for start in range(0, n, rows))
-            return
         waiting: list[Any] = []
         read = 0
         for batch in read_batches(self.dataset, list(self.encoder.variables)):
@@ -72,12 +75,12 @@ class StreamedFrame:
             if sum(map(len, waiting)) >= rows:
                 table = pa.Table.from_batches(waiting)
                 whole = len(table) - len(table) % rows
-                yield from (self._encode(table.slice(start, rows)) for start in range(0, whole, rows))
+                yield from (table.slice(start, rows).combine_chunks() for start in range(0, whole, rows))
                 waiting = table.slice(whole).to_batches()
         if read < len(self.keep):
             raise ValueError(_CHANGED)
         if sum(map(len, waiting)):
-            yield self._encode(pa.Table.from_batches(waiting))
+            yield pa.Table.from_batches(waiting)
 
     def _encode(self, table: Any) -> Columns:
         columns, valid, _ = self.encoder.encode(table, all_dense=is_small(self.encoder.products, len(self.index)))
@@ -118,7 +121,7 @@ def read_dataset(
     keep = np.zeros(total, dtype=bool)
     read = 0
     n_missing = 0
-    for batch in read_batches(dataset, list(needed)):
+    for batch in read_ahead(read_batches(dataset, list(needed))):
         table = Table(batch)
         rows = select_rows(bound, table, per_row, {})
         if read + table.n > total:

@@ -14,7 +14,7 @@ from glmjax.designs.row_blocks import aligned_empty
 
 SMALL_DESIGN = 2_000_000  # entries up to which the whole design is dense
 FEW_INDICATORS = 3  # columns up to which a product of factors is dense in any design
-_ENTRIES_AT_ONCE = 2**17  # dense rows are written in runs that stay in the cache
+_ENTRIES_AT_ONCE = 2**18  # dense rows are written in runs that stay in the cache
 _FEWEST_ROWS_AT_ONCE = 2048
 _STAGGER = 8  # spare rows, since columns that are a power of two apart would compete for one place in the cache
 _DENSE_BYTES = 8

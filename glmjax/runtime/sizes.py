@@ -27,8 +27,8 @@ THREADED_BLOCK = 2**15  # ... in blocks that take longer than handing them over
 BLOCKS_PER_THREAD = 3  # fewer take less time than handing them over
 ACCELERATOR_ROWS = 2**18  # from here an accelerator gets blocks that are larger ...
 ACCELERATOR_SCALE = 32  # ... by this factor
-ENCODED_CELLS = 2**21  # of a streamed design, that a formula is evaluated on at once ...
-ENCODED_ROWS = (2**13, 2**15)  # ... within these numbers of rows
+ENCODED_CELLS = 2**22  # of a streamed design, that a formula is evaluated on at once ...
+ENCODED_ROWS = (2**13, 2**16)  # ... within these numbers of rows
 TILE_ROWS = {"cpu": 512, "default": 2**16}  # multiplied at once: in a CPU's cache, or in few large products
 
 # Shortcuts of a tall fit
