@@ -88,4 +88,5 @@ def _chosen_rows(with_ones: bool, values: jax.Array, rows: jax.Array) -> jax.Arr
 
 
 def _after_ones(with_ones: bool, values: jax.Array) -> jax.Array:
+    values = values if jnp.issubdtype(values.dtype, jnp.floating) else values.astype(float)
     return jnp.pad(values, ((0, 0), (int(with_ones), 0)), constant_values=1)

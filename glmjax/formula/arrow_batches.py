@@ -52,6 +52,14 @@ def read_batches(dataset: Any, columns: list[str]) -> Generator[Any, None, None]
                     yield pa.record_batch(list(map(_cast, arrays, schema.types)), schema=schema)
 
 
+def with_numbers_joined(table: Any) -> Any:
+    """A table whose numeric columns are each in one piece. The labels of several files might overflow their codes."""
+    import pyarrow as pa
+
+    columns = [each.combine_chunks() if pa.types.is_primitive(each.type) else each for each in table.columns]
+    return pa.table(columns, schema=table.schema)
+
+
 def _parquet_fragments(dataset: Any) -> list | None:
     import pyarrow.dataset as ds
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmjax.designs.columns import Columns
-from glmjax.formula.arrow_batches import batch_rows, read_ahead, read_batches
+from glmjax.formula.arrow_batches import batch_rows, read_ahead, read_batches, with_numbers_joined
 from glmjax.formula.encoder import Encoder
 from glmjax.formula.learning import learn_encoder
 from glmjax.formula.level_sample import LevelSample
@@ -60,7 +60,7 @@ class StreamedFrame:
         return (self.encoder.design({}, min(rows, n - start), True) for start in range(0, n, rows))
 
     def _tables(self, rows: int, chosen: np.ndarray | None) -> Generator[Any, None, None]:
-        """The variables of each block, with every column in one piece."""
+        """The variables of each block."""
         import pyarrow as pa
 
         wanted = self.kept if chosen is None else self.kept[chosen]
@@ -75,7 +75,7 @@ class StreamedFrame:
             if sum(map(len, waiting)) >= rows:
                 table = pa.Table.from_batches(waiting)
                 whole = len(table) - len(table) % rows
-                yield from (table.slice(start, rows).combine_chunks() for start in range(0, whole, rows))
+                yield from (with_numbers_joined(table.slice(start, rows)) for start in range(0, whole, rows))
                 waiting = table.slice(whole).to_batches()
         if read < len(self.keep):
             raise ValueError(_CHANGED)

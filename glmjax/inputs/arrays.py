@@ -14,7 +14,7 @@ import pandas as pd
 from glmjax.designs.arrays import ArrayMatrix
 from glmjax.designs.matrix import Matrix
 from glmjax.runtime.compilation import compiled
-from glmjax.runtime.devices import CORES, on_accelerator, side_by_side
+from glmjax.runtime.devices import CORES, on_accelerator, side_by_side, with_automatic_axes
 from glmjax.runtime.precision import on_host
 from glmjax.tables.frames import aligned, is_frame, numeric_frame
 
@@ -74,7 +74,9 @@ def numbers(values: Any, name: str) -> Any:
         raise ValueError(f"{name} is being traced. Inside jit, vmap or grad, use gj.solve.")
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), np.nan)
-    if not (on_accelerator(values) or isinstance(values, np.memmap) or is_sparse(values)):
+    if on_accelerator(values):
+        values = with_automatic_axes(values)
+    elif not (isinstance(values, np.memmap) or is_sparse(values)):
         values = np.asarray(values)
     if values.dtype.kind in "OUS" and values.ndim:
         columns = pd.DataFrame(values.reshape(len(values), -1)).add_prefix(f"{name}, column ")

@@ -26,6 +26,17 @@ def on_accelerator(values: Any) -> bool:
     return isinstance(values, jax.Array) and not all(map(is_cpu, values.devices()))
 
 
+def with_automatic_axes(values: jax.Array) -> jax.Array:
+    """The same array on the same devices. Along an explicit axis of a mesh, JAX refuses to pick out rows."""
+    sharding = values.sharding
+    if not (isinstance(sharding, NamedSharding) and sharding.mesh.explicit_axes):
+        return values
+    with jax.enable_x64(True), jax.set_mesh(None):
+        return jax.device_put(
+            values, NamedSharding(Mesh(sharding.mesh.devices, sharding.mesh.axis_names), sharding.spec)
+        )
+
+
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], threads: int = CORES) -> Iterator[Any]:
     """`map` on threads, in order and with few results waiting. XLA alone leaves cores idle on small programs."""
     if threading.current_thread().name.startswith(_THREAD_NAME):  # if it waited for others, they might all be waiting

@@ -120,13 +120,25 @@ def _under_vmap(matrices: tuple[Array], axes: tuple[int]) -> tuple[Array, int]:
     return _FACTOR.bind(jnp.moveaxis(*matrices, *axes, 0)), 0
 
 
-def _lowering(factorise: Callable[[Array], Array]) -> Any:
-    return mlir.lower_fun(jnp.vectorize(factorise, signature="(p,p)->(p,p)"), multiple_results=False)
+def _eagerly(matrices: Array) -> Array:
+    with jax.disable_jit(False):  # or the primitive would call itself
+        return _JITTED(matrices)
+
+
+def _lowering(factorise: Callable[[Array], Array]) -> Callable[..., Any]:
+    lower = mlir.lower_fun(jnp.vectorize(factorise, signature="(p,p)->(p,p)"), multiple_results=False)
+
+    def in_own_precision(context: Any, matrices: Any) -> Any:
+        with jax.enable_x64(context.avals_in[0].dtype == np.float64):  # the caller may have left that setting by now
+            return lower(context, matrices)
+
+    return in_own_precision
 
 
 # A primitive traces only the form that the platform takes, where `lax.platform_dependent` would trace them all.
 _FACTOR = Primitive("inverse_factor")
-_FACTOR.def_impl(jax.jit(_FACTOR.bind))
+_JITTED = jax.jit(_FACTOR.bind)
+_FACTOR.def_impl(_eagerly)
 _FACTOR.def_abstract_eval(lambda matrices: matrices)
 batching.primitive_batchers[_FACTOR] = _under_vmap
 mlir.register_lowering(_FACTOR, _lowering(_on_cpu), platform="cpu")

@@ -67,10 +67,10 @@ def test_what_would_ignore_the_sandwich_is_refused():
         gj.fit_many("~ x", COUNTS, "poisson", data=DATA, cov_type="cluster", groups=np.ones(len(DATA)))
 
 
-def test_designs_on_an_accelerator_give_the_same_sandwiches(posing_as_gpu, x64):
+def test_designs_on_an_accelerator_give_the_same_sandwiches(posing_as_gpu):
     rng = np.random.default_rng(0)
-    X, Y = rng.normal(size=(3, 30, 2)), rng.poisson(4, (30, 3))
-    options = {"cov_type": "cluster", "groups": np.arange(30) // 3}
+    X, Y = rng.normal(size=(3, 30, 2)).astype(np.float32), rng.poisson(4, (30, 3))
+    options = {"cov_type": "cluster", "groups": np.arange(30) // 3, "tol": 1e-12}
     with posing_as_gpu():
         errors = gj.fit_many(jnp.asarray(X), Y, "poisson", **options).bse
-    assert_close(errors, [gj.fit(X[j], Y[:, j], "poisson", **options).bse for j in range(3)], rtol=1e-5)
+    np.testing.assert_allclose(errors, [gj.fit(X[j], Y[:, j], "poisson", **options).bse for j in range(3)], rtol=1e-9)

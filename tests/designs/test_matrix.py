@@ -85,6 +85,14 @@ def test_a_design_on_an_accelerator_stays_there(tall, cov_type, posing_as_gpu, m
     assert_same(fit, expected)
 
 
+def test_booleans_on_an_accelerator(tall, posing_as_gpu, monkeypatch):
+    X, y = tall[0] > 0, tall[1]
+    monkeypatch.setattr(sizes, "UNCHECKED_STEP_CELLS", 0)
+    with posing_as_gpu():
+        fit = gj.fit(jnp.asarray(X), y, "poisson")
+    assert_optimal(fit, 1.0 * X, y, "poisson", "log")
+
+
 def test_a_memory_map_is_streamed(tall, tmp_path, capsys):
     X, y = np.random.default_rng(6).normal(size=(len(tall[1]), 16)), tall[1]
     X[[3, 9000], 1] = np.nan

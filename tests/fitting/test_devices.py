@@ -51,6 +51,11 @@ with jax.set_mesh(explicit):
     close(np.asarray(jax.vmap(lambda y: gj.solve(X, y, "poisson").params)(sharded(Y.T)))[0])
 with jax.default_device("cpu"):
     close(gj.fit_many(X, Y, "poisson", intercept=False).params[0])
+# An accelerator's arrays are not copied to the host, so they keep their sharding.
+from glmjax.runtime import devices
+devices.is_cpu, devices.Devices.memory = lambda device: False, 2**28
+close(gj.fit(sharded(np.tile(X, (31, 1))), np.tile(Y[:, 0], 31), "poisson", intercept=False).params)
+close(gj.fit_many(X, sharded(Y.T).T, "poisson", intercept=False).params[0])
 """
 TWO_PROCESSES = """
 mine = slice(13_000) if jax.process_index() == 0 else slice(13_000, None)

@@ -93,6 +93,13 @@ def test_chosen_rows_may_repeat_and_skip_whole_batches(dataset):
     assert_array_equal(np.concatenate([part.dense for part in streamed.blocks(3, chosen)]), expected)
 
 
+def test_files_may_have_more_labels_between_them_than_their_codes_can_hold():
+    frames = [pd.DataFrame({"g": pd.Categorical([f"{part}{j}" for j in range(100)])}) for part in "ab"]
+    both = ds.dataset([pa.Table.from_pandas(frame) for frame in frames])
+    (block,) = read_dataset("~ 0 + g", both, {}).blocks(200)
+    assert sorted(block.coded[0].column) == list(range(200))
+
+
 def test_other_kinds_of_dataset(dataset):
     coded = ds.dataset(dataset.files, partitioning=ds.HivePartitioning.discover(infer_dictionary=True))
     for other in (dataset.filter(ds.field("x") > 0), ds.dataset(dataset.to_table()), coded):
