@@ -14,6 +14,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from glmjax.runtime.precision import on_host
+
 CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
 _THREAD_NAME = "glmjax"
 
@@ -31,10 +33,9 @@ def with_automatic_axes(values: jax.Array) -> jax.Array:
     sharding = values.sharding
     if not (isinstance(sharding, NamedSharding) and sharding.mesh.explicit_axes):
         return values
-    with jax.enable_x64(True), jax.set_mesh(None):
-        return jax.device_put(
-            values, NamedSharding(Mesh(sharding.mesh.devices, sharding.mesh.axis_names), sharding.spec)
-        )
+    automatic = Mesh(sharding.mesh.devices, sharding.mesh.axis_names)
+    with on_host():
+        return jax.device_put(values, NamedSharding(automatic, sharding.spec))
 
 
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], threads: int = CORES) -> Iterator[Any]:
