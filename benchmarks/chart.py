@@ -15,7 +15,7 @@ TITLES = {
     True: "Whole scripts, with imports and compilation",
     False: "Repeated calls, once compiled",
 }
-ROOM_FOR_LABELS = 4  # the factor by which the axis goes beyond the longest bar on each side
+ROOM_FOR_LABELS = 6  # the factor by which the axis goes beyond the longest bar on each side
 
 
 class Bar(NamedTuple):
@@ -48,7 +48,7 @@ def draw(workloads: list[dict[str, Any]]) -> Figure:
     for axes, (title, chosen) in zip(column, panels.items(), strict=True):
         _draw_panel(axes, title, chosen)
     column[-1].set_xlim(min(bars[0].ratio, 1) / ROOM_FOR_LABELS, max(bars[-1].ratio, 1) * ROOM_FOR_LABELS)
-    column[-1].set_xticks([1], ["glmjax is as fast as the peer"])
+    column[-1].set_xticks([1], ["glmjax is as fast as the peer (logarithmic scale)"])
     return figure
 
 
