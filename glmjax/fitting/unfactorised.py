@@ -39,13 +39,14 @@ def confirmed(executor: Executor, objective: Objective, run: Run) -> Run:
     """The run, taken on until a Newton step agrees that it has converged.
 
     The solver measures its distance by the information's diagonal, which is far too short for correlated columns.
-    Its steps also jam once separated rows are at their limits.
+    Once separated rows are at their limits, its steps may also jam, or wander along the flat directions to `max_iter`.
     """
     data = executor.data
     allowed = max(_NEAR_OPTIMUM, executor.settings.tol) ** 2
     for _ in range(_ROUNDS):
         has_jammed = run.status == Status.BOUNDARY and not can_reach_edge(objective.likelihood)
-        if run.status != Status.CONVERGED and not has_jammed:
+        has_stopped_short = has_jammed or run.status == Status.MAX_ITER
+        if run.status != Status.CONVERGED and not has_stopped_short:
             return run
         rows = unit_rows(objective.likelihood, executor.predictor(run.params), data.t)
         information = gram_of(executor, (rows.expected.T * data.weights).T)
@@ -54,7 +55,7 @@ def confirmed(executor: Executor, objective: Objective, run: Run) -> Run:
         step = information.solve(gradient, rounding).values
         if gradient @ step <= allowed * run.dispersion + rounding:
             return run._replace(status=Status.CONVERGED)
-        if has_jammed:
+        if has_stopped_short:
             return run
         again = executor.minimise(objective, run.params - executor.shaped(step), watch_drift=False)
         if again.status == Status.INVALID:

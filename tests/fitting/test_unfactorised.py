@@ -98,3 +98,12 @@ def test_a_column_without_entries_does_not_spoil_the_search_for_a_valid_start():
     curvature = len(GROUP) * ridge
     expected = (np.sqrt(9 + 4 * curvature * np.bincount(GROUP, COUNTS)) - 3) / (2 * curvature)
     assert_allclose(fit.params, np.r_[expected, 0], rtol=1e-6)
+
+
+def test_a_run_that_uses_up_its_iterations_is_judged_by_a_newton_step():
+    level = np.repeat(np.arange(2100), 3)
+    data = pd.DataFrame({"g": level, "y": np.where(level == 5, "a", np.tile(list("abc"), 2100))})
+    for max_iter, status in [(3, gj.Status.MAX_ITER), (35, gj.Status.SEPARATED)]:
+        with pytest.warns(gj.FitWarning):
+            fit = gj.glm("y ~ C(g)", data, "multinomial", max_iter=max_iter)
+        assert (fit.n_iter, fit.status) == (max_iter, status)
