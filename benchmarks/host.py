@@ -20,6 +20,7 @@ import numpy as np
 
 import glmjax as gj
 from benchmarks import data
+from benchmarks.workloads.gpu import placed
 from benchmarks.workloads.large import estimates
 from glmjax.runtime import compilation, devices
 
@@ -83,11 +84,6 @@ def host_seconds(call: Callable[[], Any]) -> tuple[float, float]:
     return tuple(np.min(times[1:], axis=0))
 
 
-def on_device(values: np.ndarray) -> jax.Array:
-    with jax.enable_x64(True):
-        return jax.device_put(values)
-
-
 def batch(scale: float, folder: Path, place: Callable[[np.ndarray], Any]) -> Callable[[], Any]:
     d = data.batch(50 * scale, folder)
     return partial(gj.fit_many, d["X"], place(d["Y"]), "poisson")
@@ -95,11 +91,11 @@ def batch(scale: float, folder: Path, place: Callable[[np.ndarray], Any]) -> Cal
 
 def tall(scale: float, folder: Path) -> Callable[[], Any]:
     d = data.tall(10 * scale, folder, columns=10)
-    return partial(gj.fit, on_device(d["X"]), on_device(d["y"]), "poisson")
+    return partial(gj.fit, placed(d["X"]), placed(d["y"]), "poisson")
 
 
 JOBS: dict[str, tuple[str, Callable[[float, Path], Callable[[], Any]]]] = {
-    "batch": ("1,000,000 Poisson models on 200 x 8, from a device's array", partial(batch, place=on_device)),
+    "batch": ("1,000,000 Poisson models on 200 x 8, from a device's array", partial(batch, place=placed)),
     "batch_numpy": ("The same from NumPy", partial(batch, place=np.asarray)),
     "tall": ("Poisson, 10,000,000 x 10, from a device's arrays", tall),
 }

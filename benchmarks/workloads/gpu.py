@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,16 @@ from benchmarks.workloads.large import glmjax_fit
 FROM_NUMPY = "glmjax from NumPy"
 
 
-def on_device(d: Data, setup: Callable[[Data], Call]) -> Call:
+def placed(values: np.ndarray) -> Any:
+    """The array on JAX's default device, in its own precision."""
     import jax
 
     with jax.enable_x64(True):
-        arrays = {name: jax.device_put(d[name]) for name in ("X", "y", "Y") if name in d}
-    return setup(d | jax.block_until_ready(arrays))
+        return jax.device_put(values).block_until_ready()
+
+
+def on_device(d: Data, setup: Callable[[Data], Call]) -> Call:
+    return setup(d | {name: placed(d[name]) for name in ("X", "y", "Y") if name in d})
 
 
 def torch_newton(d: Data) -> Call:

@@ -202,7 +202,7 @@ def _wants_cox_reid(shape_method: str | None, family: Family, settings: Settings
 
 def _peek(stack: Stack, family: Family, is_joint: bool) -> tuple[Family, np.ndarray | None]:
     """The family with its `dim`, and a typical mean of T(y) if its domain has to be probed."""
-    is_declared = family.facts.stable and family.facts.domain is not None
+    is_declared = family.facts.declares_domain
     count = 1 if is_declared else _PEEKED
     with on_host(), np.errstate(all="ignore"):
         shared = jax.tree.map(lambda values: np.broadcast_to(values, (count, *values.shape)), stack.shared)

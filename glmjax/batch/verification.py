@@ -23,7 +23,7 @@ def refuse_unverified(executor: BatchExecutor, outcome: Outcome) -> None:
     """
     family = executor.likelihood.family
     models = np.flatnonzero(outcome.status == Status.CONVERGED)
-    if family.facts.stable and family.facts.domain is not None:
+    if family.facts.declares_domain:
         return
     from glmjax.exponential.stabilise import refuse_ambiguous_branch, verify
 

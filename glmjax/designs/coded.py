@@ -16,8 +16,7 @@ from glmjax.runtime.sizes import ENCODED_CELLS, ENCODED_ROWS
 def _coded_design(columns: Columns, rows: Rows) -> Stored:
     numbers: Any = columns.dense[rows]
     if not columns.coded:
-        is_in_order = (np.diff(columns.dense_at) > 0).all()
-        return Dense(numbers if is_in_order else numbers[:, np.argsort(columns.dense_at)])
+        return Dense(numbers)
     codes: Any = aligned_empty((len(numbers), len(columns.coded)), np.int32)
     values: Any = aligned_empty(codes.shape)
     for slot, coded in enumerate(columns.coded):

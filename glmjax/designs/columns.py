@@ -15,7 +15,7 @@ class Coded:
 
 @dataclass(frozen=True)
 class Columns:
-    """An (n, width) design. `dense[:, j]` is column `dense_at[j]`; `coded` holds the others."""
+    """An (n, width) design. `dense[:, j]` is column `dense_at[j]`, in ascending order; `coded` holds the others."""
 
     dense: np.ndarray
     dense_at: np.ndarray

@@ -34,6 +34,11 @@ class Matrix:
             yield DesignBlock(rows, self._cut(rows), capacity)
 
     @property
+    def scale_for_products(self) -> int:
+        """An accelerator multiplies its own arrays in larger blocks."""
+        return ACCELERATOR_SCALE if self.on_device else 1
+
+    @property
     def scale_for_hessian(self) -> int:
         """Each block makes a Hessian of its own, so a wide one needs more rows to be worth it."""
         return power_of_two(self.width**2 / 2**18, 1, 16) if self.slots else 1
@@ -88,7 +93,7 @@ class Matrix:
 
     def times(self, right: np.ndarray) -> np.ndarray:
         result = np.empty((self.n, *right.shape[1:]))
-        for rows, design, _ in self.blocks(ACCELERATOR_SCALE if self.on_device else 1):
+        for rows, design, _ in self.blocks(self.scale_for_products):
             result[rows] = np.asarray(times(design, right))
         return result
 
@@ -108,8 +113,7 @@ class Matrix:
         if fits_on_host(self.n, self.width):
             return Dense(self.to_numpy()).gram(weights)
         result = np.zeros((self.width, self.width))
-        scale = ACCELERATOR_SCALE if self.on_device else self.scale_for_hessian
-        for rows, design, capacity in self.solver_blocks(scale):
+        for rows, design, capacity in self.solver_blocks(max(self.scale_for_products, self.scale_for_hessian)):
             with on_host():
                 padded = jax.tree.map(partial(pad_rows, capacity=capacity), (design, weights[rows]))
                 result += np.asarray(_gram(*padded))

@@ -66,6 +66,11 @@ class Facts:
         defaults = {**arguments(self.statistic), **arguments(self.log_partition)}
         return {name: None if value is inspect.Parameter.empty else value for name, value in defaults.items()}
 
+    @property
+    def declares_domain(self) -> bool:
+        """Whether A is stable and its domain is given, so that there is nothing to search for."""
+        return self.stable and self.domain is not None
+
     def example_shape(self) -> dict[str, float]:
         """Return a valid value of each shape parameter."""
         defaults = {name: 1.0 if value is None else float(value) for name, value in self.shapes.items()}

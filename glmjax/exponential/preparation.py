@@ -149,7 +149,7 @@ def _find_branch(family: Definition, mean: Array | None) -> Branch:
 
 def _sample(family: Definition, branch: Branch, with_tails: bool) -> Samples:
     facts = family.facts
-    is_taken_as_declared = facts.stable and facts.domain is not None
+    is_taken_as_declared = facts.declares_domain
     statistics = None if is_taken_as_declared else _statistics_of_counts(family)
     if with_tails and branch.breakdown is not None:
         branch = _with_tails(family, branch, statistics)

@@ -145,7 +145,7 @@ class RowFamily(Definition):
             mean: The data's average T(y). Where the domain has to be searched for, it tells the true branch of
                 A from others that are also convex.
         """
-        if self.facts.stable and self.facts.domain is not None:
+        if self.facts.declares_domain:
             mean = None
         if self.domain is not None and mean is None:
             return self

@@ -7,6 +7,7 @@ import numpy as np
 from glmjax.exponential.likelihood import Likelihood
 from glmjax.fitting.errors import NearlyAliased
 from glmjax.fitting.executor import Executor
+from glmjax.fitting.restarts import resumed
 from glmjax.fitting.result import Estimate
 from glmjax.fitting.separation import Separation, corners, pushed_to_limit, vertex_log_odds
 from glmjax.solver.gram import Gram
@@ -57,10 +58,11 @@ def confirmed(executor: Executor, objective: Objective, run: Run) -> Run:
             return run._replace(status=Status.CONVERGED)
         if has_stopped_short:
             return run
-        again = executor.minimise(objective, run.params - executor.shaped(step), watch_drift=False)
+        stepped = run._replace(params=run.params - executor.shaped(step), n_iter=run.n_iter + 1)
+        again = resumed(executor, objective, stepped, watch_drift=False)
         if again.status == Status.INVALID:
             break
-        run = again._replace(n_iter=run.n_iter + 1 + again.n_iter)
+        run = again
     return run._replace(status=Status.MAX_ITER)
 
 

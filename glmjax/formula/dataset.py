@@ -29,7 +29,7 @@ class StreamedFrame:
 
     Attributes:
         dataset: Where the rows are.
-        keep: A mask of the rows of the dataset that are used.
+        n_given: How many there are, used or not.
     """
 
     response: pd.Series | pd.DataFrame | None
@@ -39,12 +39,12 @@ class StreamedFrame:
     n_missing: int
     encoder: Encoder
     dataset: Any
-    keep: np.ndarray
+    n_given: int
 
     @functools.cached_property
     def kept(self) -> np.ndarray:
         """The positions of the rows used."""
-        return np.flatnonzero(self.keep) if isinstance(self.index, pd.RangeIndex) else self.index.to_numpy()
+        return self.index.to_numpy()
 
     def blocks(self, rows: int, chosen: np.ndarray | None = None) -> Iterator[Columns]:
         """Reads the design again, `rows` rows at a time (the last block may be shorter).
@@ -69,7 +69,7 @@ class StreamedFrame:
         for batch in read_batches(self.dataset, list(self.encoder.variables)):
             here = wanted[slice(*np.searchsorted(wanted, [read, read + len(batch)]))] - read
             read += len(batch)
-            if read > len(self.keep):
+            if read > self.n_given:
                 raise ValueError(_CHANGED)
             waiting.append(batch if chosen is None and len(here) == len(batch) else batch.take(here))
             if sum(map(len, waiting)) >= rows:
@@ -77,7 +77,7 @@ class StreamedFrame:
                 whole = len(table) - len(table) % rows
                 yield from (with_numbers_joined(table.slice(start, rows)) for start in range(0, whole, rows))
                 waiting = table.slice(whole).to_batches()
-        if read < len(self.keep):
+        if read < self.n_given:
             raise ValueError(_CHANGED)
         if sum(map(len, waiting)):
             yield pa.Table.from_batches(waiting)
@@ -148,7 +148,7 @@ def read_dataset(
     values = {name: gathered.whole().values for name, gathered in options.items()}
     if groups:
         values["groups"] = np.column_stack([gathered.whole().values for _, gathered in groups])
-    return StreamedFrame(response, response_name, values, index, n_missing, encoder, dataset, keep)
+    return StreamedFrame(response, response_name, values, index, n_missing, encoder, dataset, total)
 
 
 def _option_columns(name: str, value: Any, names: list[str]) -> list[str]:

@@ -16,7 +16,6 @@ from glmjax.inference.rows import Influence
 from glmjax.runtime.arrays import Values, namespace
 from glmjax.runtime.devices import side_by_side
 from glmjax.runtime.precision import on_host
-from glmjax.runtime.sizes import ACCELERATOR_SCALE
 
 _CELLS = 2**22  # of the whitened design, held at once
 _LEAST_ONE_LESS_LEVERAGE = 1e-10  # below it, a leverage is 1 but for rounding
@@ -39,7 +38,7 @@ def _whitened_in_place(matrix: Matrix, root: np.ndarray) -> Iterator[tuple[Rows,
     k = len(root) // matrix.width
     rank = root.shape[1]
     right = root.reshape(matrix.width, k * rank)
-    scale = ACCELERATOR_SCALE if matrix.on_device else 1
+    scale = matrix.scale_for_products
     step = scale * max(_CELLS // max(k * rank, 1), 1)
 
     def runs() -> Iterator[tuple[np.ndarray, Stored]]:

@@ -86,7 +86,6 @@ def from_formula(
         frame = read_dataset(formula, data, per_row, context, reserved)
         slots = len(next(frame.blocks(1)).coded)
         matrix = StreamedMatrix(frame.blocks, len(frame.index), len(frame.encoder.names), slots)
-        n_given = len(frame.keep)
         data = None
     else:
         from glmjax.formula.model_frame import read_frame
@@ -94,7 +93,6 @@ def from_formula(
         data = data.collect() if type(data).__name__ == "LazyFrame" else data
         frame = read_frame(formula, data, per_row, context, reserved)
         matrix = CodedMatrix(frame.columns)
-        n_given = frame.n_given
     return Source(
         matrix=matrix,
         layout=frame.encoder,
@@ -104,7 +102,7 @@ def from_formula(
         groups=frame.per_row.get("groups"),
         kept=frame.kept,
         index=frame.index,
-        n_given=n_given,
+        n_given=frame.n_given,
         n_missing=frame.n_missing,
         frame=data,
     )

@@ -154,8 +154,7 @@ def read_rows(likelihood: Likelihood, response: Statistics, prior: Values, offse
         return ReadRow(t, in_support(likelihood.family, t) & likelihood.family.has_density(y), is_certain=False)
     prior = namespace(prior, trials).broadcast_to(prior, trials.shape)
     rows = offset, y, t, prior, trials
-    facts = likelihood.family.facts
-    needs_search = likelihood.parameters.known and not (facts.stable and facts.domain is not None)
+    needs_search = likelihood.parameters.known and not likelihood.family.facts.declares_domain
     if not needs_search or namespace(*rows) is not np or is_traced(likelihood):
         return over_rows(JointLikelihood.observe, likelihood, *rows)
     # A search for the domain is slow, and known values mostly repeat.
